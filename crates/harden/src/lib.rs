@@ -1,0 +1,1 @@
+//! The pure rewrite of an OCI spec.

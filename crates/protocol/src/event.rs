@@ -1,0 +1,129 @@
+//! What the audit log records. Field names are part of the stored format: add, never rename.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Allow,
+    Deny,
+}
+
+/// One thing that happened. Any text in it may be the workload's, and so hostile.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Event {
+    /// The first record of each start of the container.
+    Start {
+        argv: Vec<String>,
+        profile: String,
+        engine: String,
+        user: String,
+        /// Seconds from start to deadline. A pod's pause container has none.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        timeout: Option<u64>,
+        allow: Vec<String>,
+        /// What this host does differently, such as a fallback in use.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        notes: Vec<String>,
+    },
+    /// A change to the engine's spec or to an exec's process file, or a file that was hidden.
+    Rewrite {
+        path: String,
+        from: Value,
+        to: Value,
+        reason: String,
+    },
+    Dns {
+        verdict: Verdict,
+        host: String,
+        /// The record type asked for, such as `A`.
+        record: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+    },
+    Connect {
+        verdict: Verdict,
+        host: String,
+        port: u16,
+        /// The address that was dialled, or refused.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        address: Option<IpAddr>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+    },
+    /// A connection from outside to a port in `network.ports`.
+    Ingress { port: u16, peer: IpAddr },
+    /// A request to an inspected host.
+    Http {
+        verdict: Verdict,
+        method: String,
+        host: String,
+        port: u16,
+        /// With the query's names but not its values.
+        path: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        status: Option<u16>,
+        bytes_sent: u64,
+        bytes_received: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+    },
+    /// A placeholder that was seen going where its secret is not bound.
+    Secret {
+        verdict: Verdict,
+        env: String,
+        host: String,
+        reason: String,
+    },
+    /// `agentrt allow` or `agentrt revoke`.
+    Policy { verdict: Verdict, rule: String },
+    Exec {
+        argv: Vec<String>,
+        /// The file that was named to `execve`.
+        path: String,
+        cwd: String,
+        /// As the container numbers it.
+        pid: u32,
+        /// Numbers this record among the commands of one start, from 1.
+        id: u64,
+        /// The `id` of the command that started this one, or that it replaced.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        parent: Option<u64>,
+        /// 0 under the container's own command, else the number of the engine's exec.
+        origin: u32,
+    },
+    Syscall {
+        verdict: Verdict,
+        name: String,
+        pid: u32,
+        /// The `id` of the command that made the call.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        command: Option<u64>,
+    },
+    /// A limit was reached: `timeout`, `exec-timeout`, `memory`, `pids`, `disk`, `log`, `helper`,
+    /// or one of the gate's.
+    Limit {
+        reason: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        detail: Option<String>,
+    },
+    /// The last record of each start.
+    Exit {
+        /// As a shell gives it, where the kernel tells it to a process that is not the parent.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        status: Option<i32>,
+        /// The limit that ended the container, if one did.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+    },
+    /// Records of the kind `of` that were left out to keep the log within its bounds.
+    Dropped {
+        of: String,
+        records: u64,
+        reason: String,
+    },
+}

@@ -1,0 +1,96 @@
+//! Between the warden and the gate, over the gate's standard input.
+//!
+//! The set-up goes `Open`, `Opened`, `Attach`, `Ready`. Only `Open` and `Attach` carry
+//! descriptors. The gate exits when the channel closes.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use agentrt_policy::{Network, Rule, Secret};
+use serde::{Deserialize, Serialize};
+
+use crate::Event;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToGate {
+    /// Carries the inner network namespace, which is fresh and empty.
+    Open(Box<GateConfig>),
+    /// Carries those of these that are true, in this order.
+    Attach {
+        /// The outer network namespace. Without it, the gate is there already.
+        outer: bool,
+        /// The engine's `resolv.conf`, which may be rewritten in place at any time.
+        resolv_conf: bool,
+        /// The engine's `hosts`, likewise.
+        hosts: bool,
+    },
+    /// Answered by `Applied`.
+    Allow(Rule),
+    /// Answered by `Applied`, once the connections that it cuts are closed.
+    Revoke(Rule),
+    /// Answered by `Applied`. A placeholder that the gate knows already is replaced.
+    Lend(Vec<Loan>),
+    /// Whether an operator is watching, so that a denied attempt is worth holding.
+    Hold(bool),
+    /// Answers `WantHostAddresses`.
+    HostAddresses(Vec<IpAddr>),
+    /// Send every event still held back, then exit.
+    Finish,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromGate {
+    Opened {
+        /// The session's authority as PEM, if the profile inspects any host.
+        authority: Option<String>,
+        /// Why transparent capture is off, if it is.
+        no_capture: Option<String>,
+    },
+    /// The gate is confined, and serving.
+    Ready,
+    /// The set-up failed; the text names cause and cure. The gate exits.
+    Failed(String),
+    /// Events, each with the number of times that it happened.
+    Events(Vec<(Event, u64)>),
+    /// A denied attempt is being held for the operator. A lookup has no port.
+    Held {
+        host: String,
+        port: Option<u16>,
+    },
+    /// The network policy now in force, or why the change was refused.
+    Applied(Result<Box<Network>, String>),
+    WantHostAddresses,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GateConfig {
+    /// What a denial tells the operator to pass to `agentrt allow`.
+    pub session: String,
+    pub network: Network,
+    /// The bindings. Their values arrive by `Lend`, if at all.
+    pub secrets: Vec<Secret>,
+    /// The spec's `net.*` settings, to repeat in the inner namespace.
+    pub sysctls: Vec<(String, String)>,
+    /// The uid and gid to take. `None` under a rootless runtime, which has only its own.
+    pub user: Option<(u32, u32)>,
+}
+
+/// A secret's real value, and what the workload holds in its place.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Loan {
+    /// The `env` of the binding.
+    pub env: String,
+    pub placeholder: String,
+    pub value: String,
+}
+
+impl fmt::Debug for Loan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loan")
+            .field("env", &self.env)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Every placeholder is this, followed by 32 lower-case hexadecimal digits.
+pub const PLACEHOLDER_PREFIX: &str = "agentrt-placeholder-";

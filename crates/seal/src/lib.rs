@@ -1,0 +1,3 @@
+//! The last steps before execve.
+
+pub mod capabilities;

@@ -1,0 +1,1 @@
+//! Deadline, limits, process watch and control socket.

@@ -1,0 +1,1 @@
+//! Copy-on-write mounts, diff, apply and export.
