@@ -7,6 +7,8 @@ pub mod control;
 pub mod event;
 pub mod gate;
 pub mod inside;
+pub mod launch;
+pub mod warden;
 
 pub use channel::Channel;
 pub use event::{Event, Verdict};

@@ -3,9 +3,11 @@
 //! This crate wraps system calls that `rustix` and `nix` leave unsafe or lack. It decides nothing.
 
 pub mod fd;
+pub mod landlock;
 pub mod mount;
 pub mod namespace;
 pub mod process;
+pub mod seccomp;
 
 use std::io;
 

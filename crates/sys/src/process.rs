@@ -1,7 +1,148 @@
-//! Making and ending processes.
+//! Making and ending processes, and what a process inherits.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+use rustix::process::Pid;
+
+use crate::check;
 
 /// Ends the process at once, without destructors or `atexit` handlers.
 pub fn exit(status: i32) -> ! {
     // SAFETY: the call takes no pointer and does not return.
     unsafe { libc::_exit(status) }
+}
+
+/// Runs `child` in a copy of this process, which exits with the status that it returns.
+pub fn fork(child: impl FnOnce() -> i32) -> io::Result<Pid> {
+    require_one_thread()?;
+    // SAFETY: with one thread, the copy holds no lock that it cannot release.
+    split(check(unsafe { libc::fork() })?, child)
+}
+
+/// As [`fork`], but the copy is a child of *our parent*, and starts in the cgroup v2 directory
+/// `cgroup` if there is one.
+pub fn fork_sibling(
+    cgroup: Option<BorrowedFd<'_>>,
+    child: impl FnOnce() -> i32,
+) -> io::Result<Pid> {
+    const CLONE_INTO_CGROUP: u64 = 1 << 33;
+    require_one_thread()?;
+    let pid = match cgroup {
+        Some(cgroup) => {
+            // `struct clone_args`: the flags come first, and the cgroup last.
+            let mut arguments = [0u64; 11];
+            arguments[0] = libc::CLONE_PARENT as u64 | CLONE_INTO_CGROUP;
+            arguments[10] = cgroup.as_raw_fd() as u64;
+            // SAFETY: as in `fork`. No memory is shared, and the size is that of the arguments.
+            unsafe {
+                libc::syscall(
+                    libc::SYS_clone3,
+                    &raw const arguments,
+                    size_of_val(&arguments),
+                )
+            }
+        }
+        // SAFETY: as in `fork`. No memory is shared, and every pointer is null.
+        None => unsafe { libc::syscall(libc::SYS_clone, libc::CLONE_PARENT, 0, 0, 0, 0) },
+    };
+    split(check(pid)? as i32, child)
+}
+
+fn split(pid: i32, child: impl FnOnce() -> i32) -> io::Result<Pid> {
+    match Pid::from_raw(pid) {
+        Some(pid) => Ok(pid),
+        // A panic must not unwind into the parent's frames, and run its clean-up a second time.
+        None => exit(catch_unwind(AssertUnwindSafe(child)).unwrap_or(1)),
+    }
+}
+
+fn require_one_thread() -> io::Result<()> {
+    // A thread that has been joined stays in its group for a moment longer.
+    let patience = Instant::now() + Duration::from_secs(10);
+    // SAFETY: `CLONE_THREAD` changes nothing. It fails if the process has another thread.
+    while let Err(error) = check(unsafe { libc::unshare(libc::CLONE_THREAD) }) {
+        if error.raw_os_error() != Some(libc::EINVAL) || Instant::now() > patience {
+            return Err(io::Error::other(format!(
+                "cannot fork beside other threads: {error}"
+            )));
+        }
+        std::thread::sleep(Duration::from_micros(50));
+    }
+    Ok(())
+}
+
+/// Gives every signal its default action and unblocks it. Both would survive `execve`.
+pub fn reset_signals() {
+    // The kernel's `struct sigaction` with `SIG_DFL`, and its empty set, are all zeros.
+    let zeros = [0u64; 4];
+    // SAFETY: both calls only read `zeros`, which is long enough. `SIGKILL` and `SIGSTOP` fail.
+    unsafe {
+        for signal in 1..=64 {
+            libc::syscall(
+                libc::SYS_rt_sigaction,
+                signal,
+                &raw const zeros,
+                0usize,
+                8usize,
+            );
+        }
+        libc::syscall(
+            libc::SYS_rt_sigprocmask,
+            libc::SIG_SETMASK,
+            &raw const zeros,
+            0usize,
+            8usize,
+        );
+    }
+}
+
+/// Sends any signal, a real-time one too, to the process behind `pidfd`.
+pub fn signal(pidfd: BorrowedFd<'_>, signal: i32) -> io::Result<()> {
+    let fd = pidfd.as_raw_fd();
+    // SAFETY: the one pointer is null.
+    check(unsafe { libc::syscall(libc::SYS_pidfd_send_signal, fd, signal, 0usize, 0) }).map(drop)
+}
+
+/// The wait status of a process that its parent has reaped. Linux tells it from 6.15 on.
+pub fn reaped_status(pidfd: BorrowedFd<'_>) -> Option<i32> {
+    const PIDFD_GET_INFO: libc::Ioctl = libc::_IOWR::<[u64; 8]>(0xff, 11);
+    const PIDFD_INFO_EXIT: u64 = 1 << 3;
+    /// The first version of `struct pidfd_info`.
+    #[repr(C)]
+    struct Info {
+        mask: u64,
+        others: [u32; 13],
+        exit_code: i32,
+    }
+    let mut info = Info {
+        mask: PIDFD_INFO_EXIT,
+        others: [0; 13],
+        exit_code: 0,
+    };
+    // SAFETY: the request's number tells the kernel that `info` is 64 bytes long, as it is.
+    check(unsafe { libc::ioctl(pidfd.as_raw_fd(), PIDFD_GET_INFO, &raw mut info) }).ok()?;
+    (info.mask & PIDFD_INFO_EXIT != 0).then_some(info.exit_code)
+}
+
+/// Leaves the caller's session keyring for a new, empty one.
+pub fn new_session_keyring() -> io::Result<()> {
+    // SAFETY: the name is null, which asks for an anonymous keyring.
+    let joined =
+        unsafe { libc::syscall(libc::SYS_keyctl, libc::KEYCTL_JOIN_SESSION_KEYRING, 0usize) };
+    match check(joined) {
+        Err(error) if error.raw_os_error() != Some(libc::ENOSYS) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// Keeps the allocator to one arena. Each further one costs an idle helper pages of its own.
+pub fn use_one_arena() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes no pointer.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
 }

@@ -1,0 +1,87 @@
+//! Between `create` and the warden that it starts, over the warden's standard input.
+//!
+//! The set-up goes `Setup`, `Opened`, `Adoption`, `Adopted`. The warden exits if it breaks off.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use agentrt_policy::{Hooks, Limits};
+use serde::{Deserialize, Serialize};
+
+use crate::Event;
+use crate::gate::{GateConfig, Loan};
+
+/// Carries the control socket's listener, the session's lock, the inner network namespace and,
+/// where `gate` is `None`, the lease on another container's gate.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Setup {
+    pub id: String,
+    pub data_dir: PathBuf,
+    /// The policy file that the workload reads.
+    pub policy_file: PathBuf,
+    pub limits: Limits,
+    pub hooks: Hooks,
+    /// False for a pod's pause container.
+    pub has_deadline: bool,
+    pub gate: Option<GateConfig>,
+    pub loans: Vec<Loan>,
+}
+
+/// Carries a pidfd of init, the channel to it and the Landlock ruleset; then those of the four
+/// flags that are true, in their order.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Adoption {
+    pub pid: i32,
+    pub cgroup: Option<Cgroup>,
+    /// The start record, then the rewrites.
+    pub events: Vec<Event>,
+    /// The errno of each call that the filter may deny, by number. Any other gets `ENOSYS`.
+    pub errnos: BTreeMap<u32, i32>,
+    pub disk: Disk,
+    /// The control socket's names in the namespace registry, which the warden removes.
+    pub registered: Vec<PathBuf>,
+    pub user_namespace: bool,
+    pub outer: bool,
+    pub resolv_conf: bool,
+    pub hosts: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromWarden {
+    /// The session's authority as PEM, if the profile inspects any host.
+    Opened {
+        authority: Option<String>,
+    },
+    Adopted,
+    /// The text names cause and cure. The warden exits.
+    Failed(String),
+}
+
+/// Where a container's writes end up, for `limits.disk`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Disk {
+    /// Directories that hold nothing but its writes.
+    pub uppers: Vec<PathBuf>,
+    /// The engine's rootfs, if any of it is writable.
+    pub rootfs: Option<PathBuf>,
+    /// The writable directories of that rootfs, as the container names them.
+    pub writable: Vec<PathBuf>,
+}
+
+/// A container's cgroup.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cgroup {
+    /// A directory in each hierarchy, by the hierarchy's name under `/sys/fs/cgroup`.
+    V1(BTreeMap<String, PathBuf>),
+    V2(PathBuf),
+}
+
+impl Cgroup {
+    /// The directory that holds the files of `controller`.
+    pub fn directory(&self, controller: &str) -> Option<&PathBuf> {
+        match self {
+            Self::V1(directories) => directories.get(controller),
+            Self::V2(directory) => Some(directory),
+        }
+    }
+}
