@@ -1,1 +1,28 @@
-//! Black-box tests on real engines.
+//! What black-box tests need to drive agentrt through a real engine.
+//!
+//! Tests run as root inside a throw-away machine (`integration/lab/machine`), several at a time.
+//! This crate may not link any part of agentrt: it sees the product as a user does. Everything
+//! here has a time limit, cleans up when dropped, and panics with the command and its output.
+
+mod cmd;
+mod container;
+mod driver;
+mod engine;
+mod log;
+mod machine;
+pub mod mock;
+mod output;
+mod profile;
+mod run;
+mod scratch;
+
+pub use cmd::{Child, Cmd};
+pub use container::{Container, Finished};
+pub use engine::{Engine, agentrt, docker};
+pub use log::Log;
+pub use machine::{USER, checkout, eventually, outside, patience, sh, unique};
+pub use output::Output;
+pub use profile::Profile;
+pub use run::{BUSYBOX, Run, TOOLBOX, build_image};
+pub use scratch::Scratch;
+pub use serde_json::{Value, json};

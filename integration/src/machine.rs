@@ -1,0 +1,70 @@
+//! The throw-away machine that a test runs in.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+use std::{env, panic, process, thread};
+
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+
+use crate::Cmd;
+
+/// The uid and gid of the machine's ordinary user, `lab`, whose home is `/home/lab`.
+pub const USER: u32 = 1500;
+
+/// The name of the machine's engine. Also keeps tests off any other machine.
+pub(crate) fn engine_name() -> String {
+    env::var("LAB_ENGINE").unwrap_or_else(|_| {
+        panic!("this test needs the lab: run `integration/run TOPIC` as root (see docs/testing.md)")
+    })
+}
+
+/// The root of the source tree, which is read-only here.
+pub fn checkout() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// A name that no other test has, fit for containers, networks and hosts.
+pub fn unique(prefix: &str) -> String {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let serial = NEXT.fetch_add(1, Ordering::Relaxed);
+    format!("{prefix}-{}-{serial:04}", process::id())
+}
+
+/// That many seconds, or more in an emulated guest.
+pub fn patience(seconds: u64) -> Duration {
+    let slowdown = env::var("LAB_SLOWDOWN").map_or(1, |text| text.parse().unwrap());
+    Duration::from_secs(seconds * slowdown)
+}
+
+/// Polls until `condition` holds. `what` completes "gave up waiting until".
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + patience(60);
+    let mut pause = Duration::from_millis(10);
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(300));
+    }
+}
+
+/// A shell script on the machine itself.
+pub fn sh(script: &str) -> Cmd {
+    Cmd::new("sh").args(["-c", script])
+}
+
+/// Calls `act` in the network namespace of the mocks. Sockets, threads and processes that it makes
+/// stay there. Any address in 10.200.0.0/16, 203.0.113.0/24 or 2001:db8::/64 can be bound.
+pub fn outside<T: Send>(act: impl FnOnce() -> T + Send) -> T {
+    engine_name();
+    let namespace = File::open("/run/netns/outside").unwrap();
+    let enter_and_act = || {
+        move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+        act()
+    };
+    thread::scope(|scope| scope.spawn(enter_and_act).join())
+        .unwrap_or_else(|cause| panic::resume_unwind(cause))
+}
