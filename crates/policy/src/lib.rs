@@ -1,10 +1,49 @@
-//! Profiles and host rules.
+//! Profiles and host rules: what the operator allows, read from TOML and checked once.
+//!
+//! This crate reads profile and preset files and does no other I/O. It enforces nothing.
 
-use serde::{Deserialize, Serialize};
+/// Stores a type as its text, so that a stored value is checked again when it is read.
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Network {}
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Rule {}
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Secret {}
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                let text = <String as serde::Deserialize>::deserialize(from)?;
+                text.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+
+mod document;
+mod draft;
+mod error;
+mod host;
+mod http;
+mod library;
+mod profile;
+mod proxy;
+mod render;
+mod request;
+mod rule;
+mod units;
+mod values;
+
+pub use error::Error;
+pub use host::{Host, Name};
+pub use http::{HttpRule, HttpRules};
+pub use ipnet::IpNet;
+pub use library::{Kind, Library, Listing};
+pub use profile::{Filesystem, Hooks, Limits, Network, Override, Process, Profile, Secret, User};
+pub use proxy::UpstreamProxy;
+pub use request::{Request, expand_hosts, expand_rule, resolve};
+pub use rule::Rule;
+pub use units::{format_duration, format_size, parse_duration, parse_size};
+
+/// The format of profile and preset files that this release reads and writes.
+pub const FORMAT_VERSION: u64 = 1;

@@ -1,0 +1,184 @@
+//! A resolved profile: parents merged, presets expanded, every value checked.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, quoted, suggest};
+use crate::http::HttpRules;
+use crate::library::Library;
+use crate::proxy::UpstreamProxy;
+use crate::rule::Rule;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Profile {
+    pub name: String,
+    pub overrides: Vec<Override>,
+    pub limits: Limits,
+    pub process: Process,
+    pub filesystem: Filesystem,
+    pub network: Network,
+    pub secrets: Vec<Secret>,
+    pub hooks: Hooks,
+}
+
+/// What a container's annotations may widen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Override {
+    Profile,
+    Allow,
+    Ports,
+    Timeout,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    pub timeout: Duration,
+    pub exec_timeout: Option<Duration>,
+    pub memory: u64,
+    pub pids: u64,
+    pub disk: u64,
+    /// Bytes of audit log.
+    pub log: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    /// Replaces root.
+    pub user: User,
+    pub ptrace: bool,
+    /// Variables that look like credentials, yet stay.
+    pub keep_env: Vec<String>,
+}
+
+/// Neither id is 0 or `u32::MAX`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Filesystem {
+    /// Paths in the container: absolute, or starting with `$HOME` or `$CWD`.
+    pub writable: Vec<String>,
+    /// Likewise: where a writable mount becomes copy-on-write.
+    pub workspace: Vec<String>,
+    /// Host paths that are really written.
+    pub write_through: Vec<PathBuf>,
+    /// Globs, matched against a path's last components.
+    pub hide: Vec<String>,
+    pub service_account_token: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Network {
+    pub allow: Vec<Rule>,
+    pub deny: Vec<Rule>,
+    pub private: Vec<IpNet>,
+    pub ports: Vec<u16>,
+    pub upstream_proxy: Option<UpstreamProxy>,
+    pub ca_file: Option<PathBuf>,
+    pub http: Vec<HttpRules>,
+}
+
+/// Binds a variable to the hosts that may get its value. A profile has one binding a variable.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Secret {
+    pub env: String,
+    pub hosts: Vec<Rule>,
+    /// In lower case. `None` is `Authorization`.
+    pub header: Option<String>,
+    pub from_file: Option<PathBuf>,
+    /// The binding is idle, not an error, when no value was passed.
+    pub optional: bool,
+}
+
+/// Each hook is an argument list that starts with an absolute path. An empty one is no hook.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Hooks {
+    pub on_deny: Vec<String>,
+    pub on_exit: Vec<String>,
+    pub timeout: Duration,
+}
+
+impl Profile {
+    /// A built-in profile, whatever the operator's files say.
+    pub fn builtin(name: &str) -> Result<Self, Error> {
+        Library::builtin().profile(name)
+    }
+
+    /// Whether the gate may open TLS for any host.
+    pub fn inspects(&self) -> bool {
+        !self.network.http.is_empty() || !self.secrets.is_empty()
+    }
+}
+
+impl Override {
+    const ALL: [Self; 4] = [Self::Profile, Self::Allow, Self::Ports, Self::Timeout];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Profile => "profile",
+            Self::Allow => "allow",
+            Self::Ports => "ports",
+            Self::Timeout => "timeout",
+        }
+    }
+}
+
+impl FromStr for Override {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let named = |known: &Self| known.as_str().eq_ignore_ascii_case(text);
+        Self::ALL.into_iter().find(named).ok_or_else(|| {
+            let cure = suggest(text, &Self::ALL.map(Self::as_str));
+            Error::new(format!(
+                "{} is not a setting of agentrt's; {cure}",
+                quoted(text)
+            ))
+        })
+    }
+}
+
+impl fmt::Display for Override {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+impl FromStr for User {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        // To the kernel, u32::MAX means "leave the id as it is", which would be root.
+        let id = |id: &str| {
+            id.trim()
+                .parse()
+                .ok()
+                .filter(|id| (1..u32::MAX).contains(id))
+        };
+        let (uid, gid) = text.split_once(':').unwrap_or((text, text));
+        match (id(uid), id(gid)) {
+            (Some(uid), Some(gid)) => Ok(Self { uid, gid }),
+            _ => Err(Error::new(format!(
+                "{} is not a sandbox user: write \"UID:GID\" with numbers from 1 to 4294967294",
+                quoted(text)
+            ))),
+        }
+    }
+}
+
+impl fmt::Display for User {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.uid, self.gid)
+    }
+}
+
+serde_as_text!(Override);
+serde_as_text!(User);

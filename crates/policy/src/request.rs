@@ -1,0 +1,154 @@
+//! The profile of one container: the starting profile, then flags, then annotations.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use crate::draft::Draft;
+use crate::error::Error;
+use crate::library::Library;
+use crate::profile::{Override, Profile};
+use crate::rule::{Rule, parse_port};
+use crate::units::parse_duration;
+
+const PREFIX: &str = "agentrt/";
+
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub config_dir: &'a Path,
+    /// `--profile`
+    pub profile: Option<&'a str>,
+    /// The profile to start from without that flag.
+    pub fallback: &'a str,
+    /// `--allow`
+    pub allow: &'a [String],
+    /// `--timeout`
+    pub timeout: Option<&'a str>,
+    pub annotations: &'a BTreeMap<String, String>,
+    /// False where the image could have written them.
+    pub annotations_may_widen: bool,
+}
+
+pub fn resolve(request: &Request) -> Result<Profile, Error> {
+    let library = Library::new(request.config_dir);
+    let start = request.profile.unwrap_or(request.fallback).trim();
+    let mut draft = library.draft(start)?;
+    let (start_name, overrides) = (draft.profile.name.clone(), draft.profile.overrides.clone());
+    let widen = |setting: Override| {
+        if !request.annotations_may_widen {
+            Err(Error::new(format!(
+                "under Podman an image can set annotations, so they may only shorten the timeout; \
+                 use --runtime-flag {}",
+                match setting {
+                    Override::Ports => "profile=NAME, with network.ports in that profile".into(),
+                    _ => format!("{setting}=VALUE"),
+                }
+            )))
+        } else if !overrides.contains(&setting) {
+            Err(Error::new(format!(
+                "the profile `{start_name}` does not let an annotation widen this; \
+                 set it in the profile, or add \"{setting}\" to its `overrides`"
+            )))
+        } else {
+            Ok(())
+        }
+    };
+
+    let annotations = own_annotations(request.annotations)?;
+    let place = |setting| move |error: Error| error.at(format!("annotation {PREFIX}{setting}"));
+    // Another profile replaces the first, so it is chosen before anything is added.
+    for &(setting, name) in &annotations {
+        if setting == Override::Profile && name != start {
+            let chosen = widen(setting).and_then(|()| library.named(name, &[]));
+            draft = chosen.map_err(place(setting))?;
+        }
+    }
+    for rules in request.allow {
+        allow(&mut draft, library, rules).map_err(|error| error.at("--allow"))?;
+    }
+    if let Some(text) = request.timeout {
+        let timeout = parse_duration(text).map_err(|error| error.at("--timeout"))?;
+        draft.profile.limits.timeout = timeout;
+    }
+    for (setting, text) in annotations {
+        annotate(&mut draft, library, setting, text, || widen(setting)).map_err(place(setting))?;
+    }
+    Ok(draft.finish())
+}
+
+fn own_annotations(all: &BTreeMap<String, String>) -> Result<Vec<(Override, &str)>, Error> {
+    let mut own = Vec::new();
+    for (key, value) in all {
+        if let Some((prefix, name)) = key.split_at_checked(PREFIX.len())
+            && prefix.eq_ignore_ascii_case(PREFIX)
+        {
+            let setting = name
+                .parse()
+                .map_err(|error: Error| error.at(format!("annotation {key}")))?;
+            own.push((setting, value.trim()));
+        }
+    }
+    Ok(own)
+}
+
+fn annotate(
+    draft: &mut Draft,
+    library: Library,
+    setting: Override,
+    text: &str,
+    widen: impl Fn() -> Result<(), Error>,
+) -> Result<(), Error> {
+    match setting {
+        Override::Profile => {}
+        Override::Allow => {
+            if comma_list(text).next().is_some() {
+                widen()?;
+            }
+            allow(draft, library, text)?;
+        }
+        Override::Ports => {
+            for port in comma_list(text) {
+                widen()?;
+                draft.profile.network.ports.push(parse_port(port)?);
+            }
+        }
+        Override::Timeout => {
+            let timeout = parse_duration(text)?;
+            if timeout > draft.profile.limits.timeout {
+                widen()?;
+            }
+            draft.profile.limits.timeout = timeout;
+        }
+    }
+    Ok(())
+}
+
+fn comma_list(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',')
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
+}
+
+fn allow(draft: &mut Draft, library: Library, rules: &str) -> Result<(), Error> {
+    for rule in comma_list(rules) {
+        draft.allow.push(library.grant(rule)?);
+    }
+    Ok(())
+}
+
+/// The rules to add to a running container for one rule or `@preset`. A preset with HTTP rules is
+/// refused, as its hosts alone would allow more than it says.
+pub fn expand_rule(config_dir: &Path, text: &str) -> Result<Vec<Rule>, Error> {
+    let grant = Library::new(config_dir).grant(text)?;
+    if !grant.http.is_empty() {
+        return Err(Error::new(format!(
+            "{text} has HTTP rules, which a running container cannot take on; \
+             start one with --allow {text}"
+        )));
+    }
+    Ok(grant.rules)
+}
+
+/// The hosts of one rule or of any `@preset`, to revoke them.
+pub fn expand_hosts(config_dir: &Path, text: &str) -> Result<Vec<Rule>, Error> {
+    Ok(Library::new(config_dir).grant(text)?.rules)
+}

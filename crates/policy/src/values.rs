@@ -1,0 +1,111 @@
+//! Checks for the smaller values of a profile: paths, globs, names and ranges.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use ipnet::IpNet;
+
+use crate::error::{Error, quoted};
+use crate::units::parse_size;
+
+fn refuse<T>(text: &str, what: &str, cure: &str) -> Result<T, Error> {
+    Err(Error::new(format!(
+        "{} is not {what}: {cure}",
+        quoted(text)
+    )))
+}
+
+/// `rest` with single slashes and none at the end, if it stays where it starts.
+fn tidy(rest: &str) -> Option<String> {
+    let parts = rest.split('/').filter(|part| !matches!(*part, "" | "."));
+    parts
+        .map(|part| (part != ".." && !part.contains(['\0', '$', '*'])).then(|| format!("/{part}")))
+        .collect()
+}
+
+pub(crate) fn container_path(text: &str) -> Result<String, Error> {
+    let (base, rest) = text.split_at(text.find('/').unwrap_or(text.len()));
+    match (base, tidy(rest)) {
+        ("", Some(_)) if text == "/" => Ok(text.into()),
+        ("", Some(path)) if !path.is_empty() => Ok(path),
+        ("$HOME" | "$CWD", Some(path)) => Ok(format!("{base}{path}")),
+        _ => refuse(
+            text,
+            "a path in the container",
+            "start it with `/`, `$HOME` or `$CWD`, and use no `..`, `*` or other variable",
+        ),
+    }
+}
+
+pub(crate) fn host_path(text: &str) -> Result<PathBuf, Error> {
+    match tidy(text) {
+        Some(path) if text.starts_with('/') && !path.is_empty() => Ok(path.into()),
+        _ => refuse(
+            text,
+            "a usable host path",
+            "write it in full, below `/`, with no `~`, `..`, `*` or variable",
+        ),
+    }
+}
+
+pub(crate) fn hide_pattern(text: &str) -> Result<String, Error> {
+    let pattern = text.trim_start_matches("./").trim_end_matches('/');
+    let odd = |part| matches!(part, "" | "." | ".." | "~" | "$HOME" | "$CWD");
+    if pattern.split('/').any(odd) || pattern.starts_with('!') {
+        let cure = "write the last parts of a path, such as \".env.*\" or \".config/gh\"";
+        return refuse(text, "a pattern to hide", cure);
+    }
+    match globset::Glob::new(pattern) {
+        Ok(_) => Ok(pattern.into()),
+        Err(error) => refuse(text, "a pattern to hide", &error.kind().to_string()),
+    }
+}
+
+pub(crate) fn variable(text: &str) -> Result<String, Error> {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
+    if text.is_empty() || !text.chars().all(plain) {
+        // Not repeated: it may be NAME=VALUE.
+        return Err(Error::new(
+            "write only a variable's name, such as \"GITHUB_TOKEN\"",
+        ));
+    }
+    Ok(text.into())
+}
+
+/// `None` for `Authorization`.
+pub(crate) fn header(text: &str) -> Result<Option<String>, Error> {
+    const FRAMING: [&str; 5] = [
+        "host",
+        "connection",
+        "content-length",
+        "transfer-encoding",
+        "upgrade",
+    ];
+    let name = text.to_ascii_lowercase();
+    let plain = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
+    if name.is_empty() || !name.chars().all(plain) || FRAMING.contains(&name.as_str()) {
+        return Err(Error::new(
+            "write only a credential header's name, such as \"x-api-key\"",
+        ));
+    }
+    Ok((name != "authorization").then_some(name))
+}
+
+pub(crate) fn range(text: &str) -> Result<IpNet, Error> {
+    let single = |address: IpAddr| address.to_canonical().into();
+    match text.parse::<IpNet>().or_else(|_| text.parse().map(single)) {
+        Ok(range) => Ok(range.trunc()),
+        Err(_) => refuse(
+            text,
+            "an address range",
+            "write it like \"10.0.0.0/8\" or \"fd00::/8\"",
+        ),
+    }
+}
+
+pub(crate) fn log_size(text: &str) -> Result<u64, Error> {
+    match parse_size(text)? {
+        bytes if bytes >= 64 << 10 => Ok(bytes),
+        _ => refuse(text, "enough for a log", "give it at least \"64KiB\""),
+    }
+}
