@@ -39,6 +39,11 @@ need() {
     'apt-get -qq update; apt-get -qq install -y --no-install-recommends "$@"' sh "${missing[@]}" >/dev/null
 }
 
+# as_user COMMAND...: as the machine's ordinary user.
+as_user() {
+  setpriv --reuid lab --regid lab --clear-groups env HOME=/home/lab XDG_RUNTIME_DIR=/run/user/1500 "$@"
+}
+
 # Guards the scripts that rewrite /etc.
 inside_only() {
   [[ -n ${LAB_ENGINE:-} && -d /opt/lab/busybox ]] || die "this runs only inside integration/lab/machine"

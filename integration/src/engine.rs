@@ -62,9 +62,7 @@ pub fn agentrt(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Cmd {
 pub fn docker(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Cmd {
     match Engine::current() {
         Engine::Docker { .. } => Cmd::new("docker"),
-        podman @ Engine::Podman { .. } => podman
-            .operator("podman")
-            .env("PODMAN_IGNORE_CGROUPSV1_WARNING", "1"),
+        podman @ Engine::Podman { .. } => podman.operator("podman"),
         other => panic!("{other:?} has no Docker command line"),
     }
     .args(args)
