@@ -7,7 +7,7 @@ use std::{fs, str};
 use toml::de::{DeTable, DeValue};
 
 use crate::FORMAT_VERSION;
-use crate::error::{Error, quoted, suggest};
+use crate::error::{Error, nearest, quoted, suggest};
 
 const MAX_BYTES: u64 = 8 << 20;
 /// In a list, this stands for the parent's entries.
@@ -181,7 +181,8 @@ impl<'a> Node<'a> {
         let known = known.iter().map(|key| split(key));
         let siblings = known.clone().filter(|(parent, _)| *parent == table);
         let siblings: Vec<_> = siblings.map(|(_, name)| name).collect();
-        let cure = match known.clone().find(|(_, other)| *other == name) {
+        let elsewhere = known.clone().find(|(_, other)| *other == name);
+        let cure = match elsewhere.filter(|_| nearest(name, &siblings).is_none()) {
             Some(("", _)) => "it belongs at the top, before any [table]".into(),
             Some((parent @ ("secrets" | "network.http"), _)) => {
                 format!("it belongs under [[{parent}]]")

@@ -62,17 +62,20 @@ pub(crate) fn quoted(text: &str) -> String {
     }
 }
 
-/// The cure for a word that is none of `known`: the nearest of them, or else all of them.
-pub(crate) fn suggest(word: &str, known: &[impl AsRef<str>]) -> String {
+/// The one of `known` that `word` is probably a misspelling of.
+pub(crate) fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
     let word = word.trim().to_lowercase();
-    let known = known.iter().map(AsRef::as_ref);
-    let nearest = known
-        .clone()
-        .map(|candidate| (strsim::damerau_levenshtein(&word, candidate), candidate))
-        .min()
-        .filter(|(distance, candidate)| *distance <= candidate.len().div_ceil(3).min(3));
-    match nearest {
-        Some((_, candidate)) => format!("did you mean `{candidate}`?"),
-        None => format!("use one of {}", known.collect::<Vec<_>>().join(", ")),
+    let distances = known
+        .iter()
+        .map(|&other| (strsim::damerau_levenshtein(&word, other), other));
+    let (distance, other) = distances.min()?;
+    (distance <= other.len().div_ceil(3).min(3)).then_some(other)
+}
+
+/// The cure for a word that is none of `known`: the nearest of them, or else all of them.
+pub(crate) fn suggest(word: &str, known: &[&str]) -> String {
+    match nearest(word, known) {
+        Some(other) => format!("did you mean `{other}`?"),
+        None => format!("use one of {}", known.join(", ")),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::document::Document;
+use crate::document::{Document, Node};
 use crate::draft::{Draft, Grant};
 use crate::error::{Error, quoted, suggest};
 use crate::profile::Profile;
@@ -168,8 +168,7 @@ impl<'a> Library<'a> {
                     let builtin = if parent == name { shadowed() } else { None };
                     builtin.unwrap_or_else(|| self.named(parent, chain))
                 })?,
-                // The operator's `default` may itself extend this profile.
-                None => shadowed().unwrap_or_else(|| match chain.contains(&DEFAULT) {
+                None => shadowed().unwrap_or_else(|| match self.is_under_default(chain) {
                     true => Self::builtin().named(DEFAULT, &[]),
                     false => self.named(DEFAULT, chain),
                 })?,
@@ -178,6 +177,24 @@ impl<'a> Library<'a> {
             draft.apply(root, &|text| self.grant(text))?;
             Ok(draft)
         })
+    }
+
+    /// Whether the operator's `default` extends the last of `chain`, which then cannot extend it.
+    fn is_under_default(self, chain: &[&str]) -> bool {
+        let parent = |name: &String| {
+            let named = |root: &Node| {
+                root.get("extends")?
+                    .map(|node| node.parse(|name| Ok(name.into())))
+                    .transpose()
+            };
+            self.read(Kind::Profile, name)
+                .ok()??
+                .with_root(named)
+                .ok()?
+        };
+        // Only a cycle is this long, and loading `default` reports it.
+        let mut ancestors = std::iter::successors(Some(DEFAULT.into()), parent).take(64);
+        ancestors.any(|name| chain.last() == Some(&name.as_str()))
     }
 
     /// What a rule or an `@preset` allows.
@@ -236,11 +253,8 @@ impl<'a> Library<'a> {
     }
 
     fn unknown(self, kind: Kind, name: &str) -> Error {
-        let names: Vec<_> = self
-            .list(kind)
-            .into_iter()
-            .map(|entry| entry.name)
-            .collect();
+        let listings = self.list(kind);
+        let names: Vec<_> = listings.iter().map(|entry| entry.name.as_str()).collect();
         let file = self.file(kind, name);
         let file = file.map_or(String::new(), |path| {
             format!(" (it would be {})", path.display())
