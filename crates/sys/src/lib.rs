@@ -3,6 +3,7 @@
 //! This crate wraps system calls that `rustix` and `nix` leave unsafe or lack. It decides nothing.
 
 pub mod fd;
+pub mod handle;
 pub mod landlock;
 pub mod mount;
 pub mod namespace;
