@@ -127,3 +127,51 @@ pub enum Event {
         reason: String,
     },
 }
+
+impl Event {
+    /// Every `kind`.
+    pub const KINDS: [&str; 13] = [
+        "start", "rewrite", "dns", "connect", "ingress", "http", "secret", "policy", "exec",
+        "syscall", "limit", "exit", "dropped",
+    ];
+
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Start { .. } => "start",
+            Self::Rewrite { .. } => "rewrite",
+            Self::Dns { .. } => "dns",
+            Self::Connect { .. } => "connect",
+            Self::Ingress { .. } => "ingress",
+            Self::Http { .. } => "http",
+            Self::Secret { .. } => "secret",
+            Self::Policy { .. } => "policy",
+            Self::Exec { .. } => "exec",
+            Self::Syscall { .. } => "syscall",
+            Self::Limit { .. } => "limit",
+            Self::Exit { .. } => "exit",
+            Self::Dropped { .. } => "dropped",
+        }
+    }
+
+    pub fn verdict(&self) -> Option<Verdict> {
+        match self {
+            Self::Dns { verdict, .. }
+            | Self::Connect { verdict, .. }
+            | Self::Http { verdict, .. }
+            | Self::Secret { verdict, .. }
+            | Self::Policy { verdict, .. }
+            | Self::Syscall { verdict, .. } => Some(*verdict),
+            _ => None,
+        }
+    }
+
+    pub fn host(&self) -> Option<&str> {
+        match self {
+            Self::Dns { host, .. }
+            | Self::Connect { host, .. }
+            | Self::Http { host, .. }
+            | Self::Secret { host, .. } => Some(host),
+            _ => None,
+        }
+    }
+}

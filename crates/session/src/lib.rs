@@ -1,1 +1,30 @@
-//! Audit records and their store.
+//! What outlives a container: its session directory, and the audit log in it.
+//!
+//! This crate touches nothing outside the data directory, and never looks into a session's
+//! workspace. Any text in a record may be the workload's: show it only through [`text`].
+
+mod chain;
+mod error;
+mod lock;
+mod log;
+mod read;
+mod record;
+mod refusals;
+mod retention;
+mod session;
+mod store;
+pub mod text;
+
+pub use chain::{Check, Fault};
+pub use error::{Error, Result};
+pub use lock::Lock;
+pub use log::Log;
+pub use read::{Ending, Entry, Records};
+pub use record::{Record, json_line};
+pub use refusals::Refusals;
+pub use retention::{Pruned, Retention, Spared};
+pub use session::{Meta, Session};
+pub use store::Store;
+
+/// The format of the session directories and records that this release reads and writes.
+pub const FORMAT_VERSION: u32 = 1;

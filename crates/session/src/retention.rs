@@ -1,0 +1,173 @@
+//! Removes old sessions, so that the store cannot grow without end.
+
+use std::collections::HashSet;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirEntryExt, PermissionsExt};
+use std::path::Path;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::error::{Context, Error, Result, if_present};
+use crate::lock::Subject;
+use crate::session::{Session, modified, private_file};
+use crate::store::Store;
+
+/// Locked during an expiry and rewritten after it, so that its age says when the next is due.
+const STAMP: &str = "expired";
+const TRASH: &str = "trash";
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
+
+/// A session goes once it is past any one of these.
+#[derive(Clone, Copy, Debug)]
+pub struct Retention {
+    /// Since its last record.
+    pub age: Duration,
+    /// How many are kept.
+    pub sessions: usize,
+    /// What their logs may take together.
+    pub log_bytes: u64,
+}
+
+impl Retention {
+    pub const STANDARD: Self = Self {
+        age: Duration::from_secs(30 * 86_400),
+        sessions: 5000,
+        log_bytes: 10 << 30,
+    };
+}
+
+/// Why a session that was due to go has stayed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spared {
+    InUse,
+    HoldsChanges,
+}
+
+#[derive(Debug, Default)]
+pub struct Pruned {
+    pub removed: Vec<Session>,
+    pub spared: Vec<(Session, Spared)>,
+}
+
+fn age(time: Timestamp) -> Duration {
+    Timestamp::now()
+        .duration_since(time)
+        .try_into()
+        .unwrap_or_default()
+}
+
+impl Store {
+    /// Applies the standard retention, unless that was done in the last ten minutes.
+    /// `holds_changes` is asked about a session's workspace directory.
+    pub fn expire(&self, holds_changes: impl Fn(&Path) -> bool) -> Result<()> {
+        let path = self.root.join(STAMP);
+        let done = fs::metadata(&path).is_ok_and(|stamp| stamp.len() > 0);
+        if done && modified(&path).is_some_and(|time| age(time) < EXPIRY_INTERVAL) {
+            return Ok(());
+        }
+        let mut stamp = private_file().open(&path).cannot("write", &path)?;
+        if stamp.try_lock().is_ok() {
+            self.remove(self.expired(Retention::STANDARD)?, holds_changes)?;
+            stamp.write_all(b"\n").cannot("write", &path)?;
+        }
+        Ok(())
+    }
+
+    /// The sessions that `retention` does not keep.
+    pub fn expired(&self, retention: Retention) -> Result<Vec<Session>> {
+        let mut sessions: Vec<_> = self
+            .list()?
+            .into_iter()
+            .map(|session| {
+                (
+                    modified(&session.log_path()).unwrap_or(session.started()),
+                    session,
+                )
+            })
+            .collect();
+        sessions.sort_by_key(|(active, _)| std::cmp::Reverse(*active));
+
+        let mut expired = Vec::new();
+        let mut shared_networks = HashSet::new();
+        let mut bytes = 0;
+        for (index, (active, session)) in sessions.into_iter().enumerate() {
+            bytes += fs::metadata(session.log_path()).map_or(0, |log| log.len());
+            let over = index >= retention.sessions || (index > 0 && bytes > retention.log_bytes);
+            if over || age(active) >= retention.age {
+                expired.push(session);
+            } else {
+                shared_networks.extend(session.meta().network.clone());
+            }
+        }
+        // A kept session's traffic is in the log of its network's owner.
+        expired.retain(|session| !shared_networks.contains(&session.meta().id));
+        Ok(expired)
+    }
+
+    /// Removes these, except any that is in use, or whose workspace directory `holds_changes`.
+    pub fn remove(
+        &self,
+        sessions: Vec<Session>,
+        holds_changes: impl Fn(&Path) -> bool,
+    ) -> Result<Pruned> {
+        // The lock is on a directory, so that making room needs none.
+        let path = &self.root;
+        let Some(root) = if_present(File::open(path)).cannot("read", path)? else {
+            return Ok(Pruned::default());
+        };
+        root.lock().cannot("lock", path)?;
+        let trash = self.root.join(TRASH);
+        remove_tree(&trash).cannot("remove", &trash)?;
+
+        let mut pruned = Pruned::default();
+        for session in sessions
+            .into_iter()
+            .filter(|session| session.dir().exists())
+        {
+            let locks =
+                [Subject::Container, Subject::Log].map(|subject| session.lock(subject, true));
+            match locks.into_iter().collect::<Result<Vec<_>>>() {
+                Err(Error::Running(_)) => pruned.spared.push((session, Spared::InUse)),
+                Err(error) => return Err(error),
+                Ok(_held) if holds_changes(&session.workspace_dir()) => {
+                    pruned.spared.push((session, Spared::HoldsChanges));
+                }
+                Ok(_held) => {
+                    // It leaves the store in one step, so an interruption leaves no half of it.
+                    fs::rename(session.dir(), &trash).cannot("remove", session.dir())?;
+                    remove_tree(&trash).cannot("remove", &trash)?;
+                    pruned.removed.push(session);
+                }
+            }
+        }
+        Ok(pruned)
+    }
+}
+
+/// Removes a tree that the workload may have shaped, of any depth and with any modes. Directories
+/// are moved up to the top before they are entered, so no path grows long, and a mount point, which
+/// cannot be moved, is never entered.
+fn remove_tree(top: &Path) -> io::Result<()> {
+    if !top.exists() {
+        return Ok(());
+    }
+    let mut queue = vec![top.to_owned()];
+    while let Some(dir) = queue.pop() {
+        for entry in fs::read_dir(&dir)?.collect::<io::Result<Vec<_>>>()? {
+            if entry.file_type()?.is_dir() {
+                let moved = top.join(format!(".{}", entry.ino()));
+                fs::set_permissions(entry.path(), Permissions::from_mode(0o700))?;
+                fs::rename(entry.path(), &moved)?;
+                queue.push(moved);
+            } else {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        if dir != top {
+            fs::remove_dir(dir)?;
+        }
+    }
+    fs::remove_dir(top)
+}
