@@ -70,7 +70,7 @@ impl Session {
             let mut file = private_file().truncate(true).open(&draft)?;
             file.write_all(&json)?;
             // Listings go by this time, and the kernel's own stamp is too coarse to order starts.
-            file.set_modified(stored.started.into())?;
+            file.set_modified(stored.started.try_into().map_err(std::io::Error::other)?)?;
             fs::rename(&draft, &path)
         };
         write().cannot("write", &path)?;
