@@ -1,0 +1,134 @@
+//! A directory handle, beneath which paths are resolved with no symlink followed and no mount crossed.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{
+    AtFlags, FileType, Mode, OFlags, RawDir, ResolveFlags, Stat, fstat, openat2, readlinkat, statat,
+};
+use rustix::io::Errno;
+
+use super::{Kind, Stamp, path};
+use crate::error::{Error, Result};
+
+#[derive(Debug)]
+pub struct Tree {
+    fd: OwnedFd,
+    root: PathBuf,
+}
+
+impl AsFd for Tree {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+impl Tree {
+    pub fn open(root: &Path) -> Result<Self> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let fd = rustix::fs::open(root, flags, Mode::empty()).map_err(Error::at("open", root))?;
+        Ok(Self::new(fd, root))
+    }
+
+    /// `root` names `fd` in messages.
+    pub fn new(fd: OwnedFd, root: &Path) -> Self {
+        let root = root.into();
+        Self { fd, root }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// For `map_err`.
+    pub fn failed<E: Into<io::Error>>(
+        &self,
+        action: &'static str,
+        at: &[u8],
+    ) -> impl FnOnce(E) -> Error {
+        move |cause| Error::at(action, &self.root.join(path::native(at)))(cause)
+    }
+
+    pub fn open_at(&self, at: &[u8], flags: OFlags) -> rustix::io::Result<OwnedFd> {
+        let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
+        let at = if at.is_empty() { b"." } else { at };
+        let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        openat2(&self.fd, at, flags, Mode::empty(), resolve)
+    }
+
+    pub fn dir(&self, at: &[u8]) -> rustix::io::Result<OwnedFd> {
+        self.open_at(at, OFlags::RDONLY | OFlags::DIRECTORY)
+    }
+
+    /// The directory that holds `at`, and the name in it.
+    pub fn entry<'a>(&self, at: &'a [u8]) -> rustix::io::Result<(OwnedFd, &'a [u8])> {
+        let (parent, name) = path::split(at);
+        let flags = OFlags::PATH | OFlags::DIRECTORY;
+        Ok((self.open_at(parent, flags)?, name))
+    }
+
+    pub fn stat(&self, at: &[u8]) -> rustix::io::Result<Stat> {
+        fstat(self.open_at(at, OFlags::PATH)?)
+    }
+
+    /// `None` if nothing is at that path, or something other than a directory lies on the way.
+    pub fn stamp(&self, at: &[u8]) -> Result<Option<Stamp>> {
+        match self.stat(at) {
+            Ok(stat) => Ok(Some(Stamp::from(&stat))),
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
+            Err(Errno::XDEV) => Ok(Some(Stamp::bare(Kind::Other))),
+            Err(errno) => Err(self.failed("examine", at)(errno)),
+        }
+    }
+
+    /// Opens a regular file for reading. Anything else is an error, and a FIFO does not block.
+    pub fn file(&self, at: &[u8]) -> Result<File> {
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
+        let file = File::from(self.open_at(at, flags).map_err(self.failed("open", at))?);
+        match file.metadata() {
+            Ok(metadata) if metadata.is_file() => Ok(file),
+            Ok(_) => Err(io::Error::other("it is no longer a regular file")),
+            Err(cause) => Err(cause),
+        }
+        .map_err(self.failed("open", at))
+    }
+
+    pub fn link_target(&self, at: &[u8]) -> Result<Vec<u8>> {
+        self.open_at(at, OFlags::PATH)
+            .and_then(|link| readlinkat(link, c"", Vec::new()))
+            .map(CString::into_bytes)
+            .map_err(self.failed("read the link", at))
+    }
+}
+
+/// The entries of a freshly opened directory.
+pub fn list(dir: impl AsFd) -> rustix::io::Result<Vec<(CString, Kind)>> {
+    let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
+    let mut reader = RawDir::new(&dir, &mut buffer);
+    let mut entries = Vec::new();
+    while let Some(entry) = reader.next() {
+        let entry = entry?;
+        let name = entry.file_name();
+        if name == c"." || name == c".." {
+            continue;
+        }
+        let kind = match entry.file_type() {
+            FileType::Unknown => match statat(&dir, name, AtFlags::SYMLINK_NOFOLLOW) {
+                Err(Errno::NOENT) => continue,
+                stat => FileType::from_raw_mode(stat?.st_mode),
+            },
+            kind => kind,
+        };
+        entries.push((name.into(), kind.into()));
+    }
+    Ok(entries)
+}
+
+/// A short path to exactly this open file, for calls that take no descriptor.
+pub fn proc_path(fd: impl AsFd) -> String {
+    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd())
+}

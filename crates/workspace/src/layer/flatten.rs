@@ -1,0 +1,222 @@
+//! Rewriting an upper layer so that it holds only whole files, plain directories and whiteouts.
+//!
+//! It then says the same whatever happens to the host's files, and each entry can be applied and
+//! dropped alone. No step changes what the layer shows, so it may be cut short anywhere.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+
+use rustix::fs::{
+    AtFlags, FileType, Gid, Mode, OFlags, Uid, XattrFlags, chmodat, chownat, fremovexattr,
+    fsetxattr, linkat, mkdirat, mknodat, openat, renameat, symlinkat, syncfs, unlinkat,
+};
+use rustix::io::Errno;
+
+use super::view::{Node, Place, View};
+use crate::error::Result;
+use crate::fs::remove::remove_tree;
+use crate::fs::{Kind, Tree, content, path};
+
+/// The name, in the store, under which an entry is made before it is moved into the upper layer.
+const UNFINISHED: &str = "unfinished";
+
+impl View {
+    /// The overlay must not be in use.
+    pub fn flatten(&mut self) -> Result<()> {
+        let is_loose = |node: &Node| node.place != Place::Upper || node.borrowed.is_some();
+        let loose: Vec<_> = (self.nodes.iter())
+            .filter(|(_, node)| is_loose(node))
+            .map(|(at, node)| (at.clone(), node.clone()))
+            .collect();
+        let mut first_names = HashMap::new();
+        for (at, node) in &loose {
+            let first = node.link_group().filter(|_| node.place == Place::Host);
+            let first = first.map(|group| *first_names.entry(group).or_insert(at.as_slice()));
+            let flat = self.store_node(at, node, first.filter(|first| first != at))?;
+            self.nodes.insert(at.clone(), flat);
+        }
+        if !loose.is_empty() {
+            // These may soon be the only copies.
+            (self.store.dir(b"").and_then(syncfs)).map_err(self.store.failed("flush", b""))?;
+        }
+        if self.unusable.is_empty() {
+            self.attach_directories()?;
+        }
+        // Every name of an indexed file is in the upper layer now.
+        remove_tree(&self.store.root().join(super::WORK))
+    }
+
+    /// Whether entries can be dropped from the upper layer one by one.
+    pub fn is_flat(&self) -> bool {
+        self.detached.is_empty()
+    }
+
+    fn store_node(&self, at: &[u8], node: &Node, same_as: Option<&[u8]>) -> Result<Node> {
+        let upper = self.upper()?;
+        let failed = |cause| upper.failed::<io::Error>("store", at)(cause);
+        let (dir, name) = upper.entry(at).map_err(upper.failed("store", at))?;
+        let link = |tree: &Tree, from| -> io::Result<()> {
+            let (from_dir, from) = tree.entry(from)?;
+            Ok(linkat(from_dir, from, &dir, name, AtFlags::empty())?)
+        };
+        if node.place != Place::Host && node.borrowed.is_some() {
+            let data = self.file(at, node)?;
+            match &node.place {
+                Place::Index(entry) => self.fill(&self.store, entry, &data),
+                _ => self.fill(upper, at, &data),
+            }
+            .map_err(failed)?;
+        }
+        match (&node.place, same_as) {
+            (Place::Upper, _) => {}
+            (Place::Index(entry), _) => link(&self.store, entry).map_err(failed)?,
+            (Place::Host, Some(first)) => link(upper, first).map_err(failed)?,
+            (Place::Host, None) => {
+                self.copy_in(at, node)?;
+                renameat(&self.store, UNFINISHED, &dir, name).map_err(upper.failed("store", at))?;
+            }
+        }
+        let stat = upper.stat(at).map_err(upper.failed("examine", at))?;
+        let mut stamp = crate::fs::Stamp::from(&stat);
+        stamp.linked |= node.stamp.linked;
+        Ok(Node {
+            stamp,
+            place: Place::Upper,
+            borrowed: None,
+        })
+    }
+
+    /// Makes `UNFINISHED` a copy of what the host has for `node`.
+    fn copy_in(&self, at: &[u8], node: &Node) -> Result<()> {
+        let (store, upper) = (&self.store, self.upper()?);
+        let _ = unlinkat(store, UNFINISHED, AtFlags::empty());
+        let _ = unlinkat(store, UNFINISHED, AtFlags::REMOVEDIR);
+        let mode = Mode::from_raw_mode(node.stamp.mode);
+        match node.stamp.kind {
+            Kind::File => {
+                let data = self.file(at, node)?;
+                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                (|| {
+                    let file = File::from(openat(store, UNFINISHED, flags, Mode::empty())?);
+                    content::copy(&data, &file)?;
+                    file.set_modified(data.metadata()?.modified()?)
+                })()
+            }
+            Kind::Symlink => {
+                symlinkat(self.link_target(at, node)?, store, UNFINISHED).map_err(Into::into)
+            }
+            Kind::Directory => mkdirat(store, UNFINISHED, mode).map_err(Into::into),
+            Kind::Fifo | Kind::Other => {
+                mknodat(store, UNFINISHED, FileType::Fifo, mode, 0).map_err(Into::into)
+            }
+        }
+        .and_then(|()| {
+            // Before the mode, or a setuid file would for a moment be root's.
+            let top = upper.stat(b"")?;
+            chown(store, UNFINISHED.as_bytes(), (top.st_uid, top.st_gid))?;
+            if node.stamp.kind != Kind::Symlink {
+                chmodat(store, UNFINISHED, mode, AtFlags::empty())?;
+            }
+            Ok(())
+        })
+        .map_err(upper.failed("store", at))
+    }
+
+    /// Gives a metacopy file its data, in place, since it may have other names.
+    fn fill(&self, tree: &Tree, at: &[u8], data: &File) -> io::Result<()> {
+        let file = File::from(tree.open_at(at, OFlags::WRONLY)?);
+        let modified = file.metadata()?.modified()?;
+        content::copy(data, &file)?;
+        file.set_modified(modified)?;
+        file.sync_data()?;
+        self.unmark(&file, "metacopy")?;
+        Ok(self.unmark(&file, "redirect")?)
+    }
+
+    /// Turns renamed and opaque directories into plain ones, with whiteouts for what they lack.
+    fn attach_directories(&mut self) -> Result<()> {
+        let upper = self.upper()?;
+        let each_dir = |step: &dyn Fn(&File) -> rustix::io::Result<()>| {
+            self.detached.iter().try_for_each(|at| {
+                (upper.dir(at).and_then(|dir| step(&dir.into()))).map_err(upper.failed("store", at))
+            })
+        };
+        let opaque = self.attribute_name("opaque");
+        each_dir(&|dir| fsetxattr(dir, &opaque, b"y", XattrFlags::empty()))?;
+        each_dir(&|dir| self.unmark(dir, "redirect"))?;
+        let is_dir = |at| self.nodes.get(at).is_some_and(|node| node.stamp.is_dir());
+        let lacking: Vec<_> = (self.removed.iter())
+            .filter(|at| !self.whiteouts.contains(*at) && is_dir(path::parent(at)))
+            .cloned()
+            .collect();
+        for at in &lacking {
+            let whiteout =
+                |(dir, name)| mknodat(dir, name, FileType::CharacterDevice, Mode::empty(), 0);
+            upper
+                .entry(at)
+                .and_then(whiteout)
+                .map_err(upper.failed("store", at))?;
+        }
+        // A renamed directory brings whiteouts that mean nothing at its new path.
+        let detached: std::collections::HashSet<_> =
+            self.detached.iter().map(Vec::as_slice).collect();
+        let stale: Vec<_> = (self.whiteouts.iter())
+            .filter(|at| detached.contains(path::parent(at)) && !self.removed.contains(*at))
+            .cloned()
+            .collect();
+        for at in &stale {
+            (upper
+                .entry(at)
+                .and_then(|(dir, name)| unlinkat(dir, name, AtFlags::empty())))
+            .map_err(upper.failed("store", at))?;
+        }
+        each_dir(&|dir| self.unmark(dir, "opaque"))?;
+        self.whiteouts.extend(lacking);
+        for at in &stale {
+            self.whiteouts.remove(at);
+        }
+        self.detached.clear();
+        Ok(())
+    }
+
+    /// Readies a flat layer for a new mount, as the files of `owner`.
+    pub(super) fn hand_to(&self, owner: (u32, u32)) -> Result<()> {
+        let upper = self.upper()?;
+        // An origin names a lower inode. The root's is on a tmpfs that is gone, which stops the
+        // mount, and the host may have moved a file's, which would make two files one.
+        (upper.dir(b"").and_then(|root| self.unmark(root, "origin")))
+            .map_err(upper.failed("reuse", b""))?;
+        for (at, node) in &self.nodes {
+            if node.stamp.kind == Kind::File {
+                let file = upper.file(at)?;
+                (self
+                    .unmark(&file, "origin")
+                    .and_then(|()| self.unmark(&file, "nlink")))
+                .map_err(upper.failed("reuse", at))?;
+            }
+            (upper.stat(at))
+                .and_then(|stat| match stat.st_uid == owner.0 {
+                    true => Ok(()),
+                    false => upper
+                        .entry(at)
+                        .and_then(|(dir, name)| chown(dir, name, owner)),
+                })
+                .map_err(upper.failed("reuse", at))?;
+        }
+        Ok(())
+    }
+
+    fn unmark(&self, file: impl AsFd, name: &str) -> rustix::io::Result<()> {
+        match fremovexattr(file, self.attribute_name(name)) {
+            Err(Errno::NODATA | Errno::NOTSUP) => Ok(()),
+            result => result,
+        }
+    }
+}
+
+fn chown(dir: impl AsFd, name: &[u8], (uid, gid): (u32, u32)) -> rustix::io::Result<()> {
+    let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
+    chownat(dir, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)
+}

@@ -1,0 +1,143 @@
+//! Staging the mounts through which a workload sees host directories.
+//!
+//! The caller is root, or uid 0 of a user namespace, in a private mount namespace. Every result is
+//! a detached mount, nosuid and nodev.
+
+mod hide;
+mod kernel;
+mod mask;
+mod owners;
+mod read_only;
+mod scan;
+mod writable;
+mod write_through;
+
+use std::cell::Cell;
+use std::fs;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+pub use read_only::read_only;
+pub use writable::{copy_on_write, throw_away};
+pub use write_through::write_through;
+
+use crate::error::{Error, Result};
+use crate::fs::path;
+use hide::Patterns;
+
+/// What every kind of mount needs to know.
+#[derive(Clone, Copy, Debug)]
+pub struct Staging<'a> {
+    /// An empty directory on a private tmpfs, for this call alone.
+    pub scratch: &'a Path,
+    /// Whether the caller is root only in a user namespace.
+    pub rootless: bool,
+    /// The uid and gid that must own what is writable, as the caller numbers them.
+    pub owner: (u32, u32),
+    /// Globs, matched against a path's last components. One that starts with `/` is a literal path
+    /// from the source, and nothing spares it.
+    pub hide: &'a [String],
+    /// Relative paths that must exist in the result, each with whether it is a directory. They are
+    /// never made on the host.
+    pub mount_points: &'a [(PathBuf, bool)],
+}
+
+/// A mount that is ready to be attached.
+#[derive(Debug)]
+pub struct Staged {
+    pub mount: OwnedFd,
+    /// What was hidden, relative to the source.
+    pub hidden: Vec<PathBuf>,
+    /// Where writes pile up.
+    pub upper: Option<PathBuf>,
+    /// What the operator should be told, a line each.
+    pub notes: Vec<String>,
+}
+
+/// One call's source, and what has been learnt about it.
+struct Job<'a> {
+    staging: &'a Staging<'a>,
+    /// Canonical.
+    source: PathBuf,
+    patterns: Patterns,
+    /// The mount points beneath the source, sorted.
+    submounts: Vec<Vec<u8>>,
+    hidden: Vec<Vec<u8>>,
+    notes: Vec<String>,
+    scratch_used: Cell<u32>,
+}
+
+impl<'a> Job<'a> {
+    fn new(source: &Path, staging: &'a Staging<'a>) -> Result<Self> {
+        let source = fs::canonicalize(source).map_err(Error::at("open", source))?;
+        Ok(Self {
+            patterns: Patterns::new(&source, staging.hide),
+            submounts: kernel::mounts_beneath(&source, staging.scratch)?,
+            staging,
+            source,
+            hidden: Vec::new(),
+            notes: Vec::new(),
+            scratch_used: Cell::new(0),
+        })
+    }
+
+    fn host_path(&self, at: &[u8]) -> PathBuf {
+        let mut full = self.source.clone();
+        full.extend(path::native(at));
+        full
+    }
+
+    /// A new empty directory.
+    fn scratch(&self) -> Result<PathBuf> {
+        let number = self.scratch_used.replace(self.scratch_used.get() + 1);
+        let dir = self.staging.scratch.join(number.to_string());
+        fs::create_dir(&dir).map_err(Error::at("create", &dir))?;
+        Ok(dir)
+    }
+
+    /// The mount points asked for beneath `dir`, relative to it.
+    fn mount_points(&self, dir: &[u8]) -> Vec<(Vec<u8>, bool)> {
+        let relative = |(point, is_dir): &(PathBuf, bool)| {
+            let rest = path::below(&path::normal(point)?, dir)?.to_vec();
+            (!rest.is_empty()).then_some((rest, *is_dir))
+        };
+        let points = self.staging.mount_points.iter();
+        points.filter_map(relative).collect()
+    }
+
+    /// The error for a source that the kernel will not part from the mounts beneath it.
+    fn locked(&self) -> Error {
+        Error::LockedMount {
+            path: self.source.clone(),
+            mount: self.host_path(self.submounts.first().map_or(b"", Vec::as_slice)),
+        }
+    }
+
+    /// A linked worktree keeps its history elsewhere, and git inside would only say that this is
+    /// no repository.
+    fn note_linked_worktree(&mut self) {
+        let Some(git_dir) = crate::git::linked_git_dir(&self.source) else {
+            return;
+        };
+        let git_dir = fs::canonicalize(&git_dir).unwrap_or(git_dir);
+        if !git_dir.starts_with(&self.source) {
+            let [source, git_dir] =
+                [&self.source, &git_dir].map(|at| path::quoted(path::bytes(at)));
+            self.notes.push(format!(
+                "{source} is a linked git worktree or submodule, and its repository, {git_dir}, is \
+                 outside the mount: git inside needs that too, or a full clone as the workspace"
+            ));
+        }
+    }
+
+    fn finish(mut self, mount: OwnedFd, upper: Option<PathBuf>) -> Staged {
+        self.hidden.sort();
+        let hidden = self.hidden.iter().map(|at| path::native(at).into());
+        Staged {
+            mount,
+            hidden: hidden.collect(),
+            upper,
+            notes: self.notes,
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Overlays that take a workload's writes and leave the source as it is.
+
+use std::collections::HashMap;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use super::kernel::{self, Attached};
+use super::mask::Mask;
+use super::scan::{Detail, Entry, Scan, scan};
+use super::{Job, Staged, Staging, owners};
+use crate::error::{Error, Result};
+use crate::fs::{Kind, Tree, path};
+use crate::git::{self, Index};
+use crate::layer::baseline::Writer;
+use crate::layer::{self, Layer};
+
+/// Without root, other owners' files become writable only by copying. This bounds that.
+const COPY_BUDGET: u64 = 64 << 20;
+
+/// Stages `source` as a workspace, whose changes are kept under `workspace_dir`. A later call with
+/// the same `source` and `destination` shows them again.
+pub fn copy_on_write(
+    source: &Path,
+    destination: &Path,
+    workspace_dir: &Path,
+    staging: &Staging,
+) -> Result<Staged> {
+    let mut job = Job::new(source, staging)?;
+    job.note_linked_worktree();
+    let (layer, kept) = Layer::resume(workspace_dir, &job.source, destination, staging)?;
+    let lower = Lower::prepare(&mut job)?;
+    lower.record(Writer::new(kept)).save(&layer)?;
+    let options: &[_] = match staging.rootless {
+        true => &["userxattr", "index=off"],
+        // Renaming a directory needs redirects, and keeping hard links together the index.
+        false => &["redirect_dir=on", "index=on", "nfs_export=off"],
+    };
+    let mount = lower.mount(&job, layer.dir(), options)?;
+    let mount = job.with_submounts(mount, b"")?;
+    job.note_submounts();
+    Ok(job.finish(mount, Some(layer.dir().join(layer::UPPER))))
+}
+
+/// Stages `source` writable, with its layers under `store`, which the caller deletes.
+pub fn throw_away(source: &Path, store: &Path, staging: &Staging) -> Result<Staged> {
+    let mut job = Job::new(source, staging)?;
+    let lower = Lower::prepare(&mut job)?;
+    // Nothing here outlives a crash, so the unmount need not wait for the disk.
+    let options: &[_] = match staging.rootless {
+        true => &["userxattr", "index=off", "volatile"],
+        false => &["redirect_dir=on", "index=off", "volatile"],
+    };
+    let mount = lower.mount(&job, store, options)?;
+    let mount = job.with_submounts(mount, b"")?;
+    Ok(job.finish(mount, Some(store.join(layer::UPPER))))
+}
+
+impl Job<'_> {
+    pub(super) fn note_submounts(&mut self) {
+        let is_shown = |point: &&Vec<u8>| {
+            let mut hidden = self.hidden.iter();
+            hidden.all(|hidden| path::below(point, hidden).is_none())
+        };
+        if let Some(point) = self.submounts.iter().find(is_shown) {
+            let point = path::quoted(path::bytes(&self.host_path(point)));
+            let note =
+                format!("mounts beneath a writable directory are read-only, such as {point}");
+            self.notes.push(note);
+        }
+    }
+}
+
+/// The two lower layers, in which all belongs to the sandbox user.
+struct Lower {
+    source: Attached,
+    mask: Tree,
+    scan: Scan,
+    has_stand_ins: bool,
+}
+
+impl Lower {
+    fn prepare(job: &mut Job) -> Result<Self> {
+        let Staging {
+            rootless, owner, ..
+        } = *job.staging;
+        let bind = kernel::bind(&job.source)?.ok_or_else(|| job.locked())?;
+        let unmapped = bind.try_clone().map_err(Error::at("open", &job.source))?;
+        let unmapped = Tree::new(unmapped, &job.source);
+        let scan = scan(&unmapped, b"", &mut job.patterns, Detail::Inodes)?;
+        drop(unmapped);
+        // One owner's files come free, through an idmap. Each of the others needs a stand-in.
+        let free = owners::commonest(&scan.entries)
+            .filter(|&commonest| !rootless && owners::trade(&bind, commonest, owner))
+            .unwrap_or(owner);
+        let is_foreign = |entry: &&Entry| match rootless {
+            // A group without a mapping stops a copy-up just as such an owner does.
+            true => entry.owner != free,
+            false => entry.owner.0 != free.0,
+        };
+        let source = Attached::new(bind, job.scratch()?, &job.source)?;
+        let mut mask = Mask::new(&job.scratch()?, &source.tree, Some(owner), rootless)?;
+        let (mut budget, mut left_out, mut has_stand_ins) = (COPY_BUDGET, 0, false);
+        for entry in scan.entries.iter().filter(is_foreign) {
+            if rootless && entry.stamp.kind == Kind::File {
+                if entry.stamp.size > budget || source.tree.file(&entry.path).is_err() {
+                    left_out += 1;
+                    continue;
+                }
+                budget -= entry.stamp.size;
+            }
+            mask.stand_in(entry)?;
+            has_stand_ins |= entry.stamp.kind == Kind::File;
+        }
+        if left_out > 0 {
+            job.notes.push(format!(
+                "{left_out} of the files in {} belong to another user or group, and without root \
+                 can be replaced but not edited",
+                path::quoted(path::bytes(&job.source))
+            ));
+        }
+        mask.cover(&scan.hidden, &job.mount_points(b""))?;
+        job.hidden.clone_from(&scan.hidden);
+        Ok(Self {
+            mask: mask.finish()?,
+            source,
+            scan,
+            has_stand_ins,
+        })
+    }
+
+    /// Adds what the source holds now to the baseline.
+    fn record(&self, mut baseline: Writer) -> Writer {
+        let mut names = HashMap::new();
+        for entry in self.scan.entries.iter().filter(|entry| entry.stamp.linked) {
+            *names.entry((entry.device, entry.stamp.inode)).or_insert(0) += 1;
+        }
+        for entry in &self.scan.entries {
+            let at = entry.path.as_slice();
+            let identity: Option<Vec<u8>> = if entry.stamp.kind != Kind::File {
+                None
+            } else if entry.stamp.linked && names[&(entry.device, entry.stamp.inode)] > 1 {
+                let file = self.mask.file(at).or_else(|_| self.source.tree.file(at));
+                file.ok()
+                    .and_then(|file| agentrt_sys::handle::file_handle(file.as_fd()).ok())
+            } else if at.ends_with(b"/index") && git::is_index(at) {
+                let index = self.source.tree.file(at).ok();
+                (index.as_ref().and_then(Index::read)).map(|index| index.digest().into())
+            } else {
+                None
+            };
+            baseline.add(at, &entry.stamp, &identity.unwrap_or_default());
+        }
+        for at in &self.scan.hidden {
+            baseline.add_hidden(at);
+        }
+        baseline
+    }
+
+    fn mount(&self, job: &Job, store: &Path, options: &[&str]) -> Result<OwnedFd> {
+        let top = self.source.tree.stat(b"");
+        let mode = top.map_err(Error::at("examine", &job.source))?.st_mode;
+        let upper_and_work = layer::upper_and_work(store, mode, job.staging.owner)?;
+        let metacopy = match self.has_stand_ins && !job.staging.rootless {
+            true => "metacopy=on",
+            false => "metacopy=off",
+        };
+        let options = [options, &[metacopy, "xino=auto"]].concat();
+        let layers = [&self.mask, &self.source.tree];
+        kernel::overlay(layers, Some(&upper_and_work), &options)
+    }
+}

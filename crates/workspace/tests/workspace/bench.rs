@@ -1,0 +1,190 @@
+//! A host directory, a store, and a place to mount the workspace on.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use agentrt_sys::namespace::{UnshareFlags, unshare};
+use agentrt_workspace::{Error, Staged, Staging, copy_on_write};
+use rustix::fs::CWD;
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags, mount, mount_change,
+    move_mount, unmount,
+};
+use tempfile::TempDir;
+
+pub const AGENT: u32 = 65532;
+pub const HIDE: [&str; 6] = [".env", ".env.*", ".ssh", ".aws", ".config/gh", "*.key"];
+
+/// Scripts find the host directory at `$HOST`, and start in the directory that they act on.
+pub struct Bench {
+    top: TempDir,
+    pub hide: Vec<String>,
+    pub mount_points: Vec<(PathBuf, bool)>,
+}
+
+impl Bench {
+    /// `setup` runs as root in the empty host directory.
+    pub fn new(setup: &str) -> Self {
+        unshare(UnshareFlags::NEWNS).expect("these tests need root");
+        mount_change(
+            "/",
+            MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+        )
+        .unwrap();
+        let top = TempDir::new().unwrap();
+        tmpfs(top.path());
+        let bench = Self {
+            top,
+            hide: HIDE.map(String::from).into(),
+            mount_points: Vec::new(),
+        };
+        for dir in ["host", "inside", "scratch", "data"] {
+            fs::create_dir(bench.path(dir)).unwrap();
+        }
+        bench.host(setup);
+        bench
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.top.path().join(name)
+    }
+
+    pub fn store(&self) -> PathBuf {
+        self.path("data/workspace")
+    }
+
+    /// Stages a mount and attaches it at `inside`. The result's descriptor is closed.
+    pub fn mount(&self, stage: impl FnOnce(&Path, &Staging) -> Result<Staged, Error>) -> Mounted {
+        let scratch = self.path("scratch");
+        tmpfs(&scratch);
+        let staging = Staging {
+            scratch: &scratch,
+            rootless: false,
+            owner: (AGENT, AGENT),
+            hide: &self.hide,
+            mount_points: &self.mount_points,
+        };
+        let staged = stage(&self.path("host"), &staging).unwrap_or_else(|error| panic!("{error}"));
+        let at = self.path("inside");
+        move_mount(
+            &staged.mount,
+            "",
+            CWD,
+            &at,
+            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
+        )
+        .unwrap();
+        unmount(&scratch, UnmountFlags::DETACH).unwrap();
+        Mounted {
+            at,
+            hidden: (staged.hidden.iter())
+                .map(|path| path.display().to_string())
+                .collect(),
+            notes: staged.notes.join("\n"),
+        }
+    }
+
+    pub fn start(&self) -> Mounted {
+        self.mount(|host, staging| copy_on_write(host, "/work".as_ref(), &self.store(), staging))
+    }
+
+    /// One start of a container, in which `script` must succeed.
+    #[track_caller]
+    pub fn session(&self, script: &str) -> String {
+        let _mounted = self.start();
+        self.agent(script)
+    }
+
+    #[track_caller]
+    pub fn agent(&self, script: &str) -> String {
+        succeeded(self.try_agent(script))
+    }
+
+    pub fn try_agent(&self, script: &str) -> Output {
+        let mut shell = self.shell("inside", script);
+        shell.uid(AGENT).gid(AGENT).output().unwrap()
+    }
+
+    #[track_caller]
+    pub fn host(&self, script: &str) -> String {
+        self.root_in("host", script)
+    }
+
+    #[track_caller]
+    pub fn root_in(&self, dir: &str, script: &str) -> String {
+        let mut shell = self.shell(dir, script);
+        // Root works in other users' repositories here. The agent must not need this.
+        shell.env("GIT_CONFIG_PARAMETERS", "'safe.directory=*'");
+        succeeded(shell.output().unwrap())
+    }
+
+    pub fn shell(&self, dir: &str, script: &str) -> Command {
+        let mut shell = Command::new("bash");
+        (shell.args(["-ec", &format!("umask 022\n{script}")]))
+            .current_dir(self.path(dir))
+            .env_clear()
+            .env("PATH", "/usr/local/bin:/usr/bin:/usr/sbin:/bin")
+            .env("HOST", self.path("host"));
+        for role in ["AUTHOR", "COMMITTER"] {
+            shell.env(format!("GIT_{role}_NAME"), "Test");
+            shell.env(format!("GIT_{role}_EMAIL"), "test@example.test");
+        }
+        shell
+    }
+
+    /// Every path under `dir`, with its mode, and its content or target.
+    pub fn snapshot(&self, dir: &str) -> BTreeMap<PathBuf, String> {
+        let (top, mut all) = (self.path(dir), BTreeMap::new());
+        let mut pending = vec![top.clone()];
+        while let Some(dir) = pending.pop() {
+            for entry in fs::read_dir(dir).unwrap() {
+                let path = entry.unwrap().path();
+                let metadata = fs::symlink_metadata(&path).unwrap();
+                let content = if metadata.is_file() {
+                    fs::read(&path).unwrap().escape_ascii().to_string()
+                } else {
+                    format!("{:?}", fs::read_link(&path).ok())
+                };
+                let name = path.strip_prefix(&top).unwrap().to_owned();
+                all.insert(name, format!("{:o} {content}", metadata.mode()));
+                pending.extend(metadata.is_dir().then_some(path));
+            }
+        }
+        all
+    }
+}
+
+impl Drop for Bench {
+    fn drop(&mut self) {
+        unmount(self.top.path(), UnmountFlags::DETACH).unwrap();
+    }
+}
+
+/// Unmounts when dropped, as a container does when it ends.
+pub struct Mounted {
+    at: PathBuf,
+    pub hidden: Vec<String>,
+    pub notes: String,
+}
+
+impl Drop for Mounted {
+    fn drop(&mut self) {
+        unmount(&self.at, UnmountFlags::DETACH).unwrap();
+    }
+}
+
+fn tmpfs(at: &Path) {
+    mount("tmpfs", at, "tmpfs", MountFlags::empty(), c"mode=755").unwrap();
+}
+
+#[track_caller]
+fn succeeded(output: Output) -> String {
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{stdout}{stderr}");
+    stdout.trim_end().into()
+}

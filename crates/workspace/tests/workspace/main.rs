@@ -1,0 +1,5 @@
+//! The crate against the real kernel. These tests need root: each makes a mount namespace of its
+//! own, and works on a tmpfs in it.
+
+mod bench;
+mod mounts;
