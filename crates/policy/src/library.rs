@@ -75,7 +75,11 @@ impl<'a> Library<'a> {
         Self { config_dir: None }
     }
 
-    /// Loads a profile by name, or from a path: anything with a `/` or that ends in `.toml`.
+    pub fn is_path(name_or_path: &str) -> bool {
+        name_or_path.contains('/') || name_or_path.ends_with(".toml")
+    }
+
+    /// Loads a profile by name, or from a path.
     pub fn profile(self, name_or_path: &str) -> Result<Profile, Error> {
         self.draft(name_or_path).map(Draft::finish)
     }
@@ -119,7 +123,7 @@ impl<'a> Library<'a> {
     }
 
     pub(crate) fn draft(self, name_or_path: &str) -> Result<Draft, Error> {
-        if !name_or_path.contains('/') && !name_or_path.ends_with(".toml") {
+        if !Self::is_path(name_or_path) {
             return self.named(name_or_path, &[]);
         }
         let path = Path::new(name_or_path);

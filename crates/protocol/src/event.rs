@@ -5,6 +5,11 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+/// The `reason` of a denied lookup or connection that a rule in `network.allow` would let through.
+pub const NOT_ALLOWED: &str = "not on the allowlist";
+/// The `reason` of a denied request that a rule in `network.http` would let through.
+pub const NO_HTTP_RULE: &str = "no rule allows this request";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {

@@ -153,13 +153,24 @@ impl Session {
     /// Walks the chain. `kept_head` is a hash from earlier that was kept elsewhere: only that shows
     /// a change by someone who could rewrite both of the session's files.
     pub fn check(&self, kept_head: Option<&str>) -> Result<Check> {
+        self.check_with_progress(kept_head, |_| {})
+    }
+
+    /// [`Session::check`], telling `progress` how many bytes are done.
+    pub fn check_with_progress(
+        &self,
+        mut kept_head: Option<&str>,
+        mut progress: impl FnMut(u64),
+    ) -> Result<Check> {
         // The head is written after its records and read before them, so it is never ahead.
         let head = self.stored_head()?;
         let mut check = Check::default();
         let mut previous = Link::origin(self);
-        let mut kept_head = kept_head;
+        let mut done = 0;
         let mut lines = Lines::new(self.log_path());
         while let Some((number, line)) = lines.next_line()? {
+            done += line.len() as u64;
+            progress(done);
             let Some((link, covered)) = Link::of_line(line) else {
                 check.note(Fault::NotARecord { line: number });
                 continue;

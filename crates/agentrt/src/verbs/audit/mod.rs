@@ -1,16 +1,48 @@
 //! Verbs that read what sessions recorded.
 
+mod describe;
+mod learn;
+mod log;
+pub(super) mod output;
+mod process_tree;
+mod prune;
+mod report;
+mod sessions;
+mod tree;
+
 use std::process::ExitCode;
 
+use agentrt_session::Store;
 use clap::Subcommand;
 
 use crate::cli::Globals;
 
 #[derive(Subcommand)]
-pub enum Verb {}
+pub enum Verb {
+    /// List sessions, the latest first
+    Sessions(sessions::Sessions),
+    /// Show what a session did, and what it was refused
+    Log(log::Log),
+    /// Show every command of a session, under the one that started it
+    Tree(tree::Tree),
+    /// Write a session's report, as one HTML page
+    Report(report::Report),
+    /// Print a profile that allows what these sessions asked for
+    Learn(learn::Learn),
+    /// Remove old sessions
+    Prune(prune::Prune),
+}
 
 impl Verb {
-    pub fn run(self, _globals: &Globals) -> anyhow::Result<ExitCode> {
-        match self {}
+    pub fn run(self, globals: &Globals) -> anyhow::Result<ExitCode> {
+        let store = Store::new(&globals.data_dir());
+        output::to_stdout(|out| match self {
+            Self::Sessions(verb) => verb.run(&store, out),
+            Self::Log(verb) => verb.run(&store, out),
+            Self::Tree(verb) => verb.run(&store, out),
+            Self::Report(verb) => verb.run(&store, out),
+            Self::Learn(verb) => verb.run(&store, &globals.config_dir(), out),
+            Self::Prune(verb) => verb.run(&store, out),
+        })
     }
 }

@@ -1,0 +1,194 @@
+//! `agentrt log`
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::thread;
+use std::time::Duration;
+
+use agentrt_policy::{Rule, parse_duration};
+use agentrt_protocol::Event;
+use agentrt_session::text::{self, counted};
+use agentrt_session::{FORMAT_VERSION, Record, Session, Store};
+use anyhow::Result;
+use clap::Args;
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::describe::{Line, times};
+use super::output::{Output, Progress, Tone};
+
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Args)]
+pub struct Log {
+    /// The session: its id, a prefix of that, its name, or `last`
+    id: String,
+    /// Go on printing until the container ends
+    #[arg(long, short)]
+    follow: bool,
+    /// The records as they are stored, one JSON object a line
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    filter: Filter,
+    /// Verify the hash chain, and print its head
+    #[arg(long, conflicts_with_all = ["follow", "Filter"])]
+    check: bool,
+    /// With --check: a head that you kept elsewhere, which must be part of the chain
+    #[arg(long, value_name = "HASH", requires = "check")]
+    head: Option<String>,
+}
+
+#[derive(Args)]
+struct Filter {
+    /// Only what was refused
+    #[arg(long)]
+    denied: bool,
+    /// Only these kinds of record
+    #[arg(long, value_delimiter = ',', value_parser = Event::KINDS)]
+    kind: Vec<String>,
+    /// Only records about this host: example.com, *.example.com or db:5432
+    #[arg(long, value_name = "RULE")]
+    host: Option<Rule>,
+    /// Only records of the last DURATION, such as 10m
+    #[arg(long, value_name = "DURATION", value_parser = ago)]
+    since: Option<Timestamp>,
+}
+
+fn ago(duration: &str) -> Result<Timestamp> {
+    Ok(Timestamp::now().checked_sub(parse_duration(duration)?)?)
+}
+
+impl Filter {
+    fn passes(&self, record: &Record) -> bool {
+        let event = &record.event;
+        let is_about = |rule: &Rule| {
+            let port = match event {
+                Event::Connect { port, .. } | Event::Http { port, .. } => Some(*port),
+                _ => None,
+            };
+            let host = event.host().and_then(|host| host.parse().ok());
+            host.is_some_and(|host| rule.matches_host(&host))
+                && rule
+                    .port()
+                    .zip(port)
+                    .is_none_or(|(wanted, port)| wanted == port)
+        };
+        (!self.denied || record.is_refusal())
+            && (self.kind.is_empty() || self.kind.iter().any(|kind| kind == event.kind()))
+            && self.since.is_none_or(|since| record.time >= since)
+            && self.host.as_ref().is_none_or(is_about)
+    }
+}
+
+impl Log {
+    pub fn run(self, store: &Store, out: &mut Output) -> Result<ExitCode> {
+        let session = store.find(&self.id)?;
+        if self.check {
+            return self.check(&session, out);
+        }
+        let mut records = session.records();
+        let mut unshown_drops = 0_u64;
+        loop {
+            // Asked before reading, so that nothing written before the end is missed.
+            let more_may_come = self.follow && session.is_recording();
+            let (mut waiting, mut progress) = (None::<Line>, Progress::new());
+            while let Some(entry) = records.next() {
+                progress.show(|| records.progress());
+                let entry = entry?;
+                if !self.filter.passes(&entry.record) {
+                    if let Event::Dropped { records, .. } = entry.record.event {
+                        unshown_drops = unshown_drops.saturating_add(records);
+                    }
+                } else if self.json {
+                    writeln!(out, "{}", text::json(entry.line.trim()))?;
+                } else {
+                    let line = Line::of(&entry.record);
+                    if !waiting
+                        .as_mut()
+                        .is_some_and(|waiting| waiting.absorb(&line))
+                    {
+                        print(out, waiting.replace(line))?;
+                    }
+                }
+            }
+            print(out, waiting)?;
+            if !more_may_come {
+                break;
+            }
+            out.flush()?;
+            thread::sleep(FOLLOW_INTERVAL);
+        }
+        out.note_unreadable(&records);
+        if unshown_drops > 0 {
+            let dropped = counted(unshown_drops, "record");
+            out.note(&format!(
+                "the log left out {dropped}; `--kind dropped` says which"
+            ));
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn check(&self, session: &Session, out: &mut Output) -> Result<ExitCode> {
+        let mut progress = Progress::new();
+        let size = session.log_path().metadata().map_or(0, |log| log.len());
+        let check = session
+            .check_with_progress(self.head.as_deref(), |done| progress.show(|| (done, size)))?;
+        drop(progress);
+        let intact = check.faults.is_empty();
+        let mut faults: Vec<_> = check.faults.iter().map(ToString::to_string).collect();
+        if check.unlisted_faults > 0 {
+            faults.push(format!("and {} more", check.unlisted_faults));
+        }
+        let report = if self.json {
+            let (records, head, torn) = (check.records, check.head, check.torn);
+            json!({"v": FORMAT_VERSION, "intact": intact, "records": records, "head": head, "torn": torn, "faults": faults}).to_string()
+        } else {
+            let verdict = if intact {
+                out.paint(Tone::Good, "intact")
+            } else {
+                out.paint(Tone::Bad, "damaged")
+            };
+            let mut lines = vec![format!(
+                "{verdict}: {}, head {}",
+                counted(check.records, "record"),
+                check.head
+            )];
+            lines.extend(faults);
+            lines.extend(check.torn.then(|| {
+                "the last line is unfinished, as after a crash, and is not counted".into()
+            }));
+            lines.join("\n")
+        };
+        // The status carries the verdict, so a closed pipe must not turn it into success.
+        match writeln!(out, "{report}") {
+            _ if !intact => Ok(ExitCode::FAILURE),
+            written => Ok(written.map(|()| ExitCode::SUCCESS)?),
+        }
+    }
+}
+
+fn print(out: &mut Output, line: Option<Line>) -> io::Result<()> {
+    let Some(Line {
+        time,
+        kind,
+        verdict,
+        tone,
+        text,
+        count,
+    }) = line
+    else {
+        return Ok(());
+    };
+    let (time, label) = (format!("{time:.3}"), format!("{kind:7} {verdict:5}"));
+    let (time, label) = (out.paint(Tone::Faint, &time), out.paint(tone, &label));
+    let text = out.paint(
+        if tone == Tone::Faint {
+            tone
+        } else {
+            Tone::Plain
+        },
+        &text,
+    );
+    writeln!(out, "{time} {label} {text}{}", times(count))
+}

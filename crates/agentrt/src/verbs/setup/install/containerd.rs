@@ -1,0 +1,107 @@
+//! The runtime handler in containerd's `config.toml`, which Kubernetes reaches by a RuntimeClass.
+
+use anyhow::{Result, bail};
+use toml_edit::{Array, DocumentMut, Item};
+
+use super::tables::{get, parse, set, set_default, table};
+use super::{NAME, Registration};
+
+const SHIM: &str = "io.containerd.runc.v2";
+const DEFAULT: &str = "default_runtime_name";
+
+/// The table that holds the runtimes, which each version of the format names differently.
+fn section(config: &DocumentMut) -> Result<[&'static str; 3]> {
+    let plugin = match config.get("version").map_or(Some(1), Item::as_integer) {
+        Some(1) => "cri",
+        Some(2) => "io.containerd.grpc.v1.cri",
+        Some(3 | 4) => "io.containerd.cri.v1.runtime",
+        _ => bail!("its `version` is none of 1 to 4, which this agentrt knows"),
+    };
+    Ok(["plugins", plugin, "containerd"])
+}
+
+fn runtimes(config: &DocumentMut) -> Option<&Item> {
+    get(config, &section(config).ok()?)?.get("runtimes")
+}
+
+fn default_name(config: &DocumentMut) -> &str {
+    let named = || get(config, &section(config).ok()?)?.get(DEFAULT)?.as_str();
+    named().unwrap_or("runc")
+}
+
+pub fn install(text: &str, registration: &Registration, notes: &mut Vec<&str>) -> Result<String> {
+    let mut config = parse(text)?;
+    if config.is_empty() {
+        set(config.as_table_mut(), "version", 2);
+    }
+    let section = section(&config)?;
+    // The kubelet's cgroup driver is the one that the default runtime has.
+    let systemd = || {
+        runtimes(&config)?
+            .get(default_name(&config))?
+            .get("options")?
+            .get("SystemdCgroup")?
+            .as_bool()
+    };
+    let systemd = systemd().unwrap_or(false);
+    let lacks_runc = runtimes(&config).is_none();
+
+    let list = |key| {
+        config
+            .get(key)
+            .and_then(Item::as_array)
+            .into_iter()
+            .flatten()
+    };
+    if list("disabled_plugins").any(|name| name.as_str().is_some_and(|name| name.ends_with("cri")))
+    {
+        notes.push("`disabled_plugins` turns off CRI, which Kubernetes needs; `ctr run --runc-binary` works without it");
+    }
+    if list("imports").next().is_some() {
+        notes
+            .push("an imported file can replace this section; check with `containerd config dump`");
+    }
+
+    let containerd = table(config.as_table_mut(), &section)?;
+    if registration.default {
+        set(containerd, DEFAULT, NAME);
+    }
+    // In containerd 1.x, a table of runtimes replaces the built-in one.
+    if lacks_runc {
+        set(
+            table(containerd, &["runtimes", "runc"])?,
+            "runtime_type",
+            SHIM,
+        );
+    }
+    let runtime = table(containerd, &["runtimes", NAME])?;
+    set(runtime, "runtime_type", SHIM);
+    set_default(runtime, "pod_annotations", Array::from_iter(["agentrt/*"]));
+    set_default(runtime, "privileged_without_host_devices", true);
+    let options = table(runtime, &["options"])?;
+    set(options, "BinaryName", &registration.binary);
+    set_default(options, "SystemdCgroup", systemd);
+    Ok(config.to_string())
+}
+
+/// A default that was agentrt becomes what the latest of `backups` had instead.
+pub fn uninstall(text: &str, backups: &[String]) -> Result<String> {
+    let mut config = parse(text)?;
+    let section = section(&config)?;
+    let has = |name: &str| runtimes(&config).is_some_and(|runtimes| runtimes.get(name).is_some());
+    if !has(NAME) {
+        return Ok(text.into());
+    }
+    let was_default = default_name(&config) == NAME;
+    let mut earlier = backups
+        .iter()
+        .filter_map(|text| Some(default_name(&parse(text).ok()?).to_owned()));
+    let earlier = earlier.find(|name| name != NAME).filter(|name| has(name));
+
+    let containerd = table(config.as_table_mut(), &section)?;
+    table(containerd, &["runtimes"])?.remove(NAME);
+    if was_default {
+        set(containerd, DEFAULT, earlier.unwrap_or("runc".into()));
+    }
+    Ok(config.to_string())
+}
