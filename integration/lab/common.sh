@@ -39,6 +39,11 @@ need() {
     'apt-get -qq update; apt-get -qq install -y --no-install-recommends "$@"' sh "${missing[@]}" >/dev/null
 }
 
+binary_under_test() {
+  readlink -e "${AGENTRT:-${CARGO_TARGET_DIR:-$checkout/target}/debug/agentrt}" ||
+    die "build agentrt first, or name the binary in AGENTRT"
+}
+
 # as_user COMMAND...: as the machine's ordinary user.
 as_user() {
   setpriv --reuid lab --regid lab --clear-groups env HOME=/home/lab XDG_RUNTIME_DIR=/run/user/1500 "$@"

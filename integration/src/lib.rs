@@ -4,6 +4,7 @@
 //! This crate may not link any part of agentrt: it sees the product as a user does. Everything
 //! here has a time limit, cleans up when dropped, and panics with the command and its output.
 
+mod bundle;
 mod cmd;
 mod container;
 mod driver;
@@ -16,6 +17,7 @@ mod profile;
 mod run;
 mod scratch;
 
+pub use bundle::Bundle;
 pub use cmd::{Child, Cmd};
 pub use container::{Container, Finished};
 pub use engine::{Engine, agentrt, docker};
