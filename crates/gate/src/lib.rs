@@ -1,1 +1,21 @@
-//! The allowlisting proxy.
+//! The gate: a container's only way out. It listens in the inner network namespace, dials from the
+//! outer one, and lets through what the profile allows.
+//!
+//! It reads hostile bytes, so it gives up every privilege first, and can then open no file. It knows
+//! nothing of what launches the container, and writes no log: it tells the warden. `decide` holds
+//! every decision and touches no socket; `serve` and `http` act on them.
+
+mod confine;
+mod decide;
+mod error;
+mod http;
+mod inner;
+mod limits;
+mod serve;
+mod setup;
+mod tls;
+pub mod trust;
+
+pub use error::Error;
+pub use inner::probe_capture;
+pub use setup::run;

@@ -1,0 +1,148 @@
+//! Giving up everything that the gate does not need, before it reads one hostile byte.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use agentrt_seal::capabilities;
+use landlock::{ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr};
+use rustix::process::{DumpableBehavior, Gid, Uid, set_dumpable_behavior};
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
+    SeccompFilter, SeccompRule,
+};
+use serde::Deserialize;
+
+use crate::error::{During, Error};
+
+const LIST: &str = include_str!("../../../profiles/seccomp/gate.toml");
+
+#[derive(Deserialize)]
+struct List {
+    allow: Vec<Group>,
+}
+
+#[derive(Deserialize)]
+struct Group {
+    calls: Vec<String>,
+    when: Option<Condition>,
+}
+
+#[derive(Deserialize)]
+struct Condition {
+    argument: u8,
+    is: Vec<u64>,
+}
+
+/// Credentials, Landlock and seccomp all belong to a thread, so each thread applies this itself.
+pub struct Confinement {
+    user: Option<(u32, u32)>,
+    filter: BpfProgram,
+}
+
+impl Confinement {
+    pub fn new(user: Option<(u32, u32)>) -> Result<Self, Error> {
+        let filter = compile()
+            .map_err(io::Error::other)
+            .during("compile its seccomp filter")?;
+        Ok(Self { user, filter })
+    }
+
+    pub fn apply(&self) -> Result<(), Error> {
+        capabilities::empty_bounding_set().during("drop its capabilities")?;
+        if let Some((uid, gid)) = self.user {
+            let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
+            set_thread_groups(&[])
+                .and_then(|()| set_thread_res_gid(gid, gid, gid))
+                .and_then(|()| set_thread_res_uid(uid, uid, uid))
+                .during("change its user")?;
+        }
+        capabilities::empty_held_sets().during("drop its capabilities")?;
+        // After the change of user, which resets the flag. It keeps the secrets out of core dumps,
+        // and out of reach of other processes with this uid.
+        set_dumpable_behavior(DumpableBehavior::NotDumpable).during("shield its memory")?;
+        forbid_every_path().map_err(|error| Error::Landlock(error.to_string()))?;
+        seccompiler::apply_filter(&self.filter)
+            .map_err(io::Error::other)
+            .during("install its seccomp filter")
+    }
+}
+
+/// A ruleset with no rule. The rights of later ABIs concern calls that the filter refuses whole.
+fn forbid_every_path() -> Result<(), landlock::RulesetError> {
+    Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(AccessFs::from_all(ABI::V2))?
+        .create()?
+        .restrict_self()
+        .map(drop)
+}
+
+fn compile() -> Result<BpfProgram, Box<dyn std::error::Error + Send + Sync>> {
+    let mut rules = BTreeMap::new();
+    for group in toml::from_str::<List>(LIST)?.allow {
+        let cases = group.when.map(Condition::rules).transpose()?;
+        for name in group.calls {
+            if let Ok(call) = name.parse::<syscalls::Sysno>() {
+                rules.insert(call.id().into(), cases.clone().unwrap_or_default());
+            }
+        }
+    }
+    let refuse = SeccompAction::Errno(libc::ENOSYS as u32);
+    let architecture = std::env::consts::ARCH.try_into()?;
+    Ok(SeccompFilter::new(rules, refuse, SeccompAction::Allow, architecture)?.try_into()?)
+}
+
+impl Condition {
+    fn rules(self) -> Result<Vec<SeccompRule>, BackendError> {
+        let case = |&value| {
+            let width = SeccompCmpArgLen::Dword;
+            let equal = SeccompCondition::new(self.argument, width, SeccompCmpOp::Eq, value)?;
+            SeccompRule::new(vec![equal])
+        };
+        self.is.iter().map(case).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::net::UdpSocket;
+    use std::os::unix::net::UnixDatagram;
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn only_epoll_wait_is_missing_from_an_architecture() {
+        let list: List = toml::from_str(LIST).unwrap();
+        for name in list.allow.iter().flat_map(|group| &group.calls) {
+            assert!(name.parse::<syscalls::x86_64::Sysno>().is_ok(), "{name}");
+            let on_arm = name.parse::<syscalls::aarch64::Sysno>().is_ok();
+            assert!(on_arm || name == "epoll_wait", "{name}");
+        }
+    }
+
+    /// Whether a fresh thread can open a file, make a Unix socket, and make an IP socket.
+    fn abilities(after: fn()) -> [bool; 3] {
+        let attempt = move || {
+            after();
+            let ip = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::DGRAM, None);
+            [
+                File::open("/proc/self/status").is_ok(),
+                UnixDatagram::unbound().is_ok(),
+                ip.map(UdpSocket::from).is_ok(),
+            ]
+        };
+        thread::spawn(attempt).join().unwrap()
+    }
+
+    #[test]
+    fn each_layer_works_alone() {
+        assert_eq!(abilities(|| ()), [true, true, true]);
+        let landlock = || forbid_every_path().unwrap();
+        assert_eq!(abilities(landlock), [false, true, true]);
+        let seccomp = || seccompiler::apply_filter(&compile().unwrap()).unwrap();
+        assert_eq!(abilities(seccomp), [false, false, true]);
+    }
+}

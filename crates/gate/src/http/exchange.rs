@@ -1,0 +1,249 @@
+//! One request and its response: checked, passed on, and recorded.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use agentrt_protocol::{Event, Verdict};
+use http_body_util::{Either, Full};
+use hyper::body::Incoming;
+use hyper::header::{SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
+use hyper::http::request::Parts;
+use hyper::upgrade::OnUpgrade;
+use hyper::{Request, StatusCode};
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::body::{Download, Upload};
+use super::link::{Link, Origin};
+use super::websocket::Upgrade;
+use super::{Client, Response, Sequel, headers, refuse};
+use crate::decide::request::{check_host, check_rules, clip, recorded_path};
+use crate::decide::scrub::Scrubber;
+use crate::decide::{Destination, Refusal};
+use crate::serve::{Gate, Limit, proxy_authorization};
+
+/// What is known of an exchange. Its bodies share it, and it is recorded when the last has ended.
+pub struct Tally {
+    pub gate: Rc<Gate>,
+    pub destination: Destination,
+    pub sent: Cell<u64>,
+    pub received: Cell<u64>,
+    /// The method and path, if the host is inspected.
+    request: RefCell<Option<(String, String)>>,
+    status: Cell<Option<StatusCode>>,
+    refusal: Cell<Option<Refusal>>,
+    _slot: OwnedSemaphorePermit,
+}
+
+impl Drop for Tally {
+    fn drop(&mut self) {
+        let Some((method, path)) = self.request.take() else {
+            return;
+        };
+        let refusal = self.refusal.take();
+        self.gate.record(Event::Http {
+            verdict: refusal.as_ref().map_or(Verdict::Allow, Refusal::verdict),
+            method,
+            host: self.destination.host.to_string(),
+            port: self.destination.port,
+            path,
+            status: self.status.get().map(u16::from),
+            bytes_sent: self.sent.get(),
+            bytes_received: self.received.get(),
+            reason: refusal.map(|refusal| refusal.to_string()),
+        });
+    }
+}
+
+enum Failure {
+    Refused(Refusal),
+    /// A server closed a kept connection just as it was used again. The client gets the same
+    /// treatment, since only it knows whether the request may be repeated.
+    Stale(hyper::Error),
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+/// A request that may be sent.
+struct Checked {
+    head: Parts,
+    /// Set if the client asks for an upgrade that it may have.
+    upgrade: Option<OnUpgrade>,
+    /// For the response.
+    scrubber: Scrubber,
+}
+
+impl Client {
+    pub(super) async fn exchange(
+        &self,
+        origin: &Origin,
+        request: Request<Incoming>,
+    ) -> hyper::Result<Response> {
+        let (gate, destination) = (&self.connection.gate, &origin.destination);
+        let (head, body) = request.into_parts();
+        if let Err(refusal) = gate.admit(destination).await {
+            record_strays(gate, destination, &head);
+            return Ok(refuse(gate, Some(destination), &refusal));
+        }
+        let Ok(slot) = gate.requests.clone().try_acquire_owned() else {
+            gate.record_limit(Limit::Requests);
+            return Ok(refuse(gate, Some(destination), &Refusal::Busy("requests")));
+        };
+        let tally = Rc::new(Tally {
+            gate: gate.clone(),
+            destination: destination.clone(),
+            sent: Cell::default(),
+            received: Cell::default(),
+            request: RefCell::default(),
+            status: Cell::default(),
+            refusal: Cell::default(),
+            _slot: slot,
+        });
+        let outcome = async {
+            let checked = check(origin, head, &tally)?;
+            self.pass_on(origin, checked, body, &tally).await
+        };
+        let response = match outcome.await {
+            Ok(response) => response,
+            Err(Failure::Stale(error)) => return Err(error),
+            Err(Failure::Refused(refusal)) => {
+                let response = refuse(gate, Some(destination), &refusal);
+                tally.refusal.set(Some(refusal));
+                response
+            }
+        };
+        tally.status.set(Some(response.status()));
+        Ok(response)
+    }
+
+    async fn pass_on(
+        &self,
+        origin: &Origin,
+        checked: Checked,
+        body: Incoming,
+        tally: &Rc<Tally>,
+    ) -> Result<Response, Failure> {
+        let Checked {
+            mut head,
+            upgrade,
+            mut scrubber,
+        } = checked;
+        let mut slot = self.link.lock().await;
+        let kept = slot.take();
+        let link = slot.insert(self.usable_link(origin, kept).await?);
+        let (at_proxy, used) = (link.at_proxy, link.used);
+        let malformed = |_| Refusal::Ambiguous("the request's target is malformed");
+        headers::address(&mut head, origin, at_proxy).map_err(malformed)?;
+        let proxy_credentials = at_proxy.then(|| proxy_credentials(&tally.gate)).flatten();
+        if let Some(credentials) = &proxy_credentials {
+            headers::authorise_proxy(&mut head, credentials)?;
+        }
+        let answer = link.send(Request::from_parts(head, Upload::new(body, tally.clone())));
+        drop(slot);
+
+        let mut response = answer.await.map_err(|error| match error.into_error() {
+            error if used && !error.is_parse() => Failure::Stale(error),
+            error => Refusal::Upstream(format!("the server gave no answer: {error}")).into(),
+        })?;
+        let status = response.status();
+        if at_proxy && status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+            let why = format!("network.upstream_proxy failed: it answered {status}");
+            return Err(Refusal::Upstream(why).into());
+        }
+        // A proxy's error page may quote the request.
+        if let Some(credentials) = proxy_credentials.filter(|_| status.as_u16() >= 400) {
+            scrubber.replace(credentials, "hidden");
+        }
+        let switching = status == StatusCode::SWITCHING_PROTOCOLS;
+        let server = switching.then(|| hyper::upgrade::on(&mut response));
+        let (mut head, body) = response.into_parts();
+        headers::forward_response(&mut head, switching)?;
+        if !scrubber.is_idle() {
+            headers::scrub_head(&mut head, &scrubber);
+        }
+        let Some(server) = server else {
+            let body = Download::new(&mut head, body, scrubber, tally.clone())?;
+            return Ok(Response::from_parts(head, Either::Left(body)));
+        };
+        let legible = headers::items(&head.headers, UPGRADE) == ["websocket"]
+            && !head.headers.contains_key(SEC_WEBSOCKET_EXTENSIONS);
+        let Some(client) = upgrade.filter(|_| legible || scrubber.is_idle()) else {
+            return Err(Refusal::Upstream(
+                "the server switched to a protocol not asked for".into(),
+            )
+            .into());
+        };
+        let tally = tally.clone();
+        let upgrade = Box::new(Upgrade {
+            server,
+            scrubber,
+            tally,
+        });
+        self.sequel
+            .replace(Some((client, Sequel::Upgrade(upgrade))));
+        Ok(Response::from_parts(head, Either::Right(Full::default())))
+    }
+
+    /// The link that was `kept`, if it will do, or a new one.
+    async fn usable_link(&self, origin: &Origin, kept: Option<Link>) -> Result<Link, Refusal> {
+        if let Some(refusal) = self.failure.take() {
+            return Err(refusal);
+        }
+        if let Some(mut link) = kept.filter(|link| link.origin == *origin)
+            && link.is_usable().await
+        {
+            return Ok(link);
+        }
+        Box::pin(Link::dial(&self.connection, origin)).await
+    }
+}
+
+/// Every decision about a request, made before any of it is sent.
+fn check(origin: &Origin, mut head: Parts, tally: &Tally) -> Result<Checked, Refusal> {
+    let (gate, destination) = (&tally.gate, &origin.destination);
+    let inspected = gate.inspects(destination);
+    let mut scrubber = Scrubber::default();
+    let upgrade = (|| {
+        check_host(destination, &head)?;
+        if let Some(rules) = gate.allowlist.borrow().http_rules(destination) {
+            check_rules(&rules, &mut head)?;
+        }
+        let upgrade =
+            headers::forward_request(&mut head, inspected || matches!(destination.port, 80 | 443))?;
+        let vault = gate.vault.borrow();
+        vault.swap(destination, &mut head, origin.secure, &mut scrubber)?;
+        vault.teach(destination, &mut scrubber);
+        Ok(upgrade)
+    })();
+    record_strays(gate, destination, &head);
+    if inspected {
+        let request = (clip(head.method.to_string()), recorded_path(&head.uri));
+        tally.request.replace(Some(request));
+    } else if let Err(refusal) = &upgrade {
+        gate.record_refusal(destination, refusal);
+    }
+    if !scrubber.is_idle() {
+        headers::ask_for_plain_text(&mut head.headers);
+    }
+    Ok(Checked {
+        upgrade: upgrade?.then(|| head.extensions.remove()).flatten(),
+        head,
+        scrubber,
+    })
+}
+
+fn record_strays(gate: &Gate, destination: &Destination, head: &Parts) {
+    let vault = gate.vault.borrow();
+    if !vault.is_empty() {
+        for stray in vault.strays(head) {
+            gate.record_stray(&destination.host.to_string(), stray);
+        }
+    }
+}
+
+fn proxy_credentials(gate: &Gate) -> Option<String> {
+    proxy_authorization(gate.allowlist.borrow().network().upstream_proxy.as_ref()?)
+}

@@ -1,0 +1,175 @@
+//! An HTTP connection to a server.
+
+use std::io;
+use std::rc::Rc;
+
+use futures_util::future::Either;
+use hyper::body::Incoming;
+use hyper::client::conn::{TrySendError, http1, http2};
+use hyper::{Request, Response};
+use hyper_util::rt::TokioIo;
+
+use super::body::Upload;
+use super::{Executor, Stream};
+use crate::decide::{Destination, Refusal};
+use crate::limits;
+use crate::serve::{Connection, Dialled, Purpose};
+use crate::tls::{HTTP1, HTTP2};
+
+/// A server, and how it is spoken to.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Origin {
+    pub destination: Destination,
+    /// Over TLS that the gate has verified.
+    pub secure: bool,
+    pub version2: bool,
+}
+
+impl Origin {
+    pub fn protocol(&self) -> &'static [u8] {
+        if self.version2 { HTTP2 } else { HTTP1 }
+    }
+}
+
+pub struct Link {
+    pub origin: Origin,
+    /// It ends at the upstream proxy.
+    pub at_proxy: bool,
+    /// It has carried a request before.
+    pub used: bool,
+    sender: Sender,
+}
+
+enum Sender {
+    Http1(http1::SendRequest<Upload>),
+    Http2(http2::SendRequest<Upload>),
+}
+
+impl Link {
+    pub async fn dial(connection: &Rc<Connection>, origin: &Origin) -> Result<Self, Refusal> {
+        let purpose = if origin.secure {
+            Purpose::Tunnel
+        } else {
+            Purpose::PlainHttp
+        };
+        let server = connection.reach(&origin.destination, purpose).await?;
+        let link = Self::new(connection, server, origin.secure, &[origin.protocol()]).await?;
+        if link.origin != *origin {
+            return Err(Refusal::Upstream(
+                "the server has stopped speaking HTTP/2".into(),
+            ));
+        }
+        Ok(link)
+    }
+
+    /// Starts to speak one of `protocols`. A failure is recorded.
+    pub async fn new(
+        connection: &Rc<Connection>,
+        server: Dialled,
+        secure: bool,
+        protocols: &[&[u8]],
+    ) -> Result<Self, Refusal> {
+        let Dialled {
+            destination,
+            stream,
+            at_proxy,
+        } = server;
+        let gate = &connection.gate;
+        let started = async {
+            if !secure {
+                return Sender::start(connection, stream, protocols == [HTTP2]).await;
+            }
+            let stream = gate
+                .tls
+                .connect(&destination.host, protocols, stream)
+                .await?;
+            let version2 = stream.get_ref().1.alpn_protocol() == Some(HTTP2);
+            Sender::start(connection, stream, version2).await
+        };
+        let sender = Box::pin(started).await.map_err(|error| {
+            let refusal = Refusal::Upstream(describe(&error));
+            gate.record_refusal(&destination, &refusal);
+            refusal
+        })?;
+        let version2 = matches!(sender, Sender::Http2(_));
+        Ok(Self {
+            origin: Origin {
+                destination,
+                secure,
+                version2,
+            },
+            at_proxy,
+            used: false,
+            sender,
+        })
+    }
+
+    /// Waits until it can take a request, and says whether it ever will.
+    pub async fn is_usable(&mut self) -> bool {
+        match &mut self.sender {
+            Sender::Http1(sender) => sender.ready().await.is_ok(),
+            Sender::Http2(sender) => sender.ready().await.is_ok(),
+        }
+    }
+
+    /// The answer does not borrow the link, so that HTTP/2 requests can overlap.
+    pub fn send(
+        &mut self,
+        request: Request<Upload>,
+    ) -> impl Future<Output = Result<Response<Incoming>, TrySendError<Request<Upload>>>> + use<>
+    {
+        self.used = true;
+        match &mut self.sender {
+            Sender::Http1(sender) => Either::Left(sender.try_send_request(request)),
+            Sender::Http2(sender) => Either::Right(sender.try_send_request(request)),
+        }
+    }
+}
+
+impl Sender {
+    async fn start(
+        connection: &Rc<Connection>,
+        stream: impl Stream,
+        version2: bool,
+    ) -> io::Result<Self> {
+        let stream = TokioIo::new(stream);
+        if version2 {
+            let (sender, driver) = http2::Builder::new(Executor(connection.clone()))
+                .initial_stream_window_size(limits::WINDOW_BYTES)
+                .max_header_list_size(limits::HEAD_BYTES as u32)
+                .max_send_buf_size(limits::BUFFER_BYTES)
+                .handshake(stream)
+                .await
+                .map_err(io::Error::other)?;
+            connection.spawn(driver);
+            Ok(Self::Http2(sender))
+        } else {
+            let (sender, driver) = http1::Builder::new()
+                .max_buf_size(limits::BUFFER_BYTES)
+                .preserve_header_case(true)
+                .title_case_headers(true)
+                .handshake(stream)
+                .await
+                .map_err(io::Error::other)?;
+            connection.spawn(driver.with_upgrades());
+            Ok(Self::Http1(sender))
+        }
+    }
+}
+
+fn describe(error: &io::Error) -> String {
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
+            "the server's certificate has an unknown issuer, so nothing was sent; \
+             the operator can add its root to network.ca_file"
+                .into()
+        }
+        Some(rustls::Error::InvalidCertificate(flaw)) => {
+            format!(
+                "the server's certificate is bad, so nothing was sent: {:.300}",
+                flaw.to_string()
+            )
+        }
+        _ => format!("the handshake with the server failed: {error}"),
+    }
+}

@@ -1,0 +1,96 @@
+//! Taking the workload's connections, and telling which service each one wants.
+
+use std::cell::Cell;
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use agentrt_protocol::inside::PROXY;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::spawn_local;
+use tokio::time::sleep;
+
+use super::{Connection, Gate, Limit, Peeked, Purpose, stub, tunnel};
+use crate::decide::{Destination, Refusal};
+use crate::inner::STUB;
+use crate::{http, limits};
+
+/// The pause after `accept` fails, as it does when descriptors run out.
+const BACK_OFF: Duration = Duration::from_millis(50);
+
+pub fn start(gate: &Rc<Gate>, listeners: Vec<std::net::TcpListener>) -> io::Result<()> {
+    let count = Rc::new(Cell::new(0));
+    for listener in listeners {
+        let (gate, count) = (gate.clone(), count.clone());
+        each_client(listener, move |client, _| {
+            if count.get() >= limits::CONNECTIONS {
+                turn_away(&gate, &client);
+            } else if Connection::open(&gate, &count, client, serve).is_ok() {
+                return;
+            }
+            gate.record_limit(Limit::Connections);
+        })?;
+    }
+    Ok(())
+}
+
+/// Hands each connection to `take`, with its peer's address, from now on.
+pub fn each_client(
+    listener: std::net::TcpListener,
+    take: impl Fn(TcpStream, SocketAddr) + 'static,
+) -> io::Result<()> {
+    let listener = TcpListener::from_std(listener)?;
+    spawn_local(async move {
+        loop {
+            match listener.accept().await {
+                Ok((client, peer)) => take(client, peer),
+                Err(_) => sleep(BACK_OFF).await,
+            }
+        }
+    });
+    Ok(())
+}
+
+/// Tells a client of the explicit proxy why, if that can be done without waiting.
+fn turn_away(gate: &Gate, client: &TcpStream) {
+    if client
+        .local_addr()
+        .is_ok_and(|address| address == PROXY.into())
+    {
+        let why = Refusal::Busy("connections").explain(None, &gate.session);
+        let answer =
+            format!("HTTP/1.1 503 {why}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n");
+        // Closing on unread bytes would reset the connection.
+        let _ = recv(client, &mut [0; 4096], RecvFlags::DONTWAIT);
+        let _ = send(client, answer.as_bytes(), SendFlags::DONTWAIT);
+    }
+}
+
+async fn serve(connection: Rc<Connection>, client: TcpStream) {
+    match client.local_addr() {
+        Ok(address) if address == PROXY.into() => http::serve_proxy(&connection, client).await,
+        Ok(address) if address == STUB.into() => stub::serve_stream(&connection.gate, client).await,
+        Ok(address) => Box::pin(captured(&connection, client, address)).await,
+        Err(_) => {}
+    }
+}
+
+/// A connection that was meant for `address`.
+async fn captured(connection: &Rc<Connection>, client: TcpStream, address: SocketAddr) {
+    let destination = Destination {
+        host: connection.gate.names.borrow().host_at(address.ip()),
+        port: address.port(),
+    };
+    match connection
+        .reach(&destination, Purpose::of_tunnel(&destination))
+        .await
+    {
+        Ok(server) => tunnel(connection, Peeked::from(client), server).await,
+        Err(refusal) if destination.port == 80 => {
+            http::serve_refusal(connection, client, &destination, &refusal).await;
+        }
+        Err(_) => connection.reset(),
+    }
+}

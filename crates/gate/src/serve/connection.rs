@@ -1,0 +1,135 @@
+//! A client's connection: its place in the count, its tasks, and the means to cut it.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::io;
+use std::net::IpAddr;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use agentrt_policy::Rule;
+use socket2::{SockRef, Socket};
+use tokio::net::TcpStream;
+use tokio::task::{spawn_local, yield_now};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::Gate;
+use crate::decide::Destination;
+
+/// How often a client is checked for having vanished while nothing was being read from it.
+const PULSE: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Connections {
+    open: RefCell<HashMap<u64, Weak<Connection>>>,
+    last: Cell<u64>,
+}
+
+impl Connections {
+    /// Resets the connections that `doomed` picks, and returns once their tasks have ended.
+    pub async fn cut(&self, doomed: impl Fn(&Connection) -> bool) {
+        let mut cut: Vec<_> = self.open.borrow().values().cloned().collect();
+        cut.retain(|it| {
+            it.upgrade()
+                .filter(|it| doomed(it))
+                .map(|it| it.reset())
+                .is_some()
+        });
+        while cut.iter().any(|connection| connection.strong_count() > 0) {
+            yield_now().await;
+        }
+    }
+}
+
+/// It lives as long as any of its tasks.
+pub struct Connection {
+    pub gate: Rc<Gate>,
+    id: u64,
+    /// Whose connections it is counted among.
+    count: Rc<Cell<usize>>,
+    /// A second descriptor for the client's socket, whoever owns the first by now.
+    client: Socket,
+    ended: CancellationToken,
+    /// Where it leads, from the moment that this is allowed.
+    destination: RefCell<Option<Destination>>,
+    address: Cell<Option<IpAddr>>,
+}
+
+impl Connection {
+    /// Counts `client` in `count` until `serve` and everything that it spawns have ended.
+    pub fn open(
+        gate: &Rc<Gate>,
+        count: &Rc<Cell<usize>>,
+        client: TcpStream,
+        serve: impl AsyncFnOnce(Rc<Self>, TcpStream) + 'static,
+    ) -> io::Result<()> {
+        let Connections { open, last } = &gate.connections;
+        last.update(|last| last + 1);
+        let connection = Rc::new(Self {
+            client: SockRef::from(&client).try_clone()?,
+            gate: gate.clone(),
+            id: last.get(),
+            count: count.clone(),
+            ended: CancellationToken::new(),
+            destination: RefCell::default(),
+            address: Cell::default(),
+        });
+        count.update(|count| count + 1);
+        open.borrow_mut()
+            .insert(connection.id, Rc::downgrade(&connection));
+        spawn_local(async move {
+            tokio::select! {
+                biased;
+                () = connection.ended.cancelled() => {}
+                () = serve(connection.clone(), client) => {}
+                () = connection.vanished() => {}
+            }
+            connection.ended.cancel();
+        });
+        Ok(())
+    }
+
+    /// Runs `task` for no longer than the connection lasts.
+    pub fn spawn(self: &Rc<Self>, task: impl Future + 'static) {
+        let connection = self.clone();
+        spawn_local(async move {
+            connection.ended.run_until_cancelled(task).await;
+        });
+    }
+
+    /// Ends the connection so that the client cannot take what it got for the whole.
+    pub fn reset(&self) {
+        let _ = self.client.set_linger(Some(Duration::ZERO));
+        self.ended.cancel();
+    }
+
+    pub fn leads_to(&self, destination: &Destination, address: Option<IpAddr>) {
+        self.destination.replace(Some(destination.clone()));
+        self.address.set(address);
+    }
+
+    pub fn is_under(&self, rule: &Rule) -> bool {
+        self.destination.borrow().as_ref().is_some_and(|it| {
+            let by_address = |address: IpAddr| rule.matches(&address.into(), it.port);
+            rule.matches(&it.host, it.port) || self.address.get().is_some_and(by_address)
+        })
+    }
+
+    /// After a half-close only keepalive probes can tell that the client has gone, by an error.
+    async fn vanished(&self) {
+        loop {
+            sleep(PULSE).await;
+            if !matches!(self.client.take_error(), Ok(None)) {
+                return;
+            }
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.count.update(|count| count - 1);
+        self.gate.connections.open.borrow_mut().remove(&self.id);
+    }
+}

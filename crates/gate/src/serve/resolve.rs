@@ -1,0 +1,157 @@
+//! Resolving a name as a container on the outer network would.
+//!
+//! Engines write `resolv.conf` and `hosts` late, and again when a network is connected, so both are
+//! looked at anew for each lookup.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
+use std::rc::Rc;
+use std::time::Duration;
+
+use agentrt_policy::{Host, Name, UpstreamProxy};
+use hickory_resolver::TokioResolver;
+use hickory_resolver::config::{
+    LookupIpStrategy, NameServerConfig, ResolveHosts, ResolverConfig, ServerOrderingStrategy,
+};
+use hickory_resolver::net::runtime::TokioRuntimeProvider;
+
+use crate::decide::{Admitted, Refusal};
+
+/// A container would cache nothing, and a service that restarts gets a new address.
+const LONGEST_CACHED: Duration = Duration::from_secs(5);
+const LONGEST_CACHED_ABSENCE: Duration = Duration::from_secs(1);
+const CACHED_ANSWERS: u64 = 256;
+
+pub struct Resolver {
+    servers: Reread<Option<TokioResolver>>,
+    hosts: Reread<Vec<(Name, IpAddr)>>,
+}
+
+impl Resolver {
+    pub fn new(resolv_conf: Option<OwnedFd>, hosts: Option<OwnedFd>) -> Self {
+        Self {
+            servers: Reread::new(resolv_conf, parse_resolv_conf),
+            hosts: Reread::new(hosts, parse_hosts),
+        }
+    }
+
+    /// It takes the token, so a denied name cannot be looked up.
+    pub async fn addresses(&self, admitted: &Admitted) -> Result<Vec<IpAddr>, Refusal> {
+        self.lookup(&admitted.destination().host).await
+    }
+
+    /// The operator chose this host, so no rule applies to it.
+    pub async fn proxy_addresses(&self, proxy: &UpstreamProxy) -> Result<Vec<IpAddr>, Refusal> {
+        self.lookup(&proxy.host).await
+    }
+
+    async fn lookup(&self, host: &Host) -> Result<Vec<IpAddr>, Refusal> {
+        let name = match host {
+            Host::Address(address) => return Ok(vec![*address]),
+            Host::Name(name) => name,
+        };
+        let hosts = self.hosts.get();
+        let listed = hosts.iter().filter(|(it, _)| it == name);
+        let listed: Vec<_> = listed.map(|(_, address)| *address).collect();
+        if !listed.is_empty() {
+            return Ok(listed);
+        }
+        let failed = |why: &str| Refusal::Upstream(format!("cannot resolve {name}: {why}"));
+        let servers = self.servers.get();
+        let servers = Option::as_ref(&servers).ok_or_else(|| failed("resolv.conf is unusable"))?;
+        let query = hickory_proto::rr::Name::from_ascii(name.as_str());
+        let query = query.map_err(|_| failed("it is no DNS name"))?;
+        match Box::pin(servers.lookup_ip(query)).await {
+            Ok(answer) => Ok(answer.iter().collect()),
+            Err(error) if error.is_no_records_found() => Err(failed("it has no address")),
+            Err(_) => Err(failed("no name server answered")),
+        }
+    }
+}
+
+fn parse_resolv_conf(bytes: &[u8]) -> Option<TokioResolver> {
+    // Like the C library, pass over a line that makes no sense.
+    let (file, _) = resolv_conf::Config::parse_with_errors(bytes);
+    let search = file
+        .get_last_search_or_domain()
+        .filter(|domain| *domain != ".");
+    let search = search.filter_map(|domain| domain.parse().ok()).collect();
+    let servers = file.get_nameservers_or_local().into_iter();
+    let servers = servers.map(|server| NameServerConfig::udp_and_tcp(server.into()));
+    let config = ResolverConfig::from_parts(None, search, servers.collect());
+    let mut builder = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default());
+    let options = builder.options_mut();
+    options.ndots = file.ndots as usize;
+    options.timeout = Duration::from_secs(file.timeout.clamp(1, 30).into());
+    options.attempts = file.attempts.clamp(1, 5) as usize - 1;
+    options.ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
+    options.use_hosts_file = ResolveHosts::Never;
+    options.server_ordering_strategy = ServerOrderingStrategy::UserProvidedOrder;
+    options.num_concurrent_reqs = 1;
+    options.os_port_selection = true;
+    options.cache_size = CACHED_ANSWERS;
+    options.positive_max_ttl = Some(LONGEST_CACHED);
+    options.negative_max_ttl = Some(LONGEST_CACHED_ABSENCE);
+    builder.build().ok()
+}
+
+fn parse_hosts(bytes: &[u8]) -> Vec<(Name, IpAddr)> {
+    let mut entries = Vec::new();
+    for line in String::from_utf8_lossy(bytes).lines() {
+        let mut words = line.split('#').next().unwrap_or(line).split_whitespace();
+        if let Some(Ok(address)) = words.next().map(str::parse) {
+            entries.extend(words.filter_map(|name| Some((name.parse().ok()?, address))));
+        }
+    }
+    entries
+}
+
+/// A file's size, and the time of its last change.
+type Stamp = Option<(i64, i64, u64)>;
+
+/// What a file says, parsed again whenever it has changed. An absent file is an empty one.
+struct Reread<T> {
+    file: Option<File>,
+    parse: fn(&[u8]) -> T,
+    parsed: RefCell<Option<(Stamp, Rc<T>)>>,
+}
+
+impl<T> Reread<T> {
+    fn new(file: Option<OwnedFd>, parse: fn(&[u8]) -> T) -> Self {
+        Self {
+            file: file.map(File::from),
+            parse,
+            parsed: RefCell::default(),
+        }
+    }
+
+    fn get(&self) -> Rc<T> {
+        let status = self
+            .file
+            .as_ref()
+            .and_then(|file| rustix::fs::fstat(file).ok());
+        let stamp = status.map(|it| (it.st_size, it.st_ctime, it.st_ctime_nsec));
+        let mut parsed = self.parsed.borrow_mut();
+        parsed.take_if(|(then, _)| *then != stamp);
+        let read = || {
+            let bytes = self.file.as_ref().and_then(|file| read_whole(file).ok());
+            (stamp, Rc::new((self.parse)(&bytes.unwrap_or_default())))
+        };
+        parsed.get_or_insert_with(read).1.clone()
+    }
+}
+
+/// Reads from the start, without moving the offset that other processes share.
+pub fn read_whole(file: &File) -> io::Result<Vec<u8>> {
+    let (mut bytes, mut piece) = (Vec::new(), [0; 8192]);
+    loop {
+        match file.read_at(&mut piece, bytes.len() as u64)? {
+            0 => return Ok(bytes),
+            count => bytes.extend_from_slice(&piece[..count]),
+        }
+    }
+}

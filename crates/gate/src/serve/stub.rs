@@ -1,0 +1,107 @@
+//! The DNS stub's sockets, and its rate limit.
+
+use std::cell::Cell;
+use std::io;
+use std::net::{SocketAddr, SocketAddrV4};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use socket2::Socket;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpStream, UdpSocket};
+use tokio::task::spawn_local;
+use tokio::time::timeout;
+
+use super::{Gate, Limit};
+use crate::decide::names::Question;
+use crate::inner::STUB;
+use crate::limits;
+
+/// More than any honest query needs.
+const QUERY_BYTES: usize = 1024;
+const SECOND: Duration = Duration::from_secs(1);
+
+/// The start of the present second, and the queries in it.
+#[derive(Default)]
+pub struct Rate(Cell<Option<(Instant, u32)>>);
+
+impl Rate {
+    fn admits(&self, now: Instant) -> bool {
+        let current = self.0.get().filter(|(start, _)| now - *start < SECOND);
+        let (start, count) = current.unwrap_or((now, 0));
+        self.0.set(Some((start, count.saturating_add(1))));
+        count < limits::QUERIES_A_SECOND
+    }
+}
+
+pub fn start(
+    gate: &Rc<Gate>,
+    queries: std::net::UdpSocket,
+    answers: Option<Socket>,
+) -> io::Result<()> {
+    let (gate, queries) = (gate.clone(), UdpSocket::from_std(queries)?);
+    spawn_local(async move {
+        let mut query = [0; QUERY_BYTES];
+        loop {
+            if let Ok((length, SocketAddr::V4(client))) = queries.recv_from(&mut query).await
+                && let Some(answer) = answer(&gate, &query[..length])
+            {
+                // An answer that is lost is asked for again.
+                let _ = match &answers {
+                    Some(raw) => raw.send_to(&datagram(client, &answer), &client.into()),
+                    None => queries.send_to(&answer, client).await,
+                };
+            }
+        }
+    });
+    Ok(())
+}
+
+pub async fn serve_stream(gate: &Gate, mut client: TcpStream) {
+    let mut exchange = async || {
+        let length = usize::from(client.read_u16().await.ok()?);
+        let mut query = (length <= QUERY_BYTES).then(|| vec![0; length])?;
+        client.read_exact(&mut query).await.ok()?;
+        let answer = answer(gate, &query)?;
+        let framed = [&(answer.len() as u16).to_be_bytes(), &answer[..]].concat();
+        client.write_all(&framed).await.ok()
+    };
+    while let Ok(Some(())) = timeout(limits::PATIENCE, exchange()).await {}
+}
+
+fn answer(gate: &Gate, query: &[u8]) -> Option<Vec<u8>> {
+    let question = Question::parse(query)?;
+    if !gate.rate.admits(Instant::now()) {
+        gate.record_limit(Limit::DnsRate);
+        return Some(question.refuse());
+    }
+    let (allowlist, watched) = (gate.allowlist.borrow(), *gate.watched.borrow());
+    let (answer, event) = gate
+        .names
+        .borrow_mut()
+        .answer(&question, &allowlist, watched);
+    gate.record(event);
+    Some(answer)
+}
+
+/// An IPv4 packet from the stub's port 53. The kernel fills in its length, id and checksum, and UDP
+/// may go without one.
+fn datagram(client: SocketAddrV4, payload: &[u8]) -> Vec<u8> {
+    let ip = [0x45, 0, 0, 0, 0, 0, 0, 0, 64, libc::IPPROTO_UDP as u8, 0, 0];
+    let addresses = [STUB.ip().octets(), client.ip().octets()];
+    let udp = [STUB.port(), client.port(), 8 + payload.len() as u16, 0].map(u16::to_be_bytes);
+    [&ip, addresses.as_flattened(), udp.as_flattened(), payload].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rate_limit_lifts_after_a_second() {
+        let (rate, start) = (Rate::default(), Instant::now());
+        assert!((0..limits::QUERIES_A_SECOND).all(|_| rate.admits(start)));
+        assert!(!rate.admits(start + SECOND / 2));
+        assert!(rate.admits(start + SECOND));
+    }
+}

@@ -1,0 +1,162 @@
+//! Keys and roots for the connections that the gate opens. Nothing is parsed before its first use.
+
+mod authority;
+pub mod hello;
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use agentrt_policy::Host;
+use agentrt_protocol::gate::GateConfig;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use crate::error::{During, Error, plain};
+use crate::limits;
+use crate::serve::{Peeked, read_whole};
+use authority::Authority;
+
+pub const HTTP1: &[u8] = b"http/1.1";
+pub const HTTP2: &[u8] = b"h2";
+
+/// Where Debian, Fedora, SUSE and Alpine keep the system's roots.
+const SYSTEM_ROOTS: [&str; 5] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+
+pub struct Keys {
+    authority: Option<Authority>,
+    system_roots: Option<File>,
+    further_roots: RootCertStore,
+    client: OnceCell<Result<Arc<ClientConfig>, rustls::Error>>,
+    /// By host, and by whether it speaks HTTP/2.
+    servers: RefCell<HashMap<(Host, bool), Arc<ServerConfig>>>,
+}
+
+impl Keys {
+    /// Opens every file that will be needed: later the gate cannot.
+    pub fn new(config: &GateConfig) -> Result<Self, Error> {
+        let ruled = config.network.http.iter().map(|rules| &rules.host);
+        let bound = config.secrets.iter().flat_map(|secret| &secret.hosts);
+        let hosts: Vec<_> = ruled.chain(bound).map(|rule| rule.host()).collect();
+        let authority = (!hosts.is_empty())
+            .then(|| Authority::new(&config.session, &hosts).map_err(io::Error::other))
+            .transpose()
+            .during("make the session's certificate authority")?;
+        let further_roots = config.network.ca_file.as_deref().map(read_roots);
+        Ok(Self {
+            authority,
+            system_roots: SYSTEM_ROOTS.iter().find_map(|path| File::open(path).ok()),
+            further_roots: further_roots.unwrap_or(Ok(RootCertStore::empty()))?,
+            client: OnceCell::new(),
+            servers: RefCell::default(),
+        })
+    }
+
+    pub fn authority_pem(&self) -> Option<String> {
+        self.authority.as_ref().map(Authority::pem)
+    }
+
+    /// Shakes hands with `host` and verifies it, offering it the application `protocols`.
+    pub async fn connect(
+        &self,
+        host: &Host,
+        protocols: &[&[u8]],
+        stream: Peeked,
+    ) -> io::Result<TlsStream<Peeked>> {
+        let name = ServerName::try_from(bare(host)).map_err(io::Error::other)?;
+        let config = self
+            .client
+            .get_or_init(|| client_config(self.roots()).map(Arc::new));
+        let config = config.clone().map_err(io::Error::other)?;
+        let protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
+        let connector = TlsConnector::from(config);
+        let handshake = connector.with_alpn(protocols).connect(name, stream);
+        tokio::time::timeout(limits::DIAL_TIME, handshake).await?
+    }
+
+    fn roots(&self) -> RootCertStore {
+        let mut roots = self.further_roots.clone();
+        if let Some(Ok(pem)) = self.system_roots.as_ref().map(read_whole) {
+            roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&pem).flatten());
+        }
+        roots
+    }
+
+    /// How the gate presents itself as `host`.
+    pub fn server_config(&self, host: &Host, http2: bool) -> io::Result<Arc<ServerConfig>> {
+        let mut servers = self.servers.borrow_mut();
+        let key = (host.clone(), http2);
+        if let Some(config) = servers.get(&key) {
+            return Ok(config.clone());
+        }
+        let authority = self.authority.as_ref().ok_or(io::ErrorKind::Unsupported)?;
+        let (certificate, private_key) = authority.issue(host).map_err(io::Error::other)?;
+        let mut config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .and_then(|it| {
+                it.with_no_client_auth()
+                    .with_single_cert(vec![certificate], private_key)
+            })
+            .map_err(io::Error::other)?;
+        config.alpn_protocols = vec![if http2 { HTTP2 } else { HTTP1 }.into()];
+        config.session_storage = rustls::server::ServerSessionMemoryCache::new(32);
+        if servers.len() >= limits::CERTIFICATES {
+            servers.clear();
+        }
+        Ok(servers.entry(key).or_insert(Arc::new(config)).clone())
+    }
+}
+
+#[expect(
+    deprecated,
+    reason = "the other provider needs more than a C compiler to build"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+fn client_config(roots: RootCertStore) -> Result<ClientConfig, rustls::Error> {
+    Ok(ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth())
+}
+
+fn read_roots(path: &Path) -> Result<RootCertStore, Error> {
+    let unusable = |problem: String| Error::CaFile {
+        path: path.into(),
+        problem,
+    };
+    let pem = fs::read(path).map_err(|error| unusable(plain(&error)))?;
+    let mut roots = RootCertStore::empty();
+    for certificate in CertificateDer::pem_slice_iter(&pem) {
+        let added = certificate.ok().and_then(|der| roots.add(der).ok());
+        added.ok_or_else(|| unusable(format!("certificate {} is damaged", roots.len() + 1)))?;
+    }
+    if roots.is_empty() {
+        return Err(unusable("it holds no certificate".into()));
+    }
+    Ok(roots)
+}
+
+/// The host as a certificate names it: an IPv6 address has no brackets.
+fn bare(host: &Host) -> String {
+    match host {
+        Host::Name(name) => name.as_str().into(),
+        Host::Address(address) => address.to_string(),
+    }
+}
