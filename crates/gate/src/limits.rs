@@ -21,8 +21,8 @@ pub const PATIENCE: Duration = Duration::from_secs(20);
 /// How long a server may take to accept a connection, and again to finish a TLS handshake.
 pub const DIAL_TIME: Duration = Duration::from_secs(15);
 /// How long a denied connection waits for an operator who is watching.
-pub const HOLD_TIME: Duration = Duration::from_secs(30);
-/// DNS queries a second, and also the longest burst.
+pub const HOLD_TIME: Duration = Duration::from_secs(20);
+/// DNS queries a second.
 pub const QUERIES_A_SECOND: u32 = 2000;
 /// Names that have a synthetic address at one time.
 pub const NAMES: usize = 8192;

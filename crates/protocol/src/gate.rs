@@ -94,8 +94,3 @@ impl fmt::Debug for Loan {
 
 /// Every placeholder is this, followed by 32 lower-case hexadecimal digits.
 pub const PLACEHOLDER_PREFIX: &str = "agentrt-placeholder-";
-
-/// The `reason` of a denied lookup or connection that a new host rule would cure.
-pub const NOT_ALLOWED: &str = "not on the allowlist";
-/// The `reason` of a denied request that a new HTTP rule would cure.
-pub const NO_HTTP_RULE: &str = "no rule allows this request";

@@ -80,6 +80,8 @@ impl Names {
         let text = name.to_ascii();
         let host = text.parse().map(Host::Name).ok();
         let verdict = match &host {
+            // Servers make these unasked, and no rule would cure them.
+            _ if *query_type == RecordType::PTR => Err(Refusal::Ambiguous("a reverse lookup")),
             Some(host) => allowlist.admit_name(host),
             None => Err(Refusal::Ambiguous("not a host name")),
         };

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use agentrt_policy::Rule;
 use agentrt_protocol::Verdict;
-use agentrt_protocol::gate::{NO_HTTP_RULE, NOT_ALLOWED};
+use agentrt_protocol::event::{NO_HTTP_RULE, NOT_ALLOWED};
 use hyper::StatusCode;
 
 use super::Destination;
