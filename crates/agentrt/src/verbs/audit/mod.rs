@@ -1,6 +1,6 @@
 //! Verbs that read what sessions recorded.
 
-mod describe;
+pub(super) mod describe;
 mod learn;
 mod log;
 pub(super) mod output;
