@@ -22,7 +22,7 @@ run_control_plane() {
   openssl req -x509 -newkey rsa:2048 -nodes -days 2 -keyout key.pem -out cert.pem -subj /O=system:masters/CN=lab \
     -addext "subjectAltName=IP:127.0.0.1,IP:$node_address" 2>/dev/null
   daemon etcd --data-dir /var/lib/etcd --unsafe-no-fsync
-  daemon kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$node_address" \
+  daemon kube-apiserver --allow-privileged --etcd-servers http://127.0.0.1:2379 --advertise-address "$node_address" \
     --tls-cert-file cert.pem --tls-private-key-file key.pem --client-ca-file cert.pem \
     --kubelet-client-certificate cert.pem --kubelet-client-key key.pem --kubelet-preferred-address-types InternalIP \
     --service-account-key-file key.pem --service-account-signing-key-file key.pem \

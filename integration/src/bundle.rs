@@ -47,8 +47,12 @@ impl Bundle {
     }
 
     /// From now on, runc is the runtime.
-    pub fn control(mut self) -> Self {
-        self.runtime = "runc";
+    pub fn control(self) -> Self {
+        self.under("runc")
+    }
+
+    pub fn under(mut self, runtime: &'static str) -> Self {
+        self.runtime = runtime;
         self
     }
 

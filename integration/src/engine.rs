@@ -23,7 +23,7 @@ impl Engine {
     pub fn current() -> Self {
         let name = machine::engine_name();
         match name.split('-').collect::<Vec<_>>()[..] {
-            ["bare"] => Self::Bare,
+            ["bare" | "peers"] => Self::Bare,
             ["docker", major] => Self::Docker {
                 major: major.parse().unwrap(),
             },

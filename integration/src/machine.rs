@@ -2,7 +2,9 @@
 
 use std::fs::File;
 use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, panic, process, thread};
@@ -14,11 +16,31 @@ use crate::Cmd;
 /// The uid and gid of the machine's ordinary user, `lab`, whose home is `/home/lab`.
 pub const USER: u32 = 1500;
 
-/// The name of the machine's engine. Also keeps tests off any other machine.
+/// The name of the machine's engine. Whatever acts on the machine asks for it first, which keeps
+/// tests off any other.
 pub(crate) fn engine_name() -> String {
-    env::var("LAB_ENGINE").unwrap_or_else(|_| {
-        panic!("this test needs the lab: run `integration/run TOPIC` as root (see docs/testing.md)")
-    })
+    env::var("LAB_ENGINE").unwrap_or_else(|_| start_over_in_the_lab())
+}
+
+/// Under a plain `cargo test`, the test binary replaces itself with `integration/run TOPIC`.
+fn start_over_in_the_lab() -> ! {
+    static FIRST: Mutex<()> = Mutex::new(());
+    let _others_wait = FIRST.lock();
+    let binary = env::current_exe().unwrap();
+    let file_name = binary.file_name().unwrap().to_str().unwrap();
+    let (topic, _hash) = file_name.rsplit_once('-').unwrap();
+    let mut run = process::Command::new(checkout().join("integration/run"));
+    // Build scripts watch these, and would run again.
+    for (name, _) in env::vars_os() {
+        if ["CARGO_MANIFEST_", "CARGO_PKG_"]
+            .iter()
+            .any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+        {
+            run.env_remove(name);
+        }
+    }
+    let error = run.arg(topic).args(env::args_os().skip(1)).exec();
+    panic!("cannot run integration/run: {error}")
 }
 
 /// The root of the source tree, which is read-only here.

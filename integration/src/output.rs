@@ -75,8 +75,20 @@ impl fmt::Display for Output {
             ..
         } = self;
         writeln!(f, "$ {command}\nstatus {status} after {elapsed:.1?}")?;
+        let (stdout, stderr) = (abridge(stdout), abridge(stderr));
         write!(f, "--- stdout\n{stdout}\n--- stderr\n{stderr}")
     }
+}
+
+/// The two ends of a text that would bury the rest of a report.
+fn abridge(text: &str) -> String {
+    const KEEP: usize = 3000;
+    if text.len() <= 2 * KEEP {
+        return text.into();
+    }
+    let head = &text[..text.floor_char_boundary(KEEP)];
+    let tail = &text[text.floor_char_boundary(text.len() - KEEP)..];
+    format!("{head}\n[…]\n{tail}")
 }
 
 impl fmt::Debug for Output {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use crate::{Cmd, Engine, USER};
+use crate::{Cmd, Engine, USER, machine};
 
 /// A directory on a plain file system, mode 0755, removed when dropped. It and what [`write`]
 /// makes belong to root, or to the ordinary user under a rootless engine.
@@ -18,6 +18,7 @@ pub struct Scratch(TempDir);
 impl Scratch {
     #[expect(clippy::new_without_default, reason = "it makes a directory")]
     pub fn new() -> Self {
+        machine::engine_name();
         let directory = TempDir::with_prefix_in("scratch-", "/tmp").unwrap();
         fs::set_permissions(&directory, Permissions::from_mode(0o755)).unwrap();
         let scratch = Self(directory);

@@ -1,0 +1,98 @@
+//! agentrt against its peers, in turns. `integration/bench` builds and runs it.
+
+mod lifecycle;
+mod network;
+mod workload;
+
+use std::time::Instant;
+
+use agentrt_integration::{Bundle, Value, json};
+
+fn main() {
+    let groups: [(&str, fn()); 4] = [
+        ("lifecycle", lifecycle::times),
+        ("memory", lifecycle::memory),
+        ("network", network::rates),
+        ("workload", workload::times),
+    ];
+    let asked: Vec<_> = std::env::args().skip(1).collect();
+    for name in &asked {
+        assert!(
+            groups.iter().any(|(group, _)| group == name),
+            "no group is called {name}"
+        );
+    }
+    println!("| Work | agentrt | Peer | Ratio |\n|---|---|---|---|");
+    for (name, group) in groups {
+        if asked.is_empty() || asked.iter().any(|asked| asked == name) {
+            group();
+        }
+    }
+}
+
+/// One line of the table.
+struct Row<'a> {
+    work: &'a str,
+    peer: &'a str,
+    unit: &'a str,
+    rounds: usize,
+}
+
+impl Row<'_> {
+    /// Measures agentrt and the peer in turns, after one round to warm up, and prints the medians.
+    fn compare<T>(&self, sides: &[T; 2], measure: impl Fn(&T) -> f64) {
+        let rounds: Vec<_> = (0..=self.rounds)
+            .map(|_| sides.each_ref().map(&measure))
+            .collect();
+        let [ours, theirs] = [0, 1].map(|side| {
+            let mut samples: Vec<_> = rounds[1..].iter().map(|round| round[side]).collect();
+            samples.sort_by(f64::total_cmp);
+            samples[samples.len() / 2]
+        });
+        let Self {
+            work, peer, unit, ..
+        } = self;
+        println!(
+            "| {work} | {ours:.1} {unit} | {peer}: {theirs:.1} {unit} | {:.2} |",
+            ours / theirs
+        );
+    }
+}
+
+fn milliseconds(work: impl FnOnce()) -> f64 {
+    let began = Instant::now();
+    work();
+    began.elapsed().as_secs_f64() * 1000.0
+}
+
+/// BusyBox under Docker's default spec, less the files that only Docker has.
+fn as_docker_would(runtime: &'static str, argv: &[&str]) -> Bundle {
+    let mut bundle = Bundle::new("").under(runtime);
+    let mut config: Value =
+        serde_json::from_str(include_str!("../../fixtures/docker-28-default.config.json")).unwrap();
+    config["mounts"]
+        .as_array_mut()
+        .unwrap()
+        .retain(|mount| mount["type"] != "bind");
+    config["root"] = json!({"path": "rootfs"});
+    config["process"]["args"] = json!(argv);
+    config["linux"]["cgroupsPath"] = bundle.config["linux"]["cgroupsPath"].take();
+    bundle.config = config;
+    bundle.save();
+    bundle
+}
+
+/// A container that waits, with the machine's own programs, on the machine's network.
+fn with_tools(runtime: &'static str) -> Bundle {
+    let mut bundle = as_docker_would(runtime, &["sleep", "3600"]);
+    bundle.config["root"] = json!({"path": "/opt/lab/root", "readonly": true});
+    bundle.config["process"]["env"] = json!(["PATH=/usr/bin"]);
+    bundle.config["linux"]["sysctl"] = json!({});
+    let namespaces = bundle.config["linux"]["namespaces"].as_array_mut().unwrap();
+    namespaces.retain(|namespace| namespace["type"] != "network");
+    bundle.push(
+        "/mounts",
+        json!({"type": "tmpfs", "source": "tmpfs", "destination": "/tmp"}),
+    );
+    bundle
+}
