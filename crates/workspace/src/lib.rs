@@ -4,8 +4,6 @@
 //! Both the host directory and the workload's layer are hostile. This crate runs no program, follows
 //! no symlink beneath either, and writes to a host directory only in `apply`. It reads no profile.
 
-#![allow(dead_code)]
-
 mod changes;
 mod error;
 mod fs;
@@ -13,8 +11,11 @@ mod git;
 mod layer;
 mod mount;
 
-pub use changes::{Changes, Summary, holds_changes, summary};
+pub use changes::{
+    Applied, Changes, Line, Patch, Remark, Request, Summary, apply, holds_changes, summary,
+};
 pub use error::Error;
+pub use fs::access::gain_access;
 pub use fs::remove::remove_tree;
 pub use git::Index as GitIndex;
 pub use layer::Layer;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{Change, Changes};
 use crate::error::Result;
-use crate::fs::{Kind, Stamp, content, path};
+use crate::fs::{Kind, Stamp, path};
 use crate::git::{self, Index};
 use crate::layer::baseline::Record;
 use crate::layer::view::{Node, View};
@@ -90,7 +90,7 @@ fn written(
         // Opening a file for writing copies it up, with its times, though nothing be written.
         conflict.is_some() && was.is_some_and(|was| was.looks_like(new))
             || node.borrowed.as_deref() == Some(at) && was.is_some_and(|was| was.mode == new.mode)
-            || host_has(view, at, node, host)?
+            || view.host_has(at, node, host)?
             || stages_the_same(view, at, node, base)
     };
     // An `apply` that was cut short may have removed a file to make way for a directory, or the
@@ -126,21 +126,6 @@ fn meanwhile(
                     .is_some_and(|index| index.digest() == base.identity);
             (!only_refreshed).then_some(CHANGED)
         }
-    }
-}
-
-fn host_has(view: &View, at: &[u8], node: &Node, host: Option<Stamp>) -> Result<bool> {
-    let new = &node.stamp;
-    if !host.is_some_and(|host| (host.kind, host.mode, host.size) == (new.kind, new.mode, new.size))
-    {
-        return Ok(false);
-    }
-    let host = view.host()?;
-    match new.kind {
-        Kind::File => content::equal(&view.file(at, node)?, &host.file(at)?)
-            .map_err(host.failed("compare", at)),
-        Kind::Symlink => Ok(view.link_target(at, node)? == host.link_target(at)?),
-        _ => Ok(true),
     }
 }
 

@@ -1,13 +1,22 @@
 //! The changes that a workspace holds: what they are, and what stands in the way of each.
 
+mod apply;
 mod compare;
+mod export;
+mod hold;
 mod summary;
 
-use crate::error::Result;
-use crate::fs::Stamp;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use crate::error::{Error, Result};
+use crate::fs::{Stamp, path};
 use crate::layer::Layer;
 use crate::layer::view::{Node, View};
 
+pub use apply::{Applied, Request, apply};
+pub use export::{Line, Patch};
 pub use summary::{Summary, holds_changes, summary};
 
 /// One path at which the workload left something other than what the host has.
@@ -19,6 +28,26 @@ struct Change {
     new: Option<Node>,
     /// What the host did here meanwhile.
     conflict: Option<&'static str>,
+}
+
+impl Change {
+    /// The host's side, unless that is a directory.
+    fn old_file(&self) -> Option<&Stamp> {
+        self.old.as_ref().filter(|old| !old.is_dir())
+    }
+
+    /// The workload's side, unless that is a directory.
+    fn new_file(&self) -> Option<&Node> {
+        self.new.as_ref().filter(|new| !new.stamp.is_dir())
+    }
+
+    fn link_group(&self) -> Option<(bool, u64)> {
+        self.new.as_ref()?.link_group()
+    }
+
+    fn is_about_a_file(&self) -> bool {
+        self.old_file().is_some() || self.new_file().is_some()
+    }
 }
 
 /// A workspace, compared with its host directory.
@@ -40,12 +69,90 @@ impl Changes {
     pub fn is_empty(&self) -> bool {
         self.list.is_empty() && self.over_hidden.is_empty() && self.view.unusable.is_empty()
     }
+
+    /// The paths that `apply` would not overwrite.
+    pub fn conflicts(&self) -> Vec<Remark> {
+        let conflicts = self.list.iter();
+        Remark::gather(conflicts.filter_map(|change| Some((&change.path[..], change.conflict?))))
+    }
+
+    /// What `apply` would take only when told to.
+    pub fn held_back(&self) -> Result<Vec<Remark>> {
+        Ok(Remark::gather(self.holds()?.into_iter().flatten()))
+    }
+
+    /// What can be neither shown nor applied. Hidden paths are counted, not named.
+    pub fn left_out(&self) -> Vec<String> {
+        let unusable = self.view.unusable.iter();
+        let remarks = Remark::gather(unusable.map(|(at, reason)| (&at[..], *reason)));
+        let mut lines: Vec<_> = remarks.iter().map(Remark::to_string).collect();
+        if !self.over_hidden.is_empty() {
+            let writes = crate::count(self.over_hidden.len(), "write");
+            lines.push(format!("{writes} where the host has a hidden file"));
+        }
+        lines
+    }
+
+    /// For each change, whether it is at or beneath one of `paths`. No paths select everything.
+    fn select(&self, paths: &[PathBuf]) -> Result<Vec<bool>> {
+        let mut selected = vec![paths.is_empty(); self.list.len()];
+        for named in paths {
+            let unchanged = || Error::Unchanged(named.clone());
+            let at = path::normal(named).ok_or_else(unchanged)?;
+            let mut found = self.position(&at).into_iter().chain(self.beneath(&at));
+            let first = found.next().ok_or_else(unchanged)?;
+            found
+                .chain([first])
+                .for_each(|index| selected[index] = true);
+        }
+        Ok(selected)
+    }
+
+    fn position(&self, at: &[u8]) -> Option<usize> {
+        (self.list.binary_search_by(|change| change.path[..].cmp(at))).ok()
+    }
+
+    /// The positions of the changes strictly beneath `dir`.
+    fn beneath(&self, dir: &[u8]) -> std::ops::Range<usize> {
+        if dir.is_empty() {
+            return 0..self.list.len();
+        }
+        let [start, end] = path::bounds_beneath(dir)
+            .map(|bound| self.list.partition_point(|change| change.path < bound));
+        start..end
+    }
 }
 
-impl Change {
-    /// Whether this is about a file or a link, and not a directory alone.
-    fn has_content(&self) -> bool {
-        self.old.is_some_and(|old| !old.is_dir())
-            || self.new.as_ref().is_some_and(|new| !new.stamp.is_dir())
+/// A path that needs the operator's attention. It is displayed safely for a terminal.
+#[derive(Debug, PartialEq)]
+pub struct Remark {
+    pub path: PathBuf,
+    pub reason: &'static str,
+    /// How many changes, at and beneath the path, this stands for.
+    pub count: usize,
+}
+
+impl Remark {
+    fn gather<'a>(all: impl IntoIterator<Item = (&'a [u8], &'static str)>) -> Vec<Self> {
+        let mut counts = BTreeMap::new();
+        for key in all {
+            *counts.entry(key).or_insert(0) += 1;
+        }
+        let remark = |((at, reason), count)| Self {
+            path: path::native(at).into(),
+            reason,
+            count,
+        };
+        counts.into_iter().map(remark).collect()
+    }
+}
+
+impl fmt::Display for Remark {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&path::quoted(path::bytes(&self.path)))?;
+        if self.count > 1 {
+            write!(out, " ({} paths)", self.count)?;
+        }
+        write!(out, ": {}", self.reason)
     }
 }

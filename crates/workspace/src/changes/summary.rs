@@ -35,9 +35,7 @@ pub fn summary(workspace_dir: &Path) -> Result<Summary> {
                 summary.repositories.insert(inside(git_dir));
                 continue;
             }
-            let had_file = change.old.is_some_and(|old| !old.is_dir());
-            let has_file = change.new.as_ref().is_some_and(|new| !new.stamp.is_dir());
-            match (had_file, has_file) {
+            match (change.old_file().is_some(), change.new_file().is_some()) {
                 (false, true) => summary.added.push(inside(&change.path)),
                 (true, true) => summary.modified.push(inside(&change.path)),
                 (true, false) => summary.deleted.push(inside(&change.path)),

@@ -1,5 +1,6 @@
 //! File-system access that is safe on a hostile tree.
 
+pub mod access;
 pub mod content;
 pub mod path;
 pub mod remove;

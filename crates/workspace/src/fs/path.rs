@@ -77,8 +77,14 @@ pub fn beneath<'a, T>(
     map: &'a BTreeMap<Vec<u8>, T>,
     dir: &[u8],
 ) -> impl Iterator<Item = (&'a Vec<u8>, &'a T)> + use<'a, T> {
+    let [start, end] = bounds_beneath(dir);
+    map.range(start..end)
+}
+
+/// The start and the end of the range that holds every path beneath `dir`.
+pub fn bounds_beneath(dir: &[u8]) -> [Vec<u8>; 2] {
     // `0` is the byte after `/`.
-    map.range([dir, b"/"].concat()..[dir, b"0"].concat())
+    [[dir, b"/"].concat(), [dir, b"0"].concat()]
 }
 
 /// `path` as git writes it: in C's quotes if it holds anything but plain ASCII.

@@ -92,6 +92,8 @@ pub struct Kept {
     pub covered: HashSet<Vec<u8>>,
     /// Where it has a directory.
     pub merged: HashSet<Vec<u8>>,
+    /// Where the two sides are the same again, as after an `apply`, and so start afresh.
+    pub agreed: HashSet<Vec<u8>>,
 }
 
 impl Kept {
@@ -102,8 +104,9 @@ impl Kept {
                 .get(at)
                 .is_some_and(|old| old.stamp.is_dir())
         };
-        path::lineage(at).any(|at| self.covered.contains(at))
-            || self.merged.contains(at) && (!is_dir_now || was_dir())
+        let is_touched = path::lineage(at).any(|at| self.covered.contains(at))
+            || self.merged.contains(at) && (!is_dir_now || was_dir());
+        is_touched && !self.agreed.contains(at)
     }
 }
 

@@ -6,6 +6,7 @@
 
 pub mod baseline;
 mod flatten;
+mod upper;
 pub mod view;
 
 use std::fs::{self, DirBuilder, Permissions};
@@ -107,7 +108,7 @@ impl Layer {
                 let mut view = layer.view()?;
                 view.flatten()?;
                 view.hand_to(staging.owner)?;
-                return Ok((layer, Some(view.into_kept())));
+                return Ok((layer, Some(view.into_kept()?)));
             }
         }
         remove_tree(&dir)?;

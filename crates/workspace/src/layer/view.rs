@@ -1,23 +1,16 @@
 //! The tree as the workload left it, worked out from the upper layer without mounting it.
 //!
-//! Only what differs from the baseline, or may, is listed. overlayfs's marks are described in the
-//! kernel's `Documentation/filesystems/overlayfs.rst`.
+//! Only what differs from the baseline, or may, is listed.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::File;
-use std::os::fd::AsFd;
 
-use rustix::fs::{AtFlags, fgetxattr, statat};
 use rustix::io::Errno;
 
 use super::UPPER;
 use super::baseline::{Baseline, Kept};
 use crate::error::{Error, Result};
-use crate::fs::{Kind, Stamp, Tree, list, path};
-
-const INDEX: &[u8] = b"work/index";
-/// An index entry's name is a header of 21 bytes and then the lower file's handle, in hex.
-const INDEX_HEADER: usize = 2 * 21;
+use crate::fs::{Kind, Stamp, Tree, content};
 
 /// Where a node's inode is.
 #[derive(Clone, Debug, PartialEq)]
@@ -60,17 +53,9 @@ pub struct View {
     /// The directories that do not simply merge with the host's of the same path.
     pub(super) detached: Vec<Vec<u8>>,
     pub(super) upper: Option<Tree>,
-    user_attributes: bool,
+    pub(super) user_attributes: bool,
     /// Index entries, by the handle of the lower file.
-    index: HashMap<Vec<u8>, Vec<u8>>,
-}
-
-/// An upper directory that is still to be read.
-struct Pending {
-    at: Vec<u8>,
-    /// The host directory that shows through it.
-    lower: Option<Vec<u8>>,
-    detached: bool,
+    pub(super) index: HashMap<Vec<u8>, Vec<u8>>,
 }
 
 impl View {
@@ -146,257 +131,46 @@ impl View {
         format!("{namespace}.overlay.{name}")
     }
 
-    fn attribute(&self, file: impl AsFd, name: &str) -> rustix::io::Result<Option<Vec<u8>>> {
-        let mut value = [0; 4096];
-        match fgetxattr(file, self.attribute_name(name), &mut value[..]) {
-            Ok(length) => Ok(Some(value[..length].into())),
-            Err(Errno::NODATA | Errno::NOTSUP) => Ok(None),
-            Err(errno) => Err(errno),
-        }
-    }
-
-    /// The host path that the entry `name` of `parent` was renamed from, or else corresponds to.
-    fn lower_of(
-        &self,
-        file: impl AsFd,
-        name: &[u8],
-        parent: Option<&[u8]>,
-    ) -> rustix::io::Result<(Option<Vec<u8>>, bool)> {
-        // Without root the kernel writes no redirect, and follows none.
-        let redirect = match self.user_attributes {
-            true => None,
-            false => self.attribute(file, "redirect")?,
+    /// Whether the host, which has `host` at `at`, has just what `node` is.
+    pub fn host_has(&self, at: &[u8], node: &Node, host: Option<Stamp>) -> Result<bool> {
+        let new = &node.stamp;
+        let is_alike = |host: Stamp| {
+            (host.kind, host.mode) == (new.kind, new.mode)
+                && (new.is_dir() || host.size == new.size)
         };
-        let lower = match redirect.as_deref() {
-            Some([b'/', absolute @ ..]) => Some(absolute.into()),
-            old_name => parent.map(|parent| path::join(parent, old_name.unwrap_or(name))),
-        };
-        Ok((lower, redirect.is_some()))
-    }
-
-    pub(super) fn read(&mut self, baseline: Baseline) -> Result<()> {
-        self.baseline = baseline;
-        if let Ok(entries) = self.store.dir(INDEX).and_then(list) {
-            for (name, _) in entries.iter().filter(|(_, kind)| *kind == Kind::File) {
-                let handle = name.as_bytes().get(INDEX_HEADER..).unwrap_or_default();
-                self.index
-                    .insert(handle.into(), path::join(INDEX, name.as_bytes()));
-            }
-        }
-        let mut covers = Vec::new();
-        let mut pending = vec![Pending {
-            at: Vec::new(),
-            lower: Some(Vec::new()),
-            detached: false,
-        }];
-        while let Some(dir) = pending.pop() {
-            self.read_dir(&dir, &mut pending, &mut covers)?;
-        }
-        for cover in covers {
-            let beneath = path::beneath(&self.baseline.records, &cover).map(|(at, _)| at);
-            let gone = (beneath.chain([&cover])).filter(|at| !self.nodes.contains_key(*at));
-            self.removed.extend(gone.cloned());
-        }
-        let unusable = &self.unusable;
-        self.removed.retain(|at| {
-            unusable.is_empty() || !path::lineage(at).any(|at| unusable.contains_key(at))
-        });
-        self.add_other_names()
-    }
-
-    /// `covers` gets each path at and beneath which the host's files no longer show.
-    fn read_dir(
-        &mut self,
-        dir: &Pending,
-        pending: &mut Vec<Pending>,
-        covers: &mut Vec<Vec<u8>>,
-    ) -> Result<()> {
-        let upper = self.upper()?;
-        let (names, fd) = match upper.dir(&dir.at).and_then(|fd| Ok((list(&fd)?, fd))) {
-            // A running workload may remove anything, here and below.
-            Err(Errno::NOENT) => return Ok(()),
-            listed => listed.map_err(upper.failed("list", &dir.at))?,
-        };
-        for (name, _) in &names {
-            let at = path::join(&dir.at, name.as_bytes());
-            let stamp = match statat(&fd, name, AtFlags::SYMLINK_NOFOLLOW) {
-                Err(Errno::NOENT) => continue,
-                stat => Stamp::from(&stat.map_err(self.upper()?.failed("examine", &at))?),
-            };
-            let mut covering = true;
-            if stamp.kind == Kind::Other {
-                self.whiteouts.insert(at.clone());
-            } else if stamp.is_dir() && at.len() > path::DEEPEST {
-                self.unusable.insert(at.clone(), "its path is too long");
-            } else if stamp.is_dir() {
-                let Some(child) = self.enter(&at, dir)? else {
-                    continue;
-                };
-                covering = child.detached;
-                pending.push(child);
-                self.add(&at, stamp, Place::Upper, None);
-            } else {
-                self.add_stored(&at, stamp, Place::Upper, dir.lower.as_deref())?;
-            }
-            if covering && !dir.detached {
-                covers.push(at);
-            }
-        }
-        if dir.detached {
-            self.detached.push(dir.at.clone());
-            if let Some(lower) = dir.lower.as_deref().filter(|lower| !lower.is_empty()) {
-                let names = names.iter().map(|(name, _)| name.as_bytes()).collect();
-                self.inherit(&dir.at, lower, &names)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn enter(&self, at: &[u8], parent: &Pending) -> Result<Option<Pending>> {
-        let upper = self.upper()?;
-        let marks = upper.dir(at).and_then(|fd| {
-            if self.attribute(&fd, "opaque")?.as_deref() == Some(b"y") {
-                return Ok((None, true));
-            }
-            self.lower_of(&fd, path::name(at), parent.lower.as_deref())
-        });
-        let (lower, marked) = match marks {
-            Err(Errno::NOENT) => return Ok(None),
-            marks => marks.map_err(upper.failed("examine", at))?,
-        };
-        Ok(Some(Pending {
-            at: at.into(),
-            lower,
-            detached: marked || parent.detached,
-        }))
-    }
-
-    fn add(&mut self, at: &[u8], stamp: Stamp, place: Place, borrowed: Option<Vec<u8>>) {
-        let node = Node {
-            stamp,
-            place,
-            borrowed,
-        };
-        self.nodes.insert(at.into(), node);
-    }
-
-    /// Adds what is not a directory. Of a "metacopy" file, only the attributes are in the store.
-    fn add_stored(
-        &mut self,
-        at: &[u8],
-        mut stamp: Stamp,
-        place: Place,
-        lower_dir: Option<&[u8]>,
-    ) -> Result<()> {
-        let mut borrowed = None;
-        if stamp.kind == Kind::File && !self.user_attributes {
-            let (tree, stored) = match &place {
-                Place::Index(entry) => (&self.store, entry.as_slice()),
-                _ => (self.upper()?, at),
-            };
-            let file = match tree.file(stored) {
-                Err(_) if tree.stamp(stored)?.is_none() => return Ok(()),
-                file => file?,
-            };
-            let metacopy = self.attribute(&file, "metacopy");
-            if metacopy.map_err(tree.failed("examine", stored))?.is_some() {
-                let lower = self.lower_of(&file, path::name(at), lower_dir);
-                borrowed = lower.map_err(tree.failed("examine", stored))?.0;
-                let lower = borrowed.as_deref().filter(|at| !self.baseline.hides(at));
-                match lower.map(|lower| self.host_stamp(lower)).transpose()? {
-                    Some(Some(data)) if data.kind == Kind::File => stamp.size = data.size,
-                    _ => {
-                        let reason = "the host removed the file that had its content";
-                        self.unusable.insert(at.into(), reason);
-                        return Ok(());
-                    }
-                }
-            }
-        }
-        self.add(at, stamp, place, borrowed);
-        Ok(())
-    }
-
-    /// Adds what the renamed directory `dir` still takes from `lower`, but for the names in `own`.
-    fn inherit(&mut self, dir: &[u8], lower: &[u8], own: &HashSet<&[u8]>) -> Result<()> {
-        let moved: Vec<_> = path::beneath(&self.baseline.records, lower)
-            .map(|(from, _)| (from, &from[lower.len() + 1..]))
-            .filter(|(_, rest)| {
-                path::components(rest)
-                    .next()
-                    .is_some_and(|name| !own.contains(name))
-            })
-            .map(|(from, rest)| (from.clone(), path::join(dir, rest)))
-            .collect();
-        for (from, at) in moved {
-            if !self.nodes.contains_key(path::parent(&at)) || self.add_from_index(&at, &from)? {
-                continue;
-            }
-            match self.host_stamp(&from)? {
-                Some(stamp) if stamp.is_dir() && at.len() > path::DEEPEST => {
-                    // Both ends stay as they are, or what could not be moved would be lost.
-                    self.unusable.insert(at, "its path is too long");
-                    self.unusable
-                        .insert(from, "it was moved to a path that is too long");
-                }
-                Some(stamp) if stamp.kind != Kind::Other => {
-                    self.add(&at, stamp, Place::Host, Some(from));
-                }
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
-    /// Adds `at` if the host's file `lower` was edited through another of its names.
-    fn add_from_index(&mut self, at: &[u8], lower: &[u8]) -> Result<bool> {
-        let entry = (self.baseline.records.get(lower))
-            .filter(|record| record.stamp.linked)
-            .and_then(|record| self.index.get(crate::hex(&record.identity).as_bytes()));
-        let Some(entry) = entry.cloned() else {
+        if !host.is_some_and(is_alike) {
             return Ok(false);
-        };
-        if let Some(stamp) = self.store.stamp(&entry)? {
-            let stamp = Stamp {
-                linked: true,
-                ..stamp
-            };
-            self.add_stored(at, stamp, Place::Index(entry), Some(path::parent(lower)))?;
         }
-        Ok(true)
+        let host = self.host()?;
+        match new.kind {
+            Kind::File => content::equal(&self.file(at, node)?, &host.file(at)?)
+                .map_err(host.failed("compare", at)),
+            Kind::Symlink => Ok(self.link_target(at, node)? == host.link_target(at)?),
+            _ => Ok(true),
+        }
     }
 
-    /// An edit through one name of a file puts only that name in the upper layer.
-    fn add_other_names(&mut self) -> Result<()> {
-        let untouched: Vec<_> = (self.baseline.records.iter())
-            .filter(|(_, record)| record.stamp.linked && !self.index.is_empty())
-            .map(|(at, _)| at)
-            .filter(|at| !self.nodes.contains_key(*at) && !self.removed.contains(*at))
-            .cloned()
-            .collect();
-        for at in untouched {
-            if self.add_from_index(&at, &at)? {
-                for dir in path::lineage(path::parent(&at)) {
-                    if let Some(record) = self.baseline.records.get(dir)
-                        && !self.nodes.contains_key(dir)
-                    {
-                        self.add(dir, record.stamp, Place::Host, None);
-                    }
-                }
+    /// What a restart must keep of the baseline, once this is flattened.
+    pub(super) fn into_kept(self) -> Result<Kept> {
+        let mut agreed = HashSet::new();
+        for at in &self.removed {
+            if self.host_stamp(at)?.is_none() {
+                agreed.insert(at.clone());
             }
         }
-        Ok(())
-    }
-
-    /// Call this on a flat view.
-    pub(super) fn into_kept(self) -> Kept {
+        for (at, node) in &self.nodes {
+            if self.host_has(at, node, self.host_stamp(at)?)? {
+                agreed.insert(at.clone());
+            }
+        }
         let (dirs, files): (Vec<_>, Vec<_>) =
             (self.nodes.into_iter()).partition(|(_, node)| node.stamp.is_dir());
         let files = files.into_iter().map(|(at, _)| at);
-        Kept {
+        Ok(Kept {
             old: self.baseline,
-            covered: files.chain(self.whiteouts).collect(),
+            covered: files.chain(self.whiteouts).chain(self.detached).collect(),
             merged: dirs.into_iter().map(|(at, _)| at).collect(),
-        }
+            agreed,
+        })
     }
 }

@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use agentrt_sys::namespace::{UnshareFlags, unshare};
-use agentrt_workspace::{Error, Staged, Staging, copy_on_write};
+use agentrt_workspace::{
+    Applied, Changes, Error, Layer, Patch, Request, Staged, Staging, apply, copy_on_write,
+};
 use rustix::fs::CWD;
 use rustix::mount::{
     MountFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags, mount, mount_change,
@@ -17,7 +19,9 @@ use rustix::mount::{
 use tempfile::TempDir;
 
 pub const AGENT: u32 = 65532;
-pub const HIDE: [&str; 6] = [".env", ".env.*", ".ssh", ".aws", ".config/gh", "*.key"];
+pub const REPOSITORY: &str = "git init -q -b main; mkdir -p src/deep; echo one >src/a
+    echo two >src/deep/b; echo shape >.env.example; git add -A; git commit -qm first";
+const HIDE: [&str; 6] = [".env", ".env.*", ".ssh", ".aws", ".config/gh", "*.key"];
 
 /// Scripts find the host directory at `$HOST`, and start in the directory that they act on.
 pub struct Bench {
@@ -136,6 +140,38 @@ impl Bench {
         shell
     }
 
+    pub fn layer(&self) -> Layer {
+        Layer::all(&self.store()).unwrap().pop().unwrap()
+    }
+
+    pub fn changes(&self) -> Changes {
+        Changes::of(&self.layer()).unwrap()
+    }
+
+    pub fn try_apply(&self, paths: &[&str], include_held: bool) -> Result<Applied, Error> {
+        let paths: Vec<_> = paths.iter().map(PathBuf::from).collect();
+        let request = Request {
+            paths: &paths,
+            include_held,
+        };
+        apply(&self.layer(), request, &mut |_, _| {})
+    }
+
+    #[track_caller]
+    pub fn apply(&self) -> Applied {
+        self.try_apply(&[], false).unwrap()
+    }
+
+    /// The patch, and the lines that sum up the rest.
+    pub fn patch(&self, options: Patch) -> (Vec<u8>, Vec<String>) {
+        let mut patch = Vec::new();
+        let rest = self.changes().patch(options, &mut |_, line| {
+            patch.extend([line, b"\n"].concat());
+            Ok(())
+        });
+        (patch, rest.unwrap())
+    }
+
     /// Every path under `dir`, with its mode, and its content or target.
     pub fn snapshot(&self, dir: &str) -> BTreeMap<PathBuf, String> {
         let (top, mut all) = (self.path(dir), BTreeMap::new());
@@ -187,4 +223,8 @@ fn succeeded(output: Output) -> String {
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{stdout}{stderr}");
     stdout.trim_end().into()
+}
+
+pub fn lines(all: &[impl ToString]) -> Vec<String> {
+    all.iter().map(ToString::to_string).collect()
 }

@@ -5,11 +5,8 @@ use std::os::unix::net::{UnixListener, UnixStream};
 
 use agentrt_workspace::{holds_changes, read_only, summary, throw_away, write_through};
 
-use crate::bench::Bench;
+use crate::bench::{Bench, REPOSITORY};
 
-const REPOSITORY: &str =
-    "git init -q -b main; mkdir -p src/deep; echo one >src/a; echo two >src/deep/b
-    echo shape >.env.example; git add -A; git commit -qm first";
 const WORK: &str =
     "echo more >>src/a; echo more >>src/deep/b; chmod +x src/a; git mv src/deep src/moved
     echo new >src/moved/c; git add -A; git commit -qm second; test -z \"$(git status --porcelain)\"

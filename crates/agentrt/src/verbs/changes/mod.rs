@@ -1,5 +1,12 @@
 //! Verbs for a workspace's held changes.
 
+mod apply;
+mod diff;
+mod discard;
+mod export;
+mod output;
+mod target;
+
 use std::process::ExitCode;
 
 use clap::Subcommand;
@@ -7,10 +14,28 @@ use clap::Subcommand;
 use crate::cli::Globals;
 
 #[derive(Subcommand)]
-pub enum Verb {}
+pub enum Verb {
+    /// Show what a container changed in its workspace
+    Diff(diff::Diff),
+    /// Carry a container's changes to the host directory
+    Apply(apply::Apply),
+    /// Write a container's changes as a patch or a tar archive
+    Export(export::Export),
+    /// Delete a container's changes, and keep its log
+    Discard(discard::Discard),
+}
 
 impl Verb {
-    pub fn run(self, _globals: &Globals) -> anyhow::Result<ExitCode> {
-        match self {}
+    pub fn run(self, globals: &Globals) -> anyhow::Result<ExitCode> {
+        let outcome = match self {
+            Self::Diff(verb) => verb.run(globals),
+            Self::Apply(verb) => verb.run(globals),
+            Self::Export(verb) => verb.run(globals),
+            Self::Discard(verb) => verb.run(globals),
+        };
+        outcome.or_else(|error| match error.downcast_ref() {
+            Some(error) if agentrt_workspace::Error::is_closed_pipe(error) => Ok(ExitCode::SUCCESS),
+            _ => Err(error),
+        })
     }
 }

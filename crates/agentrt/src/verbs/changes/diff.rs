@@ -1,0 +1,53 @@
+//! `agentrt diff`
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use agentrt_workspace::{Changes, Patch};
+use clap::Args;
+
+use super::output::{Printer, warnings};
+use super::target::{Target, shown};
+use crate::cli::Globals;
+
+#[derive(Args)]
+pub struct Diff {
+    #[command(flatten)]
+    target: Target,
+    /// Only these files or directories, relative to the workspace or absolute
+    paths: Vec<PathBuf>,
+    /// A line for each file, in place of the patch
+    #[arg(long)]
+    stat: bool,
+    /// Show files that git ignores, in place of a summary of them
+    #[arg(long)]
+    ignored: bool,
+}
+
+impl Diff {
+    pub fn run(self, globals: &Globals) -> anyhow::Result<ExitCode> {
+        let session = self.target.session(globals)?;
+        let chosen = self.target.choose(&session, &self.paths)?;
+        let mut out = Printer::new(io::stdout().lock());
+        for (layer, paths) in &chosen {
+            let changes = Changes::of(layer)?;
+            if chosen.len() > 1 && !changes.is_empty() {
+                let (inside, host) = (shown(layer.destination()), shown(layer.source()));
+                out.comment(&format!("workspace {inside}, which is {host} on the host"))?;
+            }
+            let options = Patch {
+                paths,
+                binary: false,
+                ignored: self.ignored,
+                stat: self.stat,
+            };
+            let summed_up = changes.patch(options, &mut |kind, text| out.line(kind, text))?;
+            for line in summed_up.iter().chain(&warnings(&changes)?) {
+                out.comment(line)?;
+            }
+        }
+        out.finish()?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,147 @@
+//! The changes in forms that other tools take: git's patch format, and tar.
+
+mod archive;
+mod blob;
+mod hunks;
+mod ignored;
+mod patch;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+
+use super::{Change, Changes};
+use crate::error::{Error, Result};
+use crate::fs::{Kind, path};
+use crate::git::split_git_dir;
+use ignored::Ignored;
+
+/// How many lines one kind of summary may take.
+const SUMMARY_LINES: usize = 20;
+
+/// How to write a patch.
+#[derive(Clone, Copy, Default)]
+pub struct Patch<'a> {
+    /// Relative to the workspace. None means everything.
+    pub paths: &'a [PathBuf],
+    /// Include the content of binary files.
+    pub binary: bool,
+    /// Include what git ignores.
+    pub ignored: bool,
+    /// A line a file, with counts, in place of the patch.
+    pub stat: bool,
+}
+
+/// What a line of a patch is. The text of the last three is the workload's, and may hold anything.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Line {
+    Header,
+    Hunk,
+    Context,
+    Added,
+    Removed,
+}
+
+/// Takes each line, without its newline.
+type Sink<'a> = &'a mut dyn FnMut(Line, &[u8]) -> io::Result<()>;
+
+fn emit(sink: Sink, kind: Line, text: impl AsRef<[u8]>) -> Result<()> {
+    sink(kind, text.as_ref()).map_err(Error::Output)
+}
+
+impl Changes {
+    /// Writes a patch that `git apply` takes, from the host's files as they are now. Returns lines
+    /// that sum up what it leaves out.
+    pub fn patch(&self, options: Patch, sink: Sink) -> Result<Vec<String>> {
+        let mut ignored = Ignored::new(&self.view);
+        let (mut shown, mut odd) = (Vec::new(), Vec::new());
+        let (mut git_dirs, mut ignored_roots) = (BTreeMap::new(), BTreeMap::new());
+        let selected = self.list.iter().zip(self.select(options.paths)?);
+        for (change, _) in selected.filter(|(_, selected)| *selected) {
+            let at = change.path.as_slice();
+            // Naming a path asks to see it.
+            let summed_up = !options.ignored && options.paths.is_empty();
+            // `git apply` refuses a patch that reaches into `.git`.
+            let is_named = !options.binary && !options.paths.is_empty();
+            if let Some((git_dir, _)) = split_git_dir(at).filter(|_| !is_named) {
+                git_dirs
+                    .entry(git_dir)
+                    .or_insert_with(Vec::new)
+                    .push(change);
+            } else if let Some(root) = summed_up.then(|| ignored.root(change)).flatten() {
+                ignored_roots
+                    .entry(root)
+                    .or_insert_with(Vec::new)
+                    .push(change);
+            } else {
+                odd.extend(self.beyond_a_patch(change));
+                shown.extend(change.is_about_a_file().then_some(change));
+            }
+        }
+        patch::write(&self.view, &shown, options, sink)?;
+        let ignored = ignored_roots.iter().map(|(root, changes)| {
+            format!(
+                "ignored by git: {} ({})",
+                path::quoted(root),
+                tally(changes)
+            )
+        });
+        let git = git_dirs.iter().map(|(git_dir, changes)| {
+            let branches = changes.iter().filter(|change| change.is_about_a_file());
+            let branches = branches.filter_map(|change| {
+                let branch = split_git_dir(&change.path)?
+                    .1
+                    .strip_prefix(b"refs/heads/")?;
+                Some(format!("; branch {}", path::quoted(branch)))
+            });
+            let branches: String = branches.take(SUMMARY_LINES).collect();
+            let (git_dir, tally) = (path::quoted(git_dir), tally(changes));
+            format!("git's own files: {git_dir} ({tally}{branches})")
+        });
+        Ok([odd, ignored.collect(), git.collect()]
+            .map(shorten)
+            .concat())
+    }
+
+    /// git knows two modes, and neither directories nor FIFOs.
+    fn beyond_a_patch(&self, change: &Change) -> Option<String> {
+        let (old, new) = (change.old, change.new.as_ref().map(|new| new.stamp));
+        let is_alone = self.beneath(&change.path).is_empty();
+        let what = match (old, new) {
+            (_, Some(new)) if new.kind == Kind::Fifo => "new FIFO".into(),
+            (Some(old), _) if old.kind == Kind::Fifo => "deleted FIFO".into(),
+            (Some(old), Some(new)) if old.kind == new.kind && old.mode != new.mode => {
+                let is_gits = |mode| !new.is_dir() && matches!(mode, 0o644 | 0o755);
+                if is_gits(old.mode) && is_gits(new.mode) {
+                    return None;
+                }
+                format!("mode {:o} => {:o}", old.mode, new.mode)
+            }
+            (_, Some(new)) if new.is_dir() && is_alone => "new empty directory".into(),
+            (Some(old), _) if old.is_dir() && is_alone => "deleted empty directory".into(),
+            _ => return None,
+        };
+        Some(format!("{what}: {}", path::quoted(&change.path)))
+    }
+}
+
+fn tally(changes: &[&Change]) -> String {
+    let files = changes.iter().filter(|change| change.is_about_a_file());
+    let deleted = files
+        .clone()
+        .filter(|change| change.new_file().is_none())
+        .count();
+    let written = crate::count(files.count() - deleted, "file");
+    match deleted {
+        0 => format!("{written} written"),
+        _ => format!("{written} written, {deleted} deleted"),
+    }
+}
+
+fn shorten(mut lines: Vec<String>) -> Vec<String> {
+    if lines.len() > SUMMARY_LINES + 1 {
+        let more = lines.drain(SUMMARY_LINES..).len();
+        lines.push(format!("and {more} more of the kind"));
+    }
+    lines
+}
