@@ -236,17 +236,10 @@ impl<'a> Node<'a> {
 
     /// A whole number above zero.
     pub fn number(&self) -> Result<u64, Error> {
-        let number = self.value.as_integer().and_then(|number| {
-            number
-                .as_str()
-                .parse::<u32>()
-                .ok()
-                .filter(|_| number.radix() == 10)
-        });
-        number
-            .filter(|&number| number > 0)
-            .map(u64::from)
-            .ok_or_else(|| self.error("write a whole number above zero, without quotes"))
+        self.parse(|digits| match digits.parse() {
+            Ok(number @ 1..) => Ok(number),
+            _ => Err(Error::new("write a whole number above zero")),
+        })
     }
 
     pub fn items(&self) -> Result<Vec<Node<'a>>, Error> {

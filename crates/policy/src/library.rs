@@ -147,6 +147,9 @@ impl<'a> Library<'a> {
         let chain = lengthen(children, name, "`extends`")?;
         match self.read(Kind::Profile, name)? {
             Some(document) => self.extend(&document, name, &chain),
+            None if name.contains(|c: char| c.is_ascii_uppercase()) => {
+                self.named(&name.to_ascii_lowercase(), children)
+            }
             None => {
                 Self::builtin_draft(name).unwrap_or_else(|| Err(self.unknown(Kind::Profile, name)))
             }
@@ -169,7 +172,11 @@ impl<'a> Library<'a> {
         document.with_root(|root| {
             let mut draft = match root.get("extends")? {
                 Some(node) => node.parse(|parent| {
-                    let builtin = if parent == name { shadowed() } else { None };
+                    let builtin = if parent.eq_ignore_ascii_case(name) {
+                        shadowed()
+                    } else {
+                        None
+                    };
                     builtin.unwrap_or_else(|| self.named(parent, chain))
                 })?,
                 None => shadowed().unwrap_or_else(|| match self.is_under_default(chain) {

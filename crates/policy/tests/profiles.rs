@@ -295,8 +295,8 @@ fn errors_name_file_line_and_cure() {
 
 #[test]
 fn files_as_people_save_them_give_the_clean_result() {
-    let clean = load("[limits]\ntimeout = '90m'\n[network]\nallow = ['xn--bcher-kva.test', '*.a.test', '@openai']").unwrap();
-    let messy = "\u{feff}[limits]\r\n\ttimeout = ' 1H 30M' \r\n[network]\r\nallow = [' B\u{dc}cher.Test. ', '*.A.test.', '@OpenAI',]\r\n";
+    let clean = load("extends = 'coding'\n[limits]\npids = 9\ntimeout = '90m'\n[network]\nallow = ['xn--bcher-kva.test', '*.a.test', '@openai']").unwrap();
+    let messy = "\u{feff}extends = 'Coding'\r\n[limits]\r\npids = '9'\r\n\ttimeout = ' 1H 30M' \r\n[network]\r\nallow = [' B\u{dc}cher.Test. ', '*.A.test.', '@OpenAI',]\r\n";
     let config = Config::new(&[]);
     let utf16: Vec<u8> = messy.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [
