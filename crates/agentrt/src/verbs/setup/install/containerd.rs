@@ -1,23 +1,47 @@
 //! The runtime handler in containerd's `config.toml`, which Kubernetes reaches by a RuntimeClass.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use toml_edit::{Array, DocumentMut, Item};
 
 use super::tables::{get, parse, set, set_default, table};
 use super::{NAME, Registration};
 
+const CRI: &str = "io.containerd.grpc.v1.cri";
 const SHIM: &str = "io.containerd.runc.v2";
 const DEFAULT: &str = "default_runtime_name";
 
 /// The table that holds the runtimes, which each version of the format names differently.
 fn section(config: &DocumentMut) -> Result<[&'static str; 3]> {
-    let plugin = match config.get("version").map_or(Some(1), Item::as_integer) {
-        Some(1) => "cri",
-        Some(2) => "io.containerd.grpc.v1.cri",
+    let plugin = match version(config) {
+        Some(2) => CRI,
         Some(3 | 4) => "io.containerd.cri.v1.runtime",
         _ => bail!("its `version` is none of 1 to 4, which this agentrt knows"),
     };
     Ok(["plugins", plugin, "containerd"])
+}
+
+fn version(config: &DocumentMut) -> Option<i64> {
+    config.get("version").map_or(Some(1), Item::as_integer)
+}
+
+/// containerd 2 ignores the runtimes of a version 1 file. Version 2 differs only in how it names
+/// plugins, so a file that names none but `cri`, like that of Docker's package, is simple to raise.
+fn raise_to_version_2(config: &mut DocumentMut) -> Result<()> {
+    const CURE: &str = "it is a version 1 file with plugins' settings; convert it to version 2";
+    let plugins = config.get("plugins").and_then(Item::as_table_like);
+    ensure!(plugins.is_none_or(|plugins| plugins.is_empty()), CURE);
+    for key in ["disabled_plugins", "required_plugins"] {
+        let names = config
+            .as_table_mut()
+            .get_mut(key)
+            .and_then(Item::as_array_mut);
+        for name in names.into_iter().flat_map(Array::iter_mut) {
+            ensure!(matches!(name.as_str(), Some("cri" | CRI)), CURE);
+            *name = CRI.into();
+        }
+    }
+    set(config.as_table_mut(), "version", 2);
+    Ok(())
 }
 
 fn runtimes(config: &DocumentMut) -> Option<&Item> {
@@ -31,8 +55,8 @@ fn default_name(config: &DocumentMut) -> &str {
 
 pub fn install(text: &str, registration: &Registration, notes: &mut Vec<&str>) -> Result<String> {
     let mut config = parse(text)?;
-    if config.is_empty() {
-        set(config.as_table_mut(), "version", 2);
+    if version(&config) == Some(1) {
+        raise_to_version_2(&mut config)?;
     }
     let section = section(&config)?;
     // The kubelet's cgroup driver is the one that the default runtime has.
@@ -87,11 +111,11 @@ pub fn install(text: &str, registration: &Registration, notes: &mut Vec<&str>) -
 /// A default that was agentrt becomes what the latest of `backups` had instead.
 pub fn uninstall(text: &str, backups: &[String]) -> Result<String> {
     let mut config = parse(text)?;
-    let section = section(&config)?;
     let has = |name: &str| runtimes(&config).is_some_and(|runtimes| runtimes.get(name).is_some());
     if !has(NAME) {
         return Ok(text.into());
     }
+    let section = section(&config)?;
     let was_default = default_name(&config) == NAME;
     let mut earlier = backups
         .iter()
