@@ -7,7 +7,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard};
 use std::thread;
 
 use hickory_proto::op::{Message, OpCode, ResponseCode};
-use hickory_proto::rr::{RData, Record};
+use hickory_proto::rr::{RData, Record, RecordType};
 
 use crate::outside;
 
@@ -16,6 +16,8 @@ pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 200, 0, 53);
 #[derive(Default)]
 struct Zone {
     addresses: HashMap<String, Vec<IpAddr>>,
+    /// What replaces a name's addresses once it has been asked for them.
+    next: HashMap<String, Vec<IpAddr>>,
     asked: Vec<String>,
 }
 
@@ -31,6 +33,12 @@ fn zone() -> MutexGuard<'static, Zone> {
 /// From now on, `name` resolves to `addresses`.
 pub fn set(name: &str, addresses: &[IpAddr]) {
     zone().addresses.insert(name.into(), addresses.into());
+}
+
+/// `name` resolves to `first` for one A query, and to `then` ever after.
+pub fn set_changing(name: &str, first: IpAddr, then: IpAddr) {
+    set(name, &[first]);
+    zone().next.insert(name.into(), vec![then]);
 }
 
 /// Whether any query so far had `name` in it, with a search domain after it or not.
@@ -65,6 +73,11 @@ fn answer(query: &Message) -> Message {
                     .filter(|data| data.record_type() == question.query_type())
                     .map(|data| Record::from_rdata(question.name().clone(), 0, data)),
             ),
+        }
+        if question.query_type() == RecordType::A
+            && let Some(next) = zone.next.remove(&name)
+        {
+            zone.addresses.insert(name.clone(), next);
         }
         zone.asked.push(name);
     }

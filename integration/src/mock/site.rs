@@ -2,49 +2,39 @@
 
 use std::convert::Infallible;
 use std::net::{self, IpAddr};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::server::conn::http1;
+use hyper::header::UPGRADE;
 use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use rustls::ServerConfig;
-use rustls::crypto::ring;
-use rustls::pki_types::PrivatePkcs8KeyDer;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio_rustls::TlsAcceptor;
 
-use super::{dns, private_address};
-use crate::{outside, unique};
+use super::reply::{self, Response};
+use super::{authority, dns, name, private_address, websocket};
+use crate::outside;
 
 pub type Request = hyper::Request<Bytes>;
-type Requests = Arc<Mutex<Vec<Request>>>;
+type Handler = Arc<dyn Fn(&Request) -> Response + Send + Sync>;
 
-static AUTHORITY: LazyLock<CertifiedIssuer<KeyPair>> = LazyLock::new(|| {
-    let mut params = CertificateParams::default();
-    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params
-        .distinguished_name
-        .push(DnType::CommonName, "mock authority");
-    CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
-});
-
-/// The root that signs every site's certificate.
-pub fn authority_pem() -> String {
-    AUTHORITY.pem()
+struct Shared {
+    requests: Mutex<Vec<Request>>,
+    handler: Mutex<Handler>,
 }
 
-/// Answers every request on ports 80 and 443 with [`Site::GREETING`], until it is dropped.
+/// Speaks HTTP/1.1, HTTP/2 and WebSocket on ports 80 and 443, until it is dropped. It answers every
+/// request with [`Site::GREETING`], unless told otherwise.
 pub struct Site {
     pub name: String,
     pub address: IpAddr,
-    requests: Requests,
+    shared: Arc<Shared>,
     _running: oneshot::Sender<()>,
 }
 
@@ -53,18 +43,23 @@ impl Site {
 
     /// With a fresh name under `.test`, and a private address.
     pub fn start() -> Self {
-        Self::at(
-            &format!("{}.test", unique("site")),
-            private_address().into(),
-        )
+        Self::at(&name(), private_address().into())
     }
 
     pub fn at(name: &str, address: IpAddr) -> Self {
         let listeners =
             outside(|| [80, 443].map(|port| net::TcpListener::bind((address, port)).unwrap()));
         let (running, dropped) = oneshot::channel();
-        let requests = Requests::default();
-        let server = serve(listeners, acceptor(name), requests.clone(), dropped);
+        let shared = Arc::new(Shared {
+            requests: Mutex::default(),
+            handler: Mutex::new(Arc::new(|_| reply::ok(Self::GREETING))),
+        });
+        let server = serve(
+            listeners,
+            authority::acceptor(name),
+            shared.clone(),
+            dropped,
+        );
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_io()
             .build()
@@ -74,40 +69,33 @@ impl Site {
         Self {
             name: name.into(),
             address,
-            requests,
+            shared,
             _running: running,
         }
     }
 
+    #[must_use]
+    pub fn answering(self, handler: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Self {
+        *self.shared.handler.lock().unwrap() = Arc::new(handler);
+        self
+    }
+
     /// Every request so far.
     pub fn requests(&self) -> Vec<Request> {
-        self.requests.lock().unwrap().clone()
+        self.shared.requests.lock().unwrap().clone()
     }
-}
 
-#[expect(
-    deprecated,
-    reason = "the other provider needs more than a C compiler to build"
-)]
-fn acceptor(name: &str) -> TlsAcceptor {
-    let key = KeyPair::generate().unwrap();
-    let params = CertificateParams::new([name.to_owned()]).unwrap();
-    let certificate = params.signed_by(&key, &AUTHORITY).unwrap();
-    let config = ServerConfig::builder_with_provider(ring::default_provider().into())
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(
-            vec![certificate.into()],
-            PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
-        );
-    Arc::new(config.unwrap()).into()
+    /// Every request so far, as `METHOD /path?query`.
+    pub fn request_lines(&self) -> Vec<String> {
+        let line = |it: &Request| format!("{} {}", it.method(), it.uri().path_and_query().unwrap());
+        self.requests().iter().map(line).collect()
+    }
 }
 
 async fn serve(
     listeners: [net::TcpListener; 2],
     tls: TlsAcceptor,
-    requests: Requests,
+    shared: Arc<Shared>,
     mut dropped: oneshot::Receiver<()>,
 ) {
     let [plain, secure] = listeners.map(|listener| {
@@ -115,14 +103,15 @@ async fn serve(
         TcpListener::from_std(listener).unwrap()
     });
     loop {
-        let requests = requests.clone();
+        let shared = shared.clone();
         tokio::select! {
-            Ok((stream, _)) = plain.accept() => tokio::spawn(converse(stream, requests)),
+            Ok((stream, _)) = plain.accept() => tokio::spawn(converse(stream, shared)),
             Ok((stream, _)) = secure.accept() => {
+                let _ = stream.set_nodelay(true);
                 let handshake = tls.accept(stream);
                 tokio::spawn(async move {
                     if let Ok(stream) = handshake.await {
-                        converse(stream, requests).await;
+                        converse(stream, shared).await;
                     }
                 })
             }
@@ -131,18 +120,34 @@ async fn serve(
     }
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, requests: Requests) {
-    let respond = |request: hyper::Request<Incoming>| async {
-        let (head, body) = request.into_parts();
-        let body = body.collect().await.unwrap_or_default().to_bytes();
-        requests
-            .lock()
-            .unwrap()
-            .push(Request::from_parts(head, body));
-        Ok::<_, Infallible>(hyper::Response::new(Full::<Bytes>::from(Site::GREETING)))
-    };
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    shared: Arc<Shared>,
+) {
+    let service = service_fn(|request| respond(request, shared.clone()));
+    let mut server = auto::Builder::new(TokioExecutor::new());
+    server.http1().half_close(true);
     // A client may hang up as it likes.
-    let _ = http1::Builder::new()
-        .serve_connection(TokioIo::new(stream), service_fn(respond))
+    let _ = server
+        .serve_connection_with_upgrades(TokioIo::new(stream), service)
         .await;
+}
+
+async fn respond(
+    request: hyper::Request<Incoming>,
+    shared: Arc<Shared>,
+) -> Result<Response, Infallible> {
+    let (head, body) = request.into_parts();
+    let body = body.collect().await.unwrap_or_default().to_bytes();
+    let request = Request::from_parts(head, body);
+    shared.requests.lock().unwrap().push(request.clone());
+    if request
+        .headers()
+        .get(UPGRADE)
+        .is_some_and(|it| it == "websocket")
+    {
+        return Ok(websocket::accept(request));
+    }
+    let handler = shared.handler.lock().unwrap().clone();
+    Ok(handler(&request))
 }
