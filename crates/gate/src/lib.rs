@@ -8,6 +8,8 @@
 mod confine;
 mod decide;
 mod error;
+#[doc(hidden)]
+pub mod fuzz;
 mod http;
 mod inner;
 mod limits;

@@ -14,7 +14,7 @@ pub use refusal::Refusal;
 
 /// Property tests start from one seed, so that a failure comes back on every run.
 #[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
+pub fn seeded() -> proptest::test_runner::Config {
     proptest::test_runner::Config {
         rng_seed: proptest::test_runner::RngSeed::Fixed(0x6761_7465),
         failure_persistence: None,

@@ -241,7 +241,9 @@ fn with_real_value(
 ) -> Option<String> {
     if let Some(pair) = basic(credential) {
         let pair = match pair.split_once(':')? {
-            (user, password) if password == placeholder => format!("{user}:{value}"),
+            (user, password) if password == placeholder && !could_be_token(user) => {
+                format!("{user}:{value}")
+            }
             (user, password) if user == placeholder && DUMMY_PASSWORDS.contains(&password) => {
                 format!("{value}:{password}")
             }
@@ -258,6 +260,11 @@ fn with_real_value(
     };
     (scheme.is_empty() || scheme.strip_suffix(' ').is_some_and(word))
         .then(|| format!("{scheme}{value}"))
+}
+
+/// Some services take the user name for the token, and ignore the password.
+fn could_be_token(user: &str) -> bool {
+    user.len() >= 32 && !user.contains('@')
 }
 
 fn last_word(text: &str) -> String {

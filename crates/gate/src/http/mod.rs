@@ -33,6 +33,7 @@ use crate::limits;
 use crate::serve::{Connection, Dialled, Gate, Limit, Peeked, Purpose, tunnel};
 use crate::tls::{HTTP1, HTTP2};
 use link::{Link, Origin};
+pub use websocket::scrub_frames;
 
 type Response = hyper::Response<Either<body::Download, Full<Bytes>>>;
 

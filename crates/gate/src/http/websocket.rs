@@ -68,7 +68,7 @@ async fn copy(
 }
 
 /// Each frame comes out as one, or as several fragments if it is long.
-async fn scrub_frames(
+pub async fn scrub_frames(
     mut source: impl AsyncRead + Unpin,
     mut sink: impl AsyncWrite + Unpin,
     mut scrubber: Scrubber,

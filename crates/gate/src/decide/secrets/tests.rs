@@ -91,6 +91,10 @@ fn a_strangers_credential_is_refused_wherever_it_hides() {
         ("authorization", format!("Bearer theirs {HELD}")),
         ("authorization", format!("Bearer {HELD}, Bearer theirs")),
         ("authorization", encoded(&format!("{HELD}:theirs"))),
+        (
+            "authorization",
+            encoded(&format!("{}:{HELD}", "theirs".repeat(6))),
+        ),
         ("x-key", "theirs".into()),
         ("x_api_key", "theirs".into()),
         ("cookie", "session=theirs".into()),
