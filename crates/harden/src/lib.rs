@@ -1,1 +1,174 @@
-//! The pure rewrite of an OCI spec.
+//! Rewrites an OCI spec, or an exec's process, into one that keeps agentrt's promises.
+//!
+//! What the workload can live without is rewritten, and the change recorded. A door that was
+//! handed over on purpose is refused. This crate does no I/O: what it must know of the host and
+//! the image it asks of [`Facts`].
+
+mod change;
+mod error;
+mod facts;
+mod hooks;
+mod kernel;
+mod mounts;
+mod namespaces;
+mod process;
+mod resources;
+mod seccomp;
+
+use std::path::PathBuf;
+
+use agentrt_policy::Profile;
+use agentrt_protocol::gate::Loan;
+use oci_spec::runtime::{Process, Root, Spec};
+
+pub use change::Change;
+pub use error::Error;
+pub use facts::{Engine, Facts, NamespaceOwner, Probe, Source, SourceKind};
+pub use mounts::{MountKind, MountPlan, PlannedMount, SYSTEM_DIRECTORIES, is_system_directory};
+pub use namespaces::Outer;
+pub use process::{Context, IdMap, Mapping};
+pub use resources::keep_limits;
+
+use change::Changes;
+
+/// A spec that has been through [`harden`]. Nothing else can be launched.
+#[derive(Debug)]
+pub struct HardenedSpec {
+    spec: Spec,
+    process: HardenedProcess,
+    mounts: MountPlan,
+    outer: Outer,
+    context: Context,
+}
+
+/// A process that has been through [`harden`] or [`harden_exec`].
+#[derive(Debug)]
+pub struct HardenedProcess {
+    process: Process,
+    changes: Vec<Change>,
+    loans: Vec<Loan>,
+}
+
+pub fn harden(mut spec: Spec, profile: &Profile, facts: &Facts<'_>) -> Result<HardenedSpec, Error> {
+    let missing = |key| {
+        Error::Bundle(format!(
+            "it has no `{key}` section; `agentrt spec` writes one"
+        ))
+    };
+    let mut process = spec.process().clone().ok_or_else(|| missing("process"))?;
+    let mut linux = spec.linux().clone().ok_or_else(|| missing("linux"))?;
+    let mut root = spec.root().clone().ok_or_else(|| missing("root"))?;
+    let mut changes = Changes::default();
+
+    process::check(&process)?;
+    let account = process::Account::of(&process, profile, facts);
+    let hostname = spec.hostname().as_deref().filter(|name| !name.is_empty());
+    let context = Context::new(
+        &account,
+        hostname.unwrap_or(&facts.hostname),
+        &linux,
+        profile,
+        facts,
+    )?;
+    let loans = process::harden(&mut process, &context, &facts.secret_files, &mut changes)?;
+    process::require_secrets(&process, profile, facts.engine)?;
+
+    let outer = namespaces::force_private(&mut linux, profile, facts, &mut changes)?;
+    kernel::harden(&mut linux, &mut changes)?;
+    resources::force_limits(&mut linux, profile, &mut changes);
+    seccomp::force_filter(&mut linux, profile, &mut changes)?;
+    hooks::drop_intruding(&mut spec, &mut changes);
+
+    let place = mounts::Place {
+        account: &account,
+        cwd: process.cwd(),
+        hostname: &context.hostname,
+        read_only_asked: root.readonly() == Some(true),
+    };
+    let asked = spec.mounts().clone().unwrap_or_default();
+    let (mount_list, mounts) = mounts::harden(asked, &place, profile, facts, &mut changes)?;
+    force_read_only_root(&mut root, &mut changes);
+
+    spec.set_process(Some(process.clone()))
+        .set_linux(Some(linux))
+        .set_root(Some(root))
+        .set_mounts(Some(mount_list));
+    let process = HardenedProcess {
+        process,
+        changes: changes.into(),
+        loans,
+    };
+    Ok(HardenedSpec {
+        spec,
+        process,
+        mounts,
+        outer,
+        context,
+    })
+}
+
+/// Engines build an exec's process from the *original* spec: root, capabilities and all.
+pub fn harden_exec(mut process: Process, context: &Context) -> Result<HardenedProcess, Error> {
+    let mut changes = Changes::default();
+    process::check(&process)?;
+    let loans = process::harden(&mut process, context, &Default::default(), &mut changes)?;
+    Ok(HardenedProcess {
+        process,
+        changes: changes.into(),
+        loans,
+    })
+}
+
+fn force_read_only_root(root: &mut Root, changes: &mut Changes) {
+    let reason = "the image is read-only, but for the profile's writable directories";
+    root.set_readonly(changes.set("root.readonly", &root.readonly(), Some(true), reason));
+}
+
+impl HardenedSpec {
+    pub fn spec(&self) -> &Spec {
+        &self.spec
+    }
+
+    /// The first process, with the changes to the whole spec.
+    pub fn process(&self) -> &HardenedProcess {
+        &self.process
+    }
+
+    pub fn mounts(&self) -> &MountPlan {
+        &self.mounts
+    }
+
+    pub fn outer(&self) -> &Outer {
+        &self.outer
+    }
+
+    /// What [`harden_exec`] needs later.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// Where the workspaces are mounted.
+    pub fn workspaces(&self) -> impl Iterator<Item = &PathBuf> {
+        let held = |mount: &&PlannedMount| matches!(mount.kind, MountKind::Workspace { .. });
+        self.mounts
+            .mounts
+            .iter()
+            .filter(held)
+            .map(|mount| &mount.destination)
+    }
+}
+
+impl HardenedProcess {
+    pub fn process(&self) -> &Process {
+        &self.process
+    }
+
+    pub fn changes(&self) -> &[Change] {
+        &self.changes
+    }
+
+    /// The secrets that were taken out of the environment, for the gate.
+    pub fn loans(&self) -> &[Loan] {
+        &self.loans
+    }
+}

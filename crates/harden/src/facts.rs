@@ -1,0 +1,97 @@
+//! What hardening must know of the host and the image.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use crate::IdMap;
+
+/// Who calls. It is told by how the call arrives, which an image cannot influence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Engine {
+    Docker,
+    Containerd,
+    /// containerd's CRI plugin or CRI-O. `pause` is the container that holds a pod's namespaces.
+    Kubernetes {
+        pause: bool,
+    },
+    Podman,
+    /// `agentrt sandbox`.
+    Sandbox,
+    /// A bundle that someone runs by hand.
+    None,
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Docker => "docker",
+            Self::Containerd => "containerd",
+            Self::Kubernetes { .. } => "kubernetes",
+            Self::Podman => "podman",
+            Self::Sandbox => "sandbox",
+            Self::None => "none",
+        })
+    }
+}
+
+pub struct Facts<'a> {
+    pub id: &'a str,
+    pub engine: Engine,
+    /// The uid of the pod, under Kubernetes.
+    pub pod: Option<&'a str>,
+    /// The host's name, which a container inherits if the spec gives none.
+    pub hostname: String,
+    /// Under a rootless runtime: the ids that exist in its user namespace, each mapped to itself.
+    pub rootless: Option<IdMap>,
+    /// Canonical.
+    pub rootfs: PathBuf,
+    /// Where the runtime writes the plan's files for this container.
+    pub own_dir: PathBuf,
+    /// agentrt's configuration, data and state directories, and the secrets' files. Canonical.
+    pub private: Vec<PathBuf>,
+    /// The values of the secrets that have a `from_file`, by variable.
+    pub secret_files: BTreeMap<String, String>,
+    /// Keeps a placeholder from telling anything about its secret.
+    pub salt: String,
+    pub probe: &'a dyn Probe,
+}
+
+/// Questions whose subject depends on the spec. Asking changes nothing.
+pub trait Probe {
+    /// What is at this path of the host, or in words why there is nothing.
+    fn source(&self, path: &Path) -> Result<Source, String>;
+    /// Where a directory at `path` in the image is, or would be made, once the image's symlinks are
+    /// followed. `None` if something else is in the way.
+    fn image_directory(&self, path: &Path) -> Option<PathBuf>;
+    /// The text of a small regular file of the image.
+    fn image_file(&self, path: &Path) -> Option<String>;
+    fn namespace_owner(&self, path: &Path) -> NamespaceOwner;
+}
+
+#[derive(Clone, Debug)]
+pub struct Source {
+    /// Canonical.
+    pub path: PathBuf,
+    /// Where it really lies. That differs if `path` is beneath a bind mount, as a volume can be.
+    pub origin: PathBuf,
+    pub kind: SourceKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SourceKind {
+    Directory,
+    File,
+    Socket,
+    Fifo,
+    Device,
+    /// Anything on procfs, sysfs or another of the kernel's own file systems.
+    Kernel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NamespaceOwner {
+    Host,
+    Agentrt,
+    Other,
+}

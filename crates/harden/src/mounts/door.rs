@@ -1,0 +1,117 @@
+//! Host paths that are doors out of the container, even when read-only.
+
+use std::path::Path;
+
+use agentrt_policy::Profile;
+use globset::Glob;
+
+use crate::error::{Error, refuse};
+use crate::facts::{Facts, Source, SourceKind};
+
+const HOSTS_OWN: &[&str] = &["/proc", "/sys", "/dev", "/run", "/var/run"];
+const SYSTEM_CREDENTIALS: &[&str] = &[
+    "/etc/shadow",
+    "/etc/gshadow",
+    "/etc/ssl/private",
+    "/etc/kubernetes",
+];
+const LEAVE_OUT: &str = "leave the mount out";
+
+pub(super) fn refuse_doors(
+    source: &Source,
+    destination: &Path,
+    profile: &Profile,
+    facts: &Facts<'_>,
+) -> Result<(), Error> {
+    let door = match source.kind {
+        SourceKind::Socket => Some((
+            "a socket gives the workload whatever its server can do".into(),
+            LEAVE_OUT,
+        )),
+        SourceKind::Fifo => Some((
+            "a FIFO is a channel to a process of the host".into(),
+            LEAVE_OUT,
+        )),
+        _ => None,
+    };
+    let door = door
+        .or_else(|| {
+            [&source.path, &source.origin]
+                .into_iter()
+                .find_map(|path| by_path(path, profile, facts))
+        })
+        .or_else(|| {
+            let special = matches!(source.kind, SourceKind::Device | SourceKind::Kernel);
+            special.then(|| {
+                (
+                    "it is a device, or one of the kernel's own files".into(),
+                    LEAVE_OUT,
+                )
+            })
+        });
+    match door {
+        Some((why, cure)) => refuse(
+            format!(
+                "to mount {} at {}",
+                source.path.display(),
+                destination.display()
+            ),
+            why,
+            cure,
+        ),
+        None => Ok(()),
+    }
+}
+
+fn by_path(path: &Path, profile: &Profile, facts: &Facts<'_>) -> Option<(String, &'static str)> {
+    if path == Path::new("/") {
+        Some((
+            "it is the host's root directory".into(),
+            "mount only the directory that the work needs",
+        ))
+    } else if let Some(own) = HOSTS_OWN.iter().find(|own| path.starts_with(own)) {
+        Some((
+            format!("it lies in the host's {own}"),
+            "leave the mount out, or copy the files elsewhere",
+        ))
+    } else if facts
+        .private
+        .iter()
+        .any(|private| path.starts_with(private))
+    {
+        Some((
+            "agentrt keeps its profiles, secrets or sessions there".into(),
+            LEAVE_OUT,
+        ))
+    } else if SYSTEM_CREDENTIALS.iter().any(|it| path.starts_with(it)) {
+        Some(("it holds the host's credentials".into(), LEAVE_OUT))
+    } else {
+        let pattern = profile
+            .filesystem
+            .hide
+            .iter()
+            .find(|pattern| hides(pattern, path))?;
+        let cure = "lend a token through `secrets`, or take the pattern out of filesystem.hide";
+        Some((
+            format!("it is a credential path, by the pattern {pattern}"),
+            cure,
+        ))
+    }
+}
+
+/// Whether `pattern` matches `path`, or a directory that it lies in.
+fn hides(pattern: &str, path: &Path) -> bool {
+    let wanted: Vec<_> = pattern.split('/').filter(|name| !name.is_empty()).collect();
+    let names: Vec<_> = path.iter().map(|name| name.to_string_lossy()).collect();
+    let matches = |wanted: &str, name: &str| {
+        let is_template = [".example", ".sample", ".template", ".dist"]
+            .iter()
+            .any(|it| name.ends_with(it));
+        let globbed = || Glob::new(wanted).is_ok_and(|glob| glob.compile_matcher().is_match(name));
+        wanted == name || wanted.contains(['*', '?', '[', '{']) && !is_template && globbed()
+    };
+    !wanted.is_empty()
+        && names
+            .windows(wanted.len())
+            .any(|run| wanted.iter().zip(run).all(|(a, b)| matches(a, b)))
+}

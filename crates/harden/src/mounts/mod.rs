@@ -1,0 +1,248 @@
+//! The container's mounts: what becomes of the engine's, and which are added.
+
+mod bind;
+mod door;
+mod generated;
+mod paths;
+mod special;
+mod writable;
+
+use std::path::{Path, PathBuf};
+
+use agentrt_policy::Profile;
+use oci_spec::runtime::Mount;
+
+pub(crate) use paths::normal;
+pub use paths::{SYSTEM_DIRECTORIES, is_system_directory};
+
+use crate::change::Changes;
+use crate::error::{Error, refuse};
+use crate::facts::Facts;
+use crate::process::Account;
+
+/// How to build the container's tree.
+#[derive(Debug, Default)]
+pub struct MountPlan {
+    /// A mount comes after those that it lies beneath.
+    pub mounts: Vec<PlannedMount>,
+    /// Files to write before mounting, by their paths beneath [`Facts::own_dir`].
+    pub files: Vec<(PathBuf, String)>,
+    /// The engine's files, which the gate reads in the workload's place.
+    pub resolv_conf: Option<PathBuf>,
+    pub hosts: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PlannedMount {
+    pub destination: PathBuf,
+    pub kind: MountKind,
+    pub noexec: bool,
+}
+
+/// Every kind is `nosuid`, and `nodev` but for /dev and the terminals.
+#[derive(Clone, Debug, PartialEq)]
+pub enum MountKind {
+    /// proc, devpts or mqueue. They belong to namespaces that only init is in, so it mounts them.
+    Namespaced,
+    Dev,
+    Sysfs,
+    Cgroup,
+    /// `options` are the file system's own, such as `size=64m`.
+    Tmpfs {
+        options: Vec<String>,
+        copy_up: bool,
+        writable: bool,
+    },
+    /// A directory of the rootfs, handed to the sandbox user.
+    Writable,
+    /// One of the plan's files, or their directory.
+    Generated {
+        source: PathBuf,
+    },
+    /// A file, or a directory that the engine keeps for this container or pod, as it is.
+    Plain {
+        source: PathBuf,
+        writable: bool,
+    },
+    /// In these three, `hide` has the patterns of the files to leave out. One that starts with `/`
+    /// is anchored at the source.
+    ReadOnly {
+        source: PathBuf,
+        hide: Vec<String>,
+    },
+    Workspace {
+        source: PathBuf,
+        hide: Vec<String>,
+    },
+    WriteThrough {
+        source: PathBuf,
+        hide: Vec<String>,
+    },
+    /// Writable, and nothing is kept.
+    ThrowAway {
+        source: PathBuf,
+    },
+}
+
+impl MountKind {
+    pub fn is_writable(&self) -> bool {
+        match self {
+            Self::Tmpfs { writable, .. } | Self::Plain { writable, .. } => *writable,
+            Self::Writable
+            | Self::Workspace { .. }
+            | Self::WriteThrough { .. }
+            | Self::ThrowAway { .. } => true,
+            _ => false,
+        }
+    }
+}
+
+/// What the mounts depend on, of the rest of the spec.
+pub(crate) struct Place<'a> {
+    pub account: &'a Account,
+    pub cwd: &'a Path,
+    pub hostname: &'a str,
+    pub read_only_asked: bool,
+}
+
+/// A mount as the hardened spec shows it, and how it is made.
+struct Decided {
+    mount: Mount,
+    kind: MountKind,
+    reason: &'static str,
+}
+
+enum Decision {
+    Mount(Box<Decided>),
+    Drop(&'static str),
+}
+
+impl From<Decided> for Decision {
+    fn from(decided: Decided) -> Self {
+        Self::Mount(Box::new(decided))
+    }
+}
+
+pub(crate) fn harden(
+    mut asked: Vec<Mount>,
+    place: &Place<'_>,
+    profile: &Profile,
+    facts: &Facts<'_>,
+    changes: &mut Changes,
+) -> Result<(Vec<Mount>, MountPlan), Error> {
+    for mount in &mut asked {
+        mount.set_destination(normal(mount.destination()));
+    }
+    let mut plan = MountPlan::default();
+    let workspaces = paths::workspaces(&asked, place, profile);
+    let mut decided: Vec<Decided> = Vec::new();
+    let mut dropped = Vec::new();
+    for mount in &asked {
+        // What an earlier hardening added is made anew below.
+        if generated::is_ours(mount, facts) || writable::is_ours(mount, facts) {
+            continue;
+        }
+        let decision = if bind::is_bind(mount) {
+            bind::decide(mount, &workspaces, profile, facts, &mut plan)?
+        } else {
+            special::decide(mount)?
+        };
+        match decision {
+            Decision::Mount(new) => {
+                refuse_reserved(&new)?;
+                // Of two mounts at one place, only the later would show.
+                decided.retain(|old| old.mount.destination() != new.mount.destination());
+                decided.push(*new);
+            }
+            Decision::Drop(reason) => dropped.push((mount, reason)),
+        }
+    }
+    special::add_missing(&mut decided);
+    writable::add(&mut decided, &asked, place, profile, facts);
+    generated::add(&mut decided, place, facts, &mut plan);
+    decided.sort_by_cached_key(|it| {
+        (
+            it.mount.destination().components().count(),
+            it.mount.destination().clone(),
+        )
+    });
+
+    let path = |mount: &Mount| format!("mounts[{}]", mount.destination().display());
+    for (mount, reason) in dropped {
+        if decided
+            .iter()
+            .all(|it| it.mount.destination() != mount.destination())
+        {
+            changes.record(&path(mount), mount, (), reason);
+        }
+    }
+    for Decided {
+        mount,
+        kind,
+        reason,
+    } in &decided
+    {
+        let old = asked
+            .iter()
+            .rfind(|old| old.destination() == mount.destination());
+        if old != Some(mount) {
+            changes.record(&path(mount), old, mount, reason);
+        }
+        let (destination, noexec) = (mount.destination().clone(), has(mount, "noexec"));
+        plan.mounts.push(PlannedMount {
+            destination,
+            kind: kind.clone(),
+            noexec,
+        });
+    }
+    Ok((decided.into_iter().map(|it| it.mount).collect(), plan))
+}
+
+fn refuse_reserved(new: &Decided) -> Result<(), Error> {
+    let special = matches!(
+        new.kind,
+        MountKind::Namespaced | MountKind::Dev | MountKind::Sysfs | MountKind::Cgroup
+    );
+    if !special && paths::is_reserved(new.mount.destination()) {
+        let what = format!("a mount at {}", new.mount.destination().display());
+        return refuse(
+            what,
+            "agentrt's guards rely on what is there",
+            "mount it somewhere else",
+        );
+    }
+    Ok(())
+}
+
+fn has(mount: &Mount, option: &str) -> bool {
+    mount.options().iter().flatten().any(|it| it == option)
+}
+
+/// Whether the last word on writing is "yes".
+fn asks_to_write(mount: &Mount) -> bool {
+    let mut options = mount.options().iter().flatten().map(String::as_str);
+    !matches!(
+        options.rfind(|it| matches!(*it, "ro" | "rro" | "rw" | "rrw")),
+        Some("ro" | "rro")
+    )
+}
+
+fn new_mount(destination: &Path, kind: &str, source: &Path, options: &[&str]) -> Mount {
+    let mut mount = Mount::default();
+    mount
+        .set_destination(destination.into())
+        .set_typ(Some(kind.into()))
+        .set_source(Some(source.into()))
+        .set_options(Some(options.iter().map(ToString::to_string).collect()));
+    mount
+}
+
+fn new_bind(destination: &Path, source: &Path, writable: bool) -> Mount {
+    let access: &[_] = if writable { &["rw"] } else { &["ro", "rro"] };
+    new_mount(
+        destination,
+        "bind",
+        source,
+        &[&["rbind", "nosuid", "nodev"], access].concat(),
+    )
+}

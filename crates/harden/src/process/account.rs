@@ -1,0 +1,123 @@
+//! The sandbox user as a real one: its ids, its home, and its lines in passwd and group.
+
+use std::path::Path;
+
+use agentrt_policy::{Profile, User};
+use oci_spec::runtime::Process;
+
+use crate::facts::Facts;
+use crate::mounts::{is_system_directory, normal};
+
+const NAME: &str = "sandbox";
+const FRESH_HOME: &str = "/home/sandbox";
+
+pub(crate) struct Account {
+    pub user: User,
+    pub home: String,
+    /// The spec's `HOME`, if it cannot be one.
+    pub unfit_home: Option<String>,
+    /// The image's files as they must read, where that differs from how they do.
+    pub passwd: Option<String>,
+    pub group: Option<String>,
+}
+
+/// `uid` and `gid`, with `stand_in` in the place of root.
+pub(super) fn without_root(uid: u32, gid: u32, stand_in: User) -> User {
+    match (uid, gid) {
+        (0, _) => stand_in,
+        (_, 0) => User {
+            uid,
+            gid: stand_in.gid,
+        },
+        _ => User { uid, gid },
+    }
+}
+
+impl Account {
+    pub fn of(process: &Process, profile: &Profile, facts: &Facts<'_>) -> Self {
+        let named = process.user();
+        let user = without_root(named.uid(), named.gid(), profile.process.user);
+        let read = |path| facts.probe.image_file(Path::new(path)).unwrap_or_default();
+        let (passwd, group) = (read("/etc/passwd"), read("/etc/group"));
+
+        let entry = find(&passwd, named.uid());
+        let field = |index| entry.and_then(|line| line.split(':').nth(index));
+        let set = process
+            .env()
+            .iter()
+            .flatten()
+            .rev()
+            .find_map(|it| it.strip_prefix("HOME="));
+        let roots = (named.uid() == 0).then_some("/root");
+        let home = [set, field(5), roots]
+            .into_iter()
+            .flatten()
+            .find(|home| is_home(home, facts));
+        let home = home.unwrap_or(FRESH_HOME);
+
+        let shell = field(6)
+            .filter(|shell| shell.ends_with("sh"))
+            .unwrap_or("/bin/sh");
+        let User { uid, gid } = user;
+        Self {
+            user,
+            home: home.into(),
+            unfit_home: set.filter(|set| *set != home).map(Into::into),
+            passwd: match find(&passwd, uid) {
+                // ssh and Java go by this field, not by $HOME.
+                Some(line) => Some(with_home(&passwd, line, home)).filter(|new| *new != passwd),
+                None => Some(with_line(
+                    &passwd,
+                    &format!("x:{uid}:{gid}::{home}:{shell}"),
+                    uid,
+                )),
+            },
+            group: find(&group, gid)
+                .is_none()
+                .then(|| with_line(&group, &format!("x:{gid}:"), gid)),
+        }
+    }
+}
+
+fn is_home(home: &str, facts: &Facts<'_>) -> bool {
+    let path = Path::new(home);
+    path.is_absolute()
+        && home != "/nonexistent"
+        && !home.contains([':', '\n'])
+        && facts
+            .probe
+            .image_directory(&normal(path))
+            .is_some_and(|real| !is_system_directory(&real))
+}
+
+/// The line with `id` in its third field, where passwd and group both have it.
+fn find(file: &str, id: u32) -> Option<&str> {
+    file.lines()
+        .find(|line| line.split(':').nth(2).and_then(|it| it.parse().ok()) == Some(id))
+}
+
+fn with_home(passwd: &str, entry: &str, home: &str) -> String {
+    let mut fields: Vec<_> = entry.split(':').collect();
+    fields.resize(7, "");
+    fields[5] = home;
+    let rewritten = fields.join(":");
+    passwd
+        .lines()
+        .flat_map(|line| [if line == entry { &rewritten } else { line }, "\n"])
+        .collect()
+}
+
+fn with_line(file: &str, rest: &str, id: u32) -> String {
+    let taken = file
+        .lines()
+        .any(|line| line.split(':').next() == Some(NAME));
+    let line = if taken {
+        format!("{NAME}{id}:{rest}")
+    } else {
+        format!("{NAME}:{rest}")
+    };
+    file.lines()
+        .chain([line.as_str()])
+        .flat_map(|line| [line, "\n"])
+        .collect()
+}

@@ -1,0 +1,197 @@
+//! The variables that make ordinary tools work inside the walls.
+
+use std::path::Path;
+
+use agentrt_protocol::inside;
+use oci_spec::runtime::Process;
+
+use super::Context;
+use crate::change::Changes;
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const LOOPBACK: &str = "localhost,127.0.0.1,::1,0.0.0.0";
+/// Each replaces its client's whole trust store.
+const TRUST_BUNDLES: &[&str] = &[
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "GIT_SSL_CAINFO",
+    "CARGO_HTTP_CAINFO",
+    "AWS_CA_BUNDLE",
+    "DENO_CERT",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+];
+/// What the record shows for an old value, which can be a credential whatever its name.
+pub(super) const WITHHELD: &str = "(not shown)";
+
+/// Names and values in their order. A name appears once, with the last value that it was given.
+pub(super) struct Environment(pub Vec<(String, String)>);
+
+impl Environment {
+    pub fn of(process: &Process) -> Self {
+        let mut all: Vec<_> = process
+            .env()
+            .iter()
+            .flatten()
+            .filter_map(|it| it.split_once('='))
+            .collect();
+        let mut seen = std::collections::HashSet::new();
+        all.reverse();
+        all.retain(|(name, _)| seen.insert(*name));
+        Self(
+            all.into_iter()
+                .rev()
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        )
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0
+            .iter()
+            .find(|(it, _)| it == name)
+            .map(|(_, value)| value.as_str())
+    }
+
+    pub fn set(&mut self, name: &str, value: &str, reason: &str, changes: &mut Changes) {
+        let old = self.get(name);
+        if old == Some(value) {
+            return;
+        }
+        let shown = old.map(|old| {
+            if matches!(name, "HOME" | "PATH") {
+                old
+            } else {
+                WITHHELD
+            }
+        });
+        changes.record(&format!("process.env[{name}]"), shown, value, reason);
+        match self.0.iter_mut().find(|(it, _)| it == name) {
+            Some((_, old)) => *old = value.into(),
+            None => self.0.push((name.into(), value.into())),
+        }
+    }
+
+    pub fn remove(&mut self, name: &str, reason: &str, changes: &mut Changes) {
+        if self.get(name).is_some() {
+            changes.record(&format!("process.env[{name}]"), WITHHELD, (), reason);
+            self.0.retain(|(it, _)| it != name);
+        }
+    }
+}
+
+impl From<Environment> for Vec<String> {
+    fn from(env: Environment) -> Self {
+        env.0
+            .into_iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect()
+    }
+}
+
+pub(super) fn furnish(env: &mut Environment, uid: u32, context: &Context, changes: &mut Changes) {
+    let home = force_home(env, uid, context, changes);
+    install_under(&home, env, changes);
+    force_proxy(env, &context.hostname, changes);
+    if context.inspects {
+        force_trust(env, changes);
+    }
+}
+
+/// Without `HOME`, libcontainer would load the image's NSS libraries before the seal.
+fn force_home(env: &mut Environment, uid: u32, context: &Context, changes: &mut Changes) -> String {
+    let ours = if uid == context.user.uid {
+        &context.home
+    } else {
+        "/tmp"
+    };
+    let usable = |home: &&str| {
+        home.starts_with('/') && *home != "/" && Some(*home) != context.unfit_home.as_deref()
+    };
+    let home = env.get("HOME").filter(usable).unwrap_or(ours).to_owned();
+    env.set(
+        "HOME",
+        &home,
+        "the user needs a home that it can write to",
+        changes,
+    );
+    home
+}
+
+fn install_under(home: &str, env: &mut Environment, changes: &mut Changes) {
+    let reason = "the system's directories are read-only, so packages install under HOME";
+    let prefix = Path::new(home).join(".local").display().to_string();
+    let (bin, path) = (
+        format!("{prefix}/bin"),
+        env.get("PATH").unwrap_or(DEFAULT_PATH),
+    );
+    if !path.split(':').any(|directory| directory == bin) {
+        env.set("PATH", &format!("{bin}:{path}"), reason, changes);
+    }
+    // pip turns to HOME by itself, unless the distribution has marked Python as its own.
+    if env.get("PIP_BREAK_SYSTEM_PACKAGES").is_none() {
+        env.set("PIP_BREAK_SYSTEM_PACKAGES", "1", reason, changes);
+    }
+    // nvm has a prefix of its own, and refuses to work beside another.
+    if ["NPM_CONFIG_PREFIX", "npm_config_prefix", "NVM_DIR"]
+        .iter()
+        .all(|it| env.get(it).is_none())
+    {
+        env.set("NPM_CONFIG_PREFIX", &prefix, reason, changes);
+    }
+}
+
+fn force_proxy(env: &mut Environment, hostname: &str, changes: &mut Changes) {
+    let reason = "the gate is the only way out";
+    let proxy = format!("http://{}", inside::PROXY);
+    for name in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
+        env.set(name, &proxy, reason, changes);
+    }
+    let direct = format!("{LOOPBACK},{hostname}");
+    for name in ["NO_PROXY", "no_proxy"] {
+        env.set(
+            name,
+            &direct,
+            "the container's own servers are reached directly",
+            changes,
+        );
+    }
+    for name in ["ALL_PROXY", "all_proxy", "FTP_PROXY", "ftp_proxy"] {
+        env.remove(name, reason, changes);
+    }
+    let policy = format!("{}/{}", inside::DIRECTORY, inside::POLICY);
+    env.set(
+        "AGENTRT_POLICY",
+        &policy,
+        "this file says what the container may reach",
+        changes,
+    );
+}
+
+fn force_trust(env: &mut Environment, changes: &mut Changes) {
+    let reason = "the gate signs for the hosts that it inspects";
+    let path = |name| format!("{}/{name}", inside::DIRECTORY);
+    for name in TRUST_BUNDLES {
+        env.set(name, &path(inside::TRUST_BUNDLE), reason, changes);
+    }
+    env.set(
+        "NODE_EXTRA_CA_CERTS",
+        &path(inside::TRUST_BUNDLE),
+        reason,
+        changes,
+    );
+    let option = format!("-Djavax.net.ssl.trustStore={}", path(inside::TRUST_STORE));
+    let old = env.get("JAVA_TOOL_OPTIONS").unwrap_or("").to_owned();
+    if !old.ends_with(&option) {
+        // Set apart from the old options, so that the record does not show them.
+        env.set("JAVA_TOOL_OPTIONS", &option, reason, changes);
+        for (_, value) in env
+            .0
+            .iter_mut()
+            .filter(|(name, _)| name == "JAVA_TOOL_OPTIONS")
+        {
+            *value = format!("{old} {option}").trim_start().into();
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! The rules for a process, which are the same for a container's first and for each exec.
+
+mod account;
+mod credential;
+mod environment;
+mod id_map;
+
+use std::collections::BTreeMap;
+
+use agentrt_policy::{Profile, Secret, User};
+use agentrt_protocol::gate::Loan;
+use oci_spec::runtime::{
+    IOPriorityClass, Linux, LinuxCapabilities, LinuxSchedulerPolicy as Policy, Process,
+};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use account::Account;
+pub(crate) use credential::require_secrets;
+pub use id_map::{IdMap, Mapping};
+
+use crate::change::Changes;
+use crate::error::{Error, refuse};
+use crate::facts::Facts;
+
+/// What every process of one container has in common. It is stored, and holds no secret.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Context {
+    /// The first process's user, who also takes root's place in an exec.
+    pub user: User,
+    /// The user namespace that the seal enters, if the container needs one.
+    pub id_map: Option<IdMap>,
+    rootless: bool,
+    pub(crate) hostname: String,
+    home: String,
+    /// The spec's `HOME`, if it could not be used. Engines give it to each exec again.
+    unfit_home: Option<String>,
+    keep_env: Vec<String>,
+    secrets: Vec<Secret>,
+    /// Of the secrets that come from files, by variable.
+    placeholders: BTreeMap<String, String>,
+    salt: String,
+    inspects: bool,
+}
+
+impl Context {
+    pub(crate) fn new(
+        account: &Account,
+        hostname: &str,
+        linux: &Linux,
+        profile: &Profile,
+        facts: &Facts<'_>,
+    ) -> Result<Self, Error> {
+        let placeholder = |(name, value): (&String, &String)| {
+            (
+                name.clone(),
+                credential::placeholder(&facts.salt, name, value),
+            )
+        };
+        Ok(Self {
+            user: account.user,
+            id_map: IdMap::for_container(linux, account.user, facts.rootless.as_ref())?,
+            rootless: facts.rootless.is_some(),
+            hostname: hostname.into(),
+            home: account.home.clone(),
+            unfit_home: account.unfit_home.clone(),
+            keep_env: profile.process.keep_env.clone(),
+            secrets: profile.secrets.clone(),
+            placeholders: facts.secret_files.iter().map(placeholder).collect(),
+            salt: facts.salt.clone(),
+            inspects: profile.inspects(),
+        })
+    }
+
+    /// `uid` as the runtime numbers it. `None` if the container's user namespace lacks it.
+    pub fn outside_uid(&self, uid: u32) -> Option<u32> {
+        self.id_map
+            .as_ref()
+            .map_or(Some(uid), |map| map.uids.outside(uid))
+    }
+
+    pub fn outside_gid(&self, gid: u32) -> Option<u32> {
+        self.id_map
+            .as_ref()
+            .map_or(Some(gid), |map| map.gids.outside(gid))
+    }
+}
+
+/// Refuses what is malformed, before anything relies on it.
+pub(crate) fn check(process: &Process) -> Result<(), Error> {
+    let invalid = |problem: &str| Err(Error::Bundle(problem.into()));
+    let (args, env) = (
+        process.args().iter().flatten(),
+        process.env().iter().flatten(),
+    );
+    if args.clone().next().is_none_or(String::is_empty) {
+        return invalid("process.args is empty; give a command");
+    }
+    if !process.cwd().is_absolute() {
+        return invalid("process.cwd is not an absolute path");
+    }
+    if args.chain(env.clone()).any(|text| text.contains('\0')) {
+        return invalid("process.args or process.env holds a NUL byte");
+    }
+    // By position, as the text may be a credential.
+    if let Some(index) = env
+        .clone()
+        .position(|entry| entry.find('=').is_none_or(|at| at == 0))
+    {
+        return invalid(&format!(
+            "entry {index} of process.env is not of the form NAME=value"
+        ));
+    }
+    if let Some(limit) = process
+        .rlimits()
+        .iter()
+        .flatten()
+        .find(|it| it.soft() > it.hard())
+    {
+        return invalid(&format!("the soft {} is above the hard one", limit.typ()));
+    }
+    if process.user().umask().is_some_and(|umask| umask > 0o777) {
+        return invalid("process.user.umask is above 0777");
+    }
+    let user = process.user();
+    let groups = user.additional_gids().iter().flatten().copied();
+    if groups
+        .chain([user.uid(), user.gid()])
+        .any(|id| id == u32::MAX)
+    {
+        let why = "the kernel reads it as \"no change\", which would leave the process root";
+        return refuse("the id 4294967295", why, "pick another user and group");
+    }
+    match process.selinux_label().as_deref() {
+        None | Some("") => Ok(()),
+        Some(label) => refuse(
+            format!("the SELinux label {label}"),
+            "agentrt cannot apply one",
+            "pass --security-opt label=disable",
+        ),
+    }
+}
+
+/// `from_files` has the values of the secrets that come from files, at `create` alone.
+pub(crate) fn harden(
+    process: &mut Process,
+    context: &Context,
+    from_files: &BTreeMap<String, String>,
+    changes: &mut Changes,
+) -> Result<Vec<Loan>, Error> {
+    force_non_root(process, context, changes)?;
+    force_no_privileges(process, changes);
+    drop_priorities(process, changes);
+    let mut env = environment::Environment::of(process);
+    let loans = credential::withhold(process, &mut env, context, from_files, changes);
+    environment::furnish(&mut env, process.user().uid(), context, changes);
+    process.set_env(Some(env.into()));
+    Ok(loans)
+}
+
+fn force_non_root(
+    process: &mut Process,
+    context: &Context,
+    changes: &mut Changes,
+) -> Result<(), Error> {
+    let reason = "nothing runs as root, or in root's groups";
+    let user = process.user_mut();
+    let was_root = user.uid() == 0;
+    let User { uid, gid } = account::without_root(user.uid(), user.gid(), context.user);
+    user.set_uid(changes.set("process.user.uid", &user.uid(), uid, reason));
+    user.set_gid(changes.set("process.user.gid", &user.gid(), gid, reason));
+    let mut groups = user.additional_gids().clone().unwrap_or_default();
+    groups.retain(|group| !was_root && *group != 0);
+    // An empty list would keep the runtime's own groups.
+    if groups.is_empty() {
+        groups.push(gid);
+    }
+    let outside = groups
+        .iter()
+        .chain([&gid])
+        .map(|gid| context.outside_gid(*gid));
+    // A rootless runtime's own ids are not root's, though it numbers them 0.
+    let usable = |id: Option<u32>| id.is_some_and(|id| id != 0 || context.rootless);
+    if !outside.chain([context.outside_uid(uid)]).all(usable) {
+        return refuse(
+            format!("to run as {uid}:{gid}"),
+            "the container's user namespace lacks that user or a group of it, or maps it to root",
+            "map 65536 ids that leave out the host's root, or pick a user that is mapped",
+        );
+    }
+    user.set_additional_gids(changes.set(
+        "process.user.additionalGids",
+        user.additional_gids(),
+        Some(groups),
+        reason,
+    ));
+    Ok(())
+}
+
+fn force_no_privileges(process: &mut Process, changes: &mut Changes) {
+    // All five sets are written out: to libcontainer, a missing one means "keep it".
+    let empty = || Some(Default::default());
+    let mut none = LinuxCapabilities::default();
+    none.set_bounding(empty())
+        .set_effective(empty())
+        .set_permitted(empty());
+    none.set_inheritable(empty()).set_ambient(empty());
+    if process.capabilities().as_ref() != Some(&none) {
+        let bounding = process
+            .capabilities()
+            .iter()
+            .flat_map(|sets| sets.bounding())
+            .flatten();
+        let mut names: Vec<_> = bounding.map(|name| format!("CAP_{name}")).collect();
+        names.sort();
+        changes.record(
+            "process.capabilities",
+            names,
+            [(); 0],
+            "no process holds a capability",
+        );
+    }
+    process.set_capabilities(Some(none));
+
+    let reason = "a setuid program gains nothing";
+    let asked = process.no_new_privileges();
+    process.set_no_new_privileges(changes.set(
+        "process.noNewPrivileges",
+        &asked,
+        Some(true),
+        reason,
+    ));
+}
+
+fn drop_priorities(process: &mut Process, changes: &mut Changes) {
+    let reason = "the workload could starve the warden that ends it";
+    if let Some(scheduler) = process.scheduler() {
+        let ordinary = matches!(
+            scheduler.policy(),
+            Policy::SchedOther | Policy::SchedBatch | Policy::SchedIdle
+        );
+        if !ordinary || scheduler.nice().is_some_and(|nice| nice < 0) {
+            changes.record("process.scheduler", scheduler, (), reason);
+            process.set_scheduler(None);
+        }
+    }
+    if process
+        .io_priority()
+        .is_some_and(|it| it.class() == IOPriorityClass::IoprioClassRt)
+    {
+        changes.record("process.ioPriority", process.io_priority(), (), reason);
+        process.set_io_priority(None);
+    }
+}
