@@ -8,6 +8,7 @@ pub mod event;
 pub mod gate;
 pub mod inside;
 pub mod launch;
+pub mod warden;
 
 pub use channel::Channel;
 pub use event::{Event, Verdict};

@@ -3,7 +3,7 @@
 //! The set-up goes `Setup`, `Opened`, `Adoption`, `Adopted`. The warden exits if it breaks off.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use agentrt_policy::{Hooks, Limits};
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,7 @@ use crate::gate::{GateConfig, Loan};
 pub struct Setup {
     pub id: String,
     pub data_dir: PathBuf,
+    pub registry: PathBuf,
     /// The policy file that the workload reads.
     pub policy_file: PathBuf,
     pub limits: Limits,
@@ -27,8 +28,8 @@ pub struct Setup {
     pub loans: Vec<Loan>,
 }
 
-/// Carries a pidfd of init, the channel to it and the Landlock ruleset; then those of the four
-/// flags that are true, in their order.
+/// Carries a pidfd of init, the channel to it and the Landlock ruleset; then, where its flag is
+/// true, the user namespace, the engine's `resolv.conf` and the engine's `hosts`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Adoption {
     pub pid: i32,
@@ -38,13 +39,20 @@ pub struct Adoption {
     /// The errno of each call that the filter may deny, by number. Any other gets `ENOSYS`.
     pub errnos: BTreeMap<u32, i32>,
     pub disk: Disk,
-    /// The control socket's names in the namespace registry, which the warden removes.
-    pub registered: Vec<PathBuf>,
-    pub user_namespace: bool,
+    /// Whether init is in an outer network namespace, for the gate to join.
     pub outer: bool,
+    pub user_namespace: bool,
     pub resolv_conf: bool,
     pub hosts: bool,
 }
+
+/// The registry's name for the namespace with this inode. The registry is the directory that holds
+/// the containers' states, and an entry is a hard link to the control socket of a warden.
+pub fn registry_entry(registry: &Path, inode: u64) -> PathBuf {
+    registry.join(format!("{REGISTRY_PREFIX}{inode}"))
+}
+
+pub const REGISTRY_PREFIX: &str = ".agentrt-ns-";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromWarden {
@@ -71,7 +79,7 @@ pub struct Disk {
 /// A container's cgroup.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cgroup {
-    /// A directory in each hierarchy, by the hierarchy's name under `/sys/fs/cgroup`.
+    /// A directory in each hierarchy, by the name of each of its controllers.
     V1(BTreeMap<String, PathBuf>),
     V2(PathBuf),
 }

@@ -22,32 +22,33 @@ pub fn fork(child: impl FnOnce() -> i32) -> io::Result<Pid> {
     split(check(unsafe { libc::fork() })?, child)
 }
 
-/// As [`fork`], but the copy is a child of *our parent*, and starts in the cgroup v2 directory
-/// `cgroup` if there is one.
-pub fn fork_sibling(
-    cgroup: Option<BorrowedFd<'_>>,
-    child: impl FnOnce() -> i32,
-) -> io::Result<Pid> {
+/// As [`fork`], but the copy starts in the cgroup v2 directory `cgroup`. Moving it there would wait
+/// for a grace period of the kernel's.
+pub fn fork_into(cgroup: BorrowedFd<'_>, child: impl FnOnce() -> i32) -> io::Result<Pid> {
     const CLONE_INTO_CGROUP: u64 = 1 << 33;
     require_one_thread()?;
-    let pid = match cgroup {
-        Some(cgroup) => {
-            // `struct clone_args`: the flags come first, and the cgroup last.
-            let mut arguments = [0u64; 11];
-            arguments[0] = libc::CLONE_PARENT as u64 | CLONE_INTO_CGROUP;
-            arguments[10] = cgroup.as_raw_fd() as u64;
-            // SAFETY: as in `fork`. No memory is shared, and the size is that of the arguments.
-            unsafe {
-                libc::syscall(
-                    libc::SYS_clone3,
-                    &raw const arguments,
-                    size_of_val(&arguments),
-                )
-            }
-        }
-        // SAFETY: as in `fork`. No memory is shared, and every pointer is null.
-        None => unsafe { libc::syscall(libc::SYS_clone, libc::CLONE_PARENT, 0, 0, 0, 0) },
+    // `struct clone_args`: the flags, the exit signal and the cgroup.
+    let mut arguments = [0u64; 11];
+    arguments[0] = CLONE_INTO_CGROUP;
+    arguments[4] = libc::SIGCHLD as u64;
+    arguments[10] = cgroup.as_raw_fd() as u64;
+    // SAFETY: as in `fork`. No memory is shared, and the size is that of the arguments.
+    let pid = unsafe {
+        libc::syscall(
+            libc::SYS_clone3,
+            &raw const arguments,
+            size_of_val(&arguments),
+        )
     };
+    split(check(pid)? as i32, child)
+}
+
+/// As [`fork`], but the copy is a child of *our parent*.
+pub fn fork_sibling(child: impl FnOnce() -> i32) -> io::Result<Pid> {
+    require_one_thread()?;
+    let (flags, null) = (libc::CLONE_PARENT as usize, 0usize);
+    // SAFETY: as in `fork`. No memory is shared, and every pointer is null.
+    let pid = unsafe { libc::syscall(libc::SYS_clone, flags, null, null, null, null) };
     split(check(pid)? as i32, child)
 }
 

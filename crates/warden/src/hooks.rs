@@ -1,0 +1,120 @@
+//! The profile's `on_deny` and `on_exit` commands. They run one at a time on a thread of their
+//! own, so the workload never waits for one.
+
+use std::io::{self, Seek, Write};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use agentrt_protocol::Event;
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
+
+use crate::{lock, readable};
+
+/// Denials that may wait for the hook. Further ones are in the log alone.
+const QUEUE: usize = 64;
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub(crate) struct Hooks {
+    runner: Arc<Runner>,
+    /// Started by the first denial.
+    queue: Mutex<Option<(SyncSender<String>, JoinHandle<()>)>>,
+}
+
+struct Runner {
+    commands: agentrt_policy::Hooks,
+    session: String,
+    data_dir: PathBuf,
+    /// When the denials that still wait are given up, once the container has ended.
+    closing: std::sync::OnceLock<Instant>,
+}
+
+impl Hooks {
+    pub fn new(commands: agentrt_policy::Hooks, session: &str, data_dir: &Path) -> Self {
+        let runner = Runner {
+            commands,
+            session: session.into(),
+            data_dir: data_dir.into(),
+            closing: Default::default(),
+        };
+        Self {
+            runner: Arc::new(runner),
+            queue: Mutex::new(None),
+        }
+    }
+
+    pub fn denied(&self, event: &Event) {
+        if self.runner.commands.on_deny.is_empty() {
+            return;
+        }
+        let mut queue = lock(&self.queue);
+        if queue.is_none() {
+            let (sender, records) = sync_channel::<String>(QUEUE);
+            let runner = Arc::clone(&self.runner);
+            let thread = std::thread::Builder::new().spawn(move || {
+                let in_time =
+                    |_: &String| runner.closing.get().is_none_or(|end| Instant::now() < *end);
+                for record in records.iter().take_while(in_time) {
+                    let _ = runner.run(&runner.commands.on_deny, &record);
+                }
+            });
+            *queue = thread.ok().map(|thread| (sender, thread));
+        }
+        if let Some((sender, _)) = &*queue {
+            let _ = sender.try_send(agentrt_session::json_line(event, &self.runner.session));
+        }
+    }
+
+    /// Whether [`Self::exited`] has anything to do.
+    pub fn has_work(&self) -> bool {
+        !self.runner.commands.on_exit.is_empty() || lock(&self.queue).is_some()
+    }
+
+    /// Gives the waiting denials one time limit between them, then runs `on_exit`.
+    pub fn exited(&self, exit: &Event) {
+        let runner = &self.runner;
+        let _ = runner.closing.set(Instant::now() + runner.commands.timeout);
+        let queue = lock(&self.queue).take();
+        if let Some((sender, thread)) = queue {
+            drop(sender);
+            let _ = thread.join();
+        }
+        let _ = runner.run(
+            &runner.commands.on_exit,
+            &agentrt_session::json_line(exit, &runner.session),
+        );
+    }
+}
+
+impl Runner {
+    fn run(&self, argv: &[String], record: &str) -> io::Result<()> {
+        let Some((program, arguments)) = argv.split_first() else {
+            return Ok(());
+        };
+        // Unlike a pipe, a file takes any record whether or not the hook reads it.
+        let mut input = std::fs::File::from(memfd_create("record", MemfdFlags::CLOEXEC)?);
+        writeln!(input, "{}", record.trim_end())?;
+        input.rewind()?;
+        let mut child = Command::new(program)
+            .args(arguments)
+            .env("PATH", PATH)
+            .env("AGENTRT_SESSION", &self.session)
+            .env("AGENTRT_DATA_DIR", &self.data_dir)
+            .env("AGENTRT_BIN", std::env::current_exe()?)
+            .stdin(Stdio::from(input))
+            .process_group(0)
+            .spawn()?;
+        let pid = Pid::from_child(&child);
+        if let Ok(pidfd) = pidfd_open(pid, PidfdFlags::empty()) {
+            readable(pidfd, Some(Instant::now() + self.commands.timeout));
+        }
+        // Until it is reaped, its pid can name no other group.
+        let _ = kill_process_group(pid, Signal::KILL);
+        child.wait().map(drop)
+    }
+}

@@ -1,0 +1,58 @@
+//! What /proc says of a process.
+
+use std::fs::File;
+use std::io::{self, Read};
+
+/// The fields of `/proc/PID/stat` that agentrt uses.
+#[derive(Clone, Copy, Debug)]
+pub struct Stat {
+    pub parent: i32,
+    pub session: i32,
+    /// In ticks since boot. With the pid, it names a process for good.
+    pub start_time: u64,
+    pub is_dead: bool,
+    /// The wait status, while it is a zombie.
+    pub status: i32,
+}
+
+pub fn stat(pid: i32) -> io::Result<Stat> {
+    let mut buffer = [0; 2048];
+    let text = read(&format!("/proc/{pid}/stat"), &mut buffer)?;
+    // The process chooses its name, which is in parentheses and can hold them too.
+    let after_name = text.rsplit(|byte| *byte == b')').next().unwrap_or_default();
+    let fields: Vec<_> = str::from_utf8(after_name)
+        .unwrap_or("")
+        .split_whitespace()
+        .collect();
+    // proc(5) numbers the fields from 1, and the name is the second.
+    let field = |number: usize| fields.get(number - 3).copied();
+    let parse = || {
+        Some(Stat {
+            is_dead: matches!(field(3)?, "Z" | "X"),
+            parent: field(4)?.parse().ok()?,
+            session: field(6)?.parse().ok()?,
+            start_time: field(22)?.parse().ok()?,
+            status: field(52)?.parse().ok()?,
+        })
+    };
+    parse().ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
+
+/// The pid of the process that `thread` belongs to: as we number it, and as the container does.
+pub(crate) fn process_of(thread: u32) -> io::Result<(i32, u32)> {
+    let mut buffer = [0; 4096];
+    let text = String::from_utf8_lossy(read(&format!("/proc/{thread}/status"), &mut buffer)?);
+    let last_number = |key| {
+        let line = text.split('\n').find_map(|line| line.strip_prefix(key))?;
+        line.split_whitespace().next_back()?.parse::<u32>().ok()
+    };
+    let outside = last_number("Tgid:").ok_or(io::ErrorKind::InvalidData)?;
+    // Only some hundred supplementary groups would push this line out of the buffer.
+    Ok((outside as i32, last_number("NStgid:").unwrap_or(0)))
+}
+
+/// These files come whole in one read.
+fn read<'a>(path: &str, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+    let length = File::open(path)?.read(buffer)?;
+    Ok(&buffer[..length])
+}

@@ -1,0 +1,131 @@
+//! The warden's side of `create`. It has one thread until this is over.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use agentrt_protocol::Channel;
+use agentrt_protocol::warden::{Adoption, FromWarden, Setup};
+use agentrt_session::Store;
+
+use crate::gate::Gate;
+use crate::hooks::Hooks;
+use crate::journal::Journal;
+use crate::members::Members;
+use crate::supervise::Duties;
+use crate::watchdog::Watchdog;
+use crate::{Bell, Warden, registry};
+
+/// The descriptors of a message, taken in their order.
+struct Received(std::vec::IntoIter<OwnedFd>);
+
+impl Received {
+    fn next(&mut self) -> io::Result<OwnedFd> {
+        self.0
+            .next()
+            .ok_or_else(|| io::Error::other("a descriptor did not reach the warden"))
+    }
+
+    fn next_if(&mut self, sent: bool) -> io::Result<Option<OwnedFd>> {
+        sent.then(|| self.next()).transpose()
+    }
+}
+
+/// `None` if `create` gave up.
+pub(crate) fn converse(create: &Channel) -> io::Result<Option<(Arc<Warden>, Duties)>> {
+    let Some((setup, fds)) = create.receive_with::<Setup>()? else {
+        return Ok(None);
+    };
+    let mut fds = Received(fds.into_iter());
+    let (control, session_lock, inner) =
+        (UnixListener::from(fds.next()?), fds.next()?, fds.next()?);
+    let lease = fds.next_if(setup.gate.is_none())?.map(Channel::from);
+    let open = |config| Gate::open(config, &setup.id, &setup.policy_file, inner.try_clone()?);
+    let gate = setup.gate.map(open).transpose()?;
+    let authority = gate.as_ref().and_then(|gate| gate.pair().authority);
+    // `create` reads this only if it needs the authority, and may have gone by now.
+    let _ = create.send(&FromWarden::Opened { authority });
+
+    let store = Store::new(&setup.data_dir);
+    let session = store.session(&setup.id).map_err(io::Error::other)?;
+    let hooks = Hooks::new(setup.hooks, &setup.id, &setup.data_dir);
+    let journal = Journal::open(&session, setup.limits.log, hooks)?;
+
+    let Some((mut adoption, fds)) = create.receive_with::<Adoption>()? else {
+        return Ok(None);
+    };
+    let mut fds = Received(fds.into_iter());
+    let (init, unstarted, ruleset) = (fds.next()?, Channel::from(fds.next()?), fds.next()?);
+    let user_namespace = fds.next_if(adoption.user_namespace)?;
+    let (resolv_conf, hosts) = (
+        fds.next_if(adoption.resolv_conf)?,
+        fds.next_if(adoption.hosts)?,
+    );
+    let namespace = |kind| File::open(format!("/proc/{}/ns/{kind}", adoption.pid));
+    let enter = |namespace| registry::enter(&setup.registry, &session.meta().control, namespace);
+
+    let mut network_entries = Vec::new();
+    if let Some(gate) = &gate {
+        let outer = adoption.outer.then(|| namespace("net")).transpose()?;
+        gate.attach(outer.as_ref().map(AsFd::as_fd), resolv_conf, hosts)?;
+        for namespace in outer.into_iter().chain([inner.try_clone()?.into()]) {
+            network_entries.extend(enter(namespace)?);
+        }
+        gate.note_fallback(&mut adoption.events);
+    }
+    let mut entries = Vec::new();
+    for kind in ["pid", "ipc", "uts"] {
+        entries.extend(enter(namespace(kind)?)?);
+    }
+    let members = Members::new(adoption.pid, init.try_clone()?, adoption.cgroup)?;
+    let registered = entries
+        .iter()
+        .chain(&network_entries)
+        .map(registry::Entry::path);
+    let watchdog = Watchdog::start(
+        &members,
+        &session,
+        setup.limits.log,
+        &session_lock,
+        registered,
+    )?;
+    journal.write_now(&adoption.events)?;
+    if let Some(gate) = &gate {
+        gate.await_ready(setup.loans)?;
+    }
+
+    let warden = Warden {
+        members,
+        journal,
+        gate,
+        limits: setup.limits,
+        errnos: adoption.errnos,
+        unstarted: Mutex::new(Some(unstarted)),
+        seal: Mutex::new(Some(
+            [init, inner, ruleset]
+                .into_iter()
+                .chain(user_namespace)
+                .collect(),
+        )),
+        started: OnceLock::new(),
+        ended_by: OnceLock::new(),
+        stoppers: Mutex::new(Some(Vec::new())),
+        bell: Bell::new()?,
+        execs: 0.into(),
+        commands: 0.into(),
+    };
+    let duties = Duties {
+        control,
+        session_lock,
+        lease: lease.map(|lease| (lease, setup.policy_file)),
+        watchdog,
+        has_deadline: setup.has_deadline,
+        disk: adoption.disk,
+        store,
+        entries,
+        network_entries,
+    };
+    Ok(Some((Arc::new(warden), duties)))
+}

@@ -1,0 +1,172 @@
+//! Reads what a thread asks of `execve`.
+
+use std::ffi::OsStr;
+use std::io::IoSliceMut;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use agentrt_sys::seccomp::Call;
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+use rustix::fs::{Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, openat2};
+use rustix::io::Errno;
+
+/// No page is smaller, and a read stops at one that is not mapped.
+const PAGE: usize = 4096;
+/// How much of the arguments is recorded.
+const MAX_BYTES: usize = 16 << 10;
+const MAX_ARGUMENTS: usize = 1024;
+
+pub(super) struct Request {
+    pub path: String,
+    pub argv: Vec<String>,
+    pub cwd: String,
+}
+
+impl Request {
+    /// The error is the errno with which the call would fail anyway. The warden then fails it
+    /// itself, so that no workload can pass off a real command as a probe of `PATH`.
+    pub fn read(call: &Call, at: bool) -> Result<Self, i32> {
+        let [path, argv] = [0, 1].map(|index| call.arguments[index + usize::from(at)] as usize);
+        let link = |name: &str| {
+            std::fs::read_link(format!("/proc/{}/{name}", call.thread)).unwrap_or_default()
+        };
+        let cwd = link("cwd");
+        let mut memory = Memory {
+            thread: Pid::from_raw(call.thread as i32),
+            start: None,
+            page: [0; PAGE],
+        };
+        let mut path = match memory.string(path, PAGE) {
+            Ok(path) => PathBuf::from(OsStr::from_bytes(&path)),
+            // A rootless warden may not read a process whose program it may not read.
+            Err(libc::EPERM) => {
+                return Ok(Self {
+                    path: "(unreadable)".into(),
+                    argv: Vec::new(),
+                    cwd: text(&cwd),
+                });
+            }
+            Err(_) => return Err(libc::EFAULT),
+        };
+        let directory = call.arguments[0] as i32;
+        if at && directory != libc::AT_FDCWD && path.is_relative() {
+            path = link(&format!("fd/{directory}"))
+                .iter()
+                .chain(&path)
+                .collect();
+        } else if !at && path.is_absolute() && is_absent(call.thread, &path) {
+            return Err(libc::ENOENT);
+        }
+        let argv = memory.arguments(argv).map_err(|_| libc::EFAULT)?;
+        Ok(Self {
+            path: text(&path),
+            argv,
+            cwd: text(&cwd),
+        })
+    }
+}
+
+fn text(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
+}
+
+/// Whether there is certainly nothing at `path`, as `thread` sees it. /proc looks different from
+/// here, so what leads there, or through a dangling symlink, is not certain.
+fn is_absent(thread: u32, path: &Path) -> bool {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let Ok(root) = rustix::fs::open(format!("/proc/{thread}/root"), flags, Mode::empty()) else {
+        return false;
+    };
+    let open = |path: &Path, more| -> Result<OwnedFd, Errno> {
+        openat2(
+            &root,
+            path,
+            flags | more,
+            Mode::empty(),
+            ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS,
+        )
+    };
+    if !matches!(open(path, OFlags::NOFOLLOW), Err(Errno::NOENT)) {
+        return false;
+    }
+    for ancestor in path.ancestors().skip(1) {
+        match open(ancestor, OFlags::empty()) {
+            Ok(directory) => {
+                return fstatfs(directory).is_ok_and(|it| it.f_type != PROC_SUPER_MAGIC);
+            }
+            Err(Errno::NOENT) if matches!(open(ancestor, OFlags::NOFOLLOW), Err(Errno::NOENT)) => {}
+            Err(_) => return false,
+        }
+    }
+    false
+}
+
+/// Another process's memory, read a page at a time.
+struct Memory {
+    thread: Pid,
+    start: Option<usize>,
+    page: [u8; PAGE],
+}
+
+impl Memory {
+    /// From `address` to the end of its page.
+    fn at(&mut self, address: usize) -> Result<&[u8], i32> {
+        let base = address & !(PAGE - 1);
+        if self.start != Some(base) {
+            self.start = None;
+            let remote = [RemoteIoVec { base, len: PAGE }];
+            process_vm_readv(self.thread, &mut [IoSliceMut::new(&mut self.page)], &remote)
+                .map_err(|errno| errno as i32)?;
+            self.start = Some(base);
+        }
+        Ok(&self.page[address - base..])
+    }
+
+    /// Cut off after about `limit` bytes.
+    fn string(&mut self, address: usize, limit: usize) -> Result<Vec<u8>, i32> {
+        let mut string = Vec::new();
+        while string.len() < limit {
+            let bytes = self.at(address.wrapping_add(string.len()))?;
+            let end = bytes.iter().position(|byte| *byte == 0);
+            string.extend(&bytes[..end.unwrap_or(bytes.len())]);
+            if end.is_some() {
+                break;
+            }
+        }
+        Ok(string)
+    }
+
+    fn pointer(&mut self, address: usize) -> Result<usize, i32> {
+        let mut bytes = [0; size_of::<usize>()];
+        for (offset, byte) in bytes.iter_mut().enumerate() {
+            *byte = self.at(address.wrapping_add(offset))?[0];
+        }
+        Ok(usize::from_ne_bytes(bytes))
+    }
+
+    /// Ends in `…` if it was cut off.
+    fn arguments(&mut self, array: usize) -> Result<Vec<String>, i32> {
+        let mut pointers = Vec::new();
+        while array != 0 && pointers.len() <= MAX_ARGUMENTS {
+            match self.pointer(array.wrapping_add(pointers.len() * size_of::<usize>()))? {
+                0 => break,
+                pointer => pointers.push(pointer),
+            }
+        }
+        let (mut arguments, mut left) = (Vec::new(), MAX_BYTES);
+        for (index, pointer) in pointers.into_iter().enumerate() {
+            let mut argument = self.string(pointer, left + 1)?;
+            let is_cut = argument.len() > left || index == MAX_ARGUMENTS;
+            argument.truncate(left);
+            left -= argument.len();
+            arguments.push(String::from_utf8_lossy(&argument).into_owned());
+            if is_cut {
+                arguments.push("…".into());
+                break;
+            }
+        }
+        Ok(arguments)
+    }
+}
