@@ -1,0 +1,88 @@
+//! Reads the JSON that an engine writes.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use oci_spec::runtime::{Capability, LinuxResources, Process, Spec};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::error::{Error, Result, neutral};
+
+pub struct Bundle {
+    /// Canonical.
+    pub dir: PathBuf,
+    pub spec: Spec,
+}
+
+impl Bundle {
+    pub fn read(dir: &Path) -> Result<Self> {
+        let path = dir.join("config.json");
+        let spec: Spec = parse(&path, &read(&path)?, "/process/capabilities")?;
+        if !spec.version().starts_with("1.") {
+            let problem = format!("ociVersion is {:?}, and agentrt runs 1.x", spec.version());
+            return Err(Error::Bundle { path, problem });
+        }
+        let dir = fs::canonicalize(dir).map_err(|error| unreadable(dir, &error))?;
+        Ok(Self { dir, spec })
+    }
+}
+
+pub fn read_process(path: &Path) -> Result<Process> {
+    parse(path, &read(path)?, "/capabilities")
+}
+
+/// `-` is the standard input.
+pub fn read_resources(path: &Path) -> Result<LinuxResources> {
+    let text = match path.to_str() {
+        Some("-") => std::io::read_to_string(std::io::stdin())
+            .map_err(|error| unreadable(path, &error))?
+            .into(),
+        _ => read(path)?,
+    };
+    serde_json::from_slice(&text).map_err(|error| invalid(path, &error))
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).map_err(|error| unreadable(path, &error))
+}
+
+/// An engine can name capabilities that are newer than we are. They all go anyway.
+fn parse<T: DeserializeOwned>(path: &Path, text: &[u8], capabilities: &str) -> Result<T> {
+    serde_json::from_slice(text).or_else(|error| {
+        let mut value: Value = serde_json::from_slice(text).map_err(|_| invalid(path, &error))?;
+        let sets = value
+            .pointer_mut(capabilities)
+            .and_then(Value::as_object_mut);
+        for set in sets
+            .into_iter()
+            .flat_map(|sets| sets.values_mut())
+            .filter_map(Value::as_array_mut)
+        {
+            set.retain(|name| serde_json::from_value::<Capability>(name.clone()).is_ok());
+        }
+        serde_json::from_value(value).map_err(|_| invalid(path, &error))
+    })
+}
+
+fn invalid(path: &Path, error: &serde_json::Error) -> Error {
+    // serde quotes a string that it did not expect, and a variable's can be a secret.
+    let problem = error.to_string();
+    let problem = match (problem.find("string \""), problem.rfind("\", expected")) {
+        (Some(start), Some(end)) if start < end => {
+            format!("{}a string{}", &problem[..start], &problem[end + 1..])
+        }
+        _ => problem,
+    };
+    Error::Bundle {
+        path: path.into(),
+        problem,
+    }
+}
+
+fn unreadable(path: &Path, error: &std::io::Error) -> Error {
+    Error::Host {
+        action: format!("read {}", path.display()),
+        cause: neutral(error),
+    }
+}

@@ -1,0 +1,221 @@
+//! Attends a process until it ends: relays its streams and passes signals on.
+//!
+//! The workload never gets our own terminal or files, only a terminal or pipes of its own.
+
+use std::fs::File;
+use std::io::{self, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::thread::{JoinHandle, spawn};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+use rustix::process::{Pid, PidfdFlags, WaitOptions, WaitStatus, pidfd_open, waitpid};
+use rustix::stdio::{stderr, stdin, stdout};
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
+
+use crate::error::{Context, Result};
+use crate::launch::Streams;
+
+/// Our ends of a new process's streams.
+pub enum Relay {
+    /// The terminal's master arrives here.
+    Terminal(UnixStream),
+    /// Standard input, output and error. There is no third if ours are one file.
+    Pipes(OwnedFd, OwnedFd, Option<OwnedFd>),
+}
+
+impl Relay {
+    pub fn new(terminal: bool) -> Result<(Self, Streams)> {
+        let make = || {
+            if terminal {
+                let (ours, theirs) = UnixStream::pair()?;
+                return Ok((Self::Terminal(ours), Streams::Console(theirs.into())));
+            }
+            let ((input, to_input), (from_output, output)) = (io::pipe()?, io::pipe()?);
+            // One pipe keeps the order of what is written to both.
+            let identity = |fd| rustix::fs::fstat(fd).ok().map(|it| (it.st_dev, it.st_ino));
+            let (from_errors, errors) = match identity(stdout()) == identity(stderr()) {
+                true => (None, output.try_clone()?),
+                false => io::pipe().map(|(read, write)| (Some(read.into()), write))?,
+            };
+            let streams = Streams::Given([input.into(), output.into(), errors.into()]);
+            io::Result::Ok((
+                Self::Pipes(to_input.into(), from_output.into(), from_errors),
+                streams,
+            ))
+        };
+        make().or_cannot("make the process's streams")
+    }
+
+    /// Waits for our child `pid`, and returns its status as a shell gives it.
+    pub fn attend(self, pid: i32) -> Result<u8> {
+        let pid = Pid::from_raw(pid).ok_or(crate::Error::NotRunning)?;
+        self.relay(pid).or_cannot("attend the container's process")
+    }
+
+    fn relay(self, pid: Pid) -> io::Result<u8> {
+        // Before any thread starts, so that they all block them.
+        let signals = forwarded_signals()?;
+        let child = pidfd_open(pid, PidfdFlags::empty())?;
+        let (terminal, outputs) = match self {
+            Self::Terminal(socket) => {
+                let master = receive_master(&socket)?;
+                copy_input(master.try_clone()?, true);
+                let output = copy_output(master.try_clone()?, stdout(), child.try_clone()?);
+                (Some(Terminal::new(master)), vec![output])
+            }
+            Self::Pipes(input, output, errors) => {
+                copy_input(input, false);
+                let mut outputs = vec![copy_output(output, stdout(), child.try_clone()?)];
+                outputs.extend(
+                    errors
+                        .zip(child.try_clone().ok())
+                        .map(|(errors, child)| copy_output(errors, stderr(), child)),
+                );
+                (None, outputs)
+            }
+        };
+        loop {
+            let mut fds = [
+                PollFd::new(&child, PollFlags::IN),
+                PollFd::new(&signals, PollFlags::IN),
+            ];
+            rustix::io::retry_on_intr(|| poll(&mut fds, None))?;
+            if !fds[0].revents().is_empty() {
+                break;
+            }
+            match (
+                signals.read_signal()?.map(|it| it.ssi_signo as i32),
+                &terminal,
+            ) {
+                (Some(libc::SIGWINCH), Some(terminal)) => terminal.resize(),
+                (Some(signal), _) => _ = agentrt_sys::process::signal(child.as_fd(), signal),
+                (None, _) => {}
+            }
+        }
+        let status = waitpid(Some(pid), WaitOptions::empty())?;
+        outputs.into_iter().for_each(|output| _ = output.join());
+        Ok(status.map_or(1, |(_, status)| shell_status(status)))
+    }
+}
+
+pub fn shell_status(status: WaitStatus) -> u8 {
+    status
+        .exit_status()
+        .or(status.terminating_signal().map(|signal| 128 + signal))
+        .unwrap_or(1) as u8
+}
+
+/// Blocks the signals that are meant for the workload, and returns where they arrive.
+fn forwarded_signals() -> io::Result<SignalFd> {
+    let mut signals = SigSet::all();
+    // Job control stops us alone, and a broken pipe is an error of the write.
+    for own in [
+        Signal::SIGCHLD,
+        Signal::SIGPIPE,
+        Signal::SIGTSTP,
+        Signal::SIGTTOU,
+        Signal::SIGCONT,
+    ] {
+        signals.remove(own);
+    }
+    signals.thread_block()?;
+    Ok(SignalFd::with_flags(
+        &signals,
+        SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK,
+    )?)
+}
+
+fn receive_master(socket: &UnixStream) -> io::Result<OwnedFd> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    recvmsg(
+        socket,
+        &mut [IoSliceMut::new(&mut [0; 64])],
+        &mut control,
+        RecvFlags::CMSG_CLOEXEC,
+    )?;
+    let master = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
+        _ => None,
+    });
+    master.ok_or_else(|| io::Error::other("no terminal arrived"))
+}
+
+fn copy_input(to: OwnedFd, is_terminal: bool) {
+    spawn(move || {
+        let (mut to, mut buffer) = (File::from(to), vec![0; 64 << 10]);
+        while let Ok(length @ 1..) = io::stdin().read(&mut buffer) {
+            to.write_all(&buffer[..length])?;
+        }
+        // A terminal cannot be closed for reading, so type its end-of-file character.
+        to.write_all(if is_terminal { b"\x04" } else { b"" })
+    });
+}
+
+/// Ends with the stream, or soon after `child` does: a daemon that it left may hold the stream.
+fn copy_output(
+    from: OwnedFd,
+    to: BorrowedFd<'static>,
+    child: OwnedFd,
+) -> JoinHandle<io::Result<()>> {
+    spawn(move || {
+        let (mut from, mut to, mut buffer) = (
+            File::from(from),
+            File::from(to.try_clone_to_owned()?),
+            vec![0; 64 << 10],
+        );
+        loop {
+            let mut fds = [
+                PollFd::new(&from, PollFlags::IN),
+                PollFd::new(&child, PollFlags::IN),
+            ];
+            rustix::io::retry_on_intr(|| poll(&mut fds, None))?;
+            if !agentrt_warden::readable(&from, Some(Instant::now() + Duration::from_millis(100))) {
+                return Ok(());
+            }
+            match from.read(&mut buffer)? {
+                0 => return Ok(()),
+                length => to.write_all(&buffer[..length])?,
+            }
+        }
+    })
+}
+
+/// Our terminal is raw for as long as this lives, as the workload's does the cooking.
+struct Terminal {
+    master: OwnedFd,
+    cooked: Option<Termios>,
+}
+
+impl Terminal {
+    fn new(master: OwnedFd) -> Self {
+        let terminal = Self {
+            master,
+            cooked: tcgetattr(stdin()).ok(),
+        };
+        if let Some(mut raw) = terminal.cooked.clone() {
+            raw.make_raw();
+            let _ = tcsetattr(stdin(), OptionalActions::Now, &raw);
+        }
+        terminal.resize();
+        terminal
+    }
+
+    fn resize(&self) {
+        let _ = tcgetwinsize(stdin()).and_then(|size| tcsetwinsize(&self.master, size));
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        if let Some(cooked) = &self.cooked {
+            let _ = tcsetattr(stdin(), OptionalActions::Drain, cooked);
+        }
+    }
+}

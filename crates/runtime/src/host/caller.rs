@@ -1,0 +1,129 @@
+//! Which engine calls. That is told by where the bundle lies and by who our parent is, as older
+//! engines copy an image's annotations into the spec.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::Path;
+
+use agentrt_harden::Engine;
+use oci_spec::runtime::Spec;
+
+use crate::bundle::Bundle;
+
+#[derive(Debug)]
+pub(crate) struct Caller {
+    pub engine: Engine,
+    /// The container's name, where the engine lets it be known.
+    pub name: Option<String>,
+    pub pod: Option<String>,
+    /// It only holds a pod's namespaces, and so has no deadline.
+    pub is_pause: bool,
+}
+
+impl Caller {
+    pub fn plain(engine: Engine) -> Self {
+        Self {
+            engine,
+            name: None,
+            pod: None,
+            is_pause: false,
+        }
+    }
+
+    pub fn of(bundle: &Bundle) -> Self {
+        let spec = &bundle.spec;
+        let names: Vec<_> = bundle.dir.iter().filter_map(OsStr::to_str).collect();
+        match names[..] {
+            [.., shim, namespace, _] if shim.starts_with("io.containerd.runtime.") => {
+                match namespace {
+                    "k8s.io" => Self::kubernetes(spec, "io.kubernetes.cri.container-type"),
+                    _ if namespace.starts_with("moby") => Self {
+                        name: docker_name(spec),
+                        ..Self::plain(Engine::Docker)
+                    },
+                    _ => Self::plain(Engine::Containerd),
+                }
+            }
+            [.., "userdata"] => Self::under_conmon(spec),
+            _ if fs::read_to_string(parent("comm")).is_ok_and(|it| it.starts_with("conmon")) => {
+                Self::under_conmon(spec)
+            }
+            _ => Self::plain(Engine::None),
+        }
+    }
+
+    fn kubernetes(spec: &Spec, type_key: &str) -> Self {
+        let first = |keys: [&str; 2]| keys.iter().find_map(|key| annotation(spec, key));
+        let pause = annotation(spec, type_key) == Some("sandbox");
+        let pod = first(["io.kubernetes.cri.sandbox-name", "io.kubernetes.pod.name"]);
+        let container = first([
+            "io.kubernetes.cri.container-name",
+            "io.kubernetes.container.name",
+        ])
+        .filter(|_| !pause);
+        Self {
+            engine: Engine::Kubernetes { pause },
+            name: pod
+                .map(|pod| container.map_or(pod.into(), |container| format!("{pod}/{container}"))),
+            pod: first(["io.kubernetes.cri.sandbox-uid", "io.kubernetes.pod.uid"]).map(Into::into),
+            is_pause: pause,
+        }
+    }
+
+    fn under_conmon(spec: &Spec) -> Self {
+        let command_line = fs::read_to_string(parent("cmdline")).unwrap_or_default();
+        let arguments: Vec<_> = command_line.split('\0').collect();
+        let value = |flag| {
+            arguments
+                .windows(2)
+                .find(|pair| pair[0] == flag)
+                .map(|pair| pair[1])
+        };
+        if value("--exit-dir").is_some_and(|dir| Path::new(dir).iter().any(|name| name == "crio")) {
+            return Self::kubernetes(spec, "io.kubernetes.cri-o.ContainerType");
+        }
+        // An image can bring the command, but not the name.
+        let command = spec
+            .process()
+            .as_ref()
+            .and_then(|process| process.args().as_ref()?.first());
+        let is_pause = value("-n").is_some_and(|name| name.ends_with("-infra"))
+            && command.is_some_and(|command| command == "/catatonit" || command == "/pause");
+        Self {
+            engine: Engine::Podman,
+            name: value("-n").map(Into::into),
+            pod: None,
+            is_pause,
+        }
+    }
+}
+
+fn parent(file: &str) -> String {
+    format!("/proc/{}/{file}", std::os::unix::process::parent_id())
+}
+
+fn annotation<'a>(spec: &'a Spec, key: &str) -> Option<&'a str> {
+    Some(spec.annotations().as_ref()?.get(key)?)
+}
+
+/// Docker keeps it in a private file, beside the container's `hostname`.
+fn docker_name(spec: &Spec) -> Option<String> {
+    #[derive(serde::Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Config {
+        name: String,
+    }
+    // The cgroup's name holds the id. A container that shares a network has the other's `hostname`.
+    let cgroup = spec.linux().as_ref()?.cgroups_path().as_ref()?.to_str()?;
+    let id = cgroup.rsplit(['/', ':']).next()?;
+    let mut mounts = spec.mounts().iter().flatten();
+    let hostname = mounts.find(|mount| mount.destination() == Path::new("/etc/hostname"))?;
+    let config = hostname
+        .source()
+        .as_ref()?
+        .parent()?
+        .with_file_name(id)
+        .join("config.v2.json");
+    let config: Config = serde_json::from_slice(&fs::read(config).ok()?).ok()?;
+    Some(config.name.trim_start_matches('/').into())
+}

@@ -1,0 +1,108 @@
+//! The namespaces that a spec names by path. Each is opened once, so that the one that was judged
+//! is the one that is joined: `/proc/PID/ns/…` changes its meaning when the pid is reused.
+
+use std::fs::{self, File, OpenOptions};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use agentrt_harden::NamespaceOwner;
+use agentrt_protocol::Channel;
+use agentrt_protocol::warden::registry_entry;
+use oci_spec::runtime::{LinuxNamespaceType as Type, Spec};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+
+use crate::error::{Error, Result, neutral};
+
+const NSFS_MAGIC: rustix::fs::FsWord = 0x6e73_6673;
+
+pub(crate) struct Named {
+    pub kind: Type,
+    pub path: PathBuf,
+    pub file: File,
+    pub owner: NamespaceOwner,
+    /// Its name in the registry, whether or not it is there.
+    pub entry: PathBuf,
+}
+
+/// With `lenient`, one that cannot be opened is left out.
+pub(crate) fn open(spec: &Spec, registry: &Path, lenient: bool) -> Result<Vec<Named>> {
+    let listed = spec
+        .linux()
+        .iter()
+        .flat_map(|linux| linux.namespaces())
+        .flatten();
+    let with_path = listed.filter_map(|it| {
+        Some((
+            it.typ(),
+            it.path()
+                .as_ref()
+                .filter(|path| !path.as_os_str().is_empty())?,
+        ))
+    });
+    let opened = with_path.map(|(kind, path)| Named::open(kind, path, registry));
+    opened.filter(|named| !lenient || named.is_ok()).collect()
+}
+
+impl Named {
+    fn open(kind: Type, path: &Path, registry: &Path) -> Result<Self> {
+        let failed = |cause| Error::Host {
+            action: format!("join the {kind} namespace {}", path.display()),
+            cause,
+        };
+        let mut options = OpenOptions::new();
+        let file = options
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(path)
+            .map_err(|error| failed(neutral(&error)))?;
+        let inode = file
+            .metadata()
+            .map_err(|error| failed(neutral(&error)))?
+            .ino();
+        if !rustix::fs::fstatfs(&file).is_ok_and(|it| it.f_type == NSFS_MAGIC) {
+            return Err(failed("that is no namespace".into()));
+        }
+        let entry = registry_entry(registry, inode);
+        let owner = if fs::metadata(format!("/proc/self/ns/{kind}"))
+            .is_ok_and(|ours| ours.ino() == inode)
+        {
+            NamespaceOwner::Host
+        } else if Channel::connect(&entry).is_ok() {
+            NamespaceOwner::Agentrt
+        } else {
+            NamespaceOwner::Other
+        };
+        Ok(Self {
+            kind,
+            path: path.into(),
+            file,
+            owner,
+            entry,
+        })
+    }
+}
+
+/// The name that a container has if its spec gives none: that of the namespace which it joins, or ours.
+pub(crate) fn hostname(named: &[Named]) -> String {
+    let current = || {
+        rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned()
+    };
+    let joined = named
+        .iter()
+        .find(|it| it.kind == Type::Uts && it.owner == NamespaceOwner::Agentrt);
+    let in_joined = |joined: &Named| {
+        let look = || {
+            move_into_link_name_space(
+                joined.file.as_fd(),
+                Some(LinkNameSpaceType::HostNameAndNISDomainName),
+            )
+            .map(|()| current())
+        };
+        std::thread::scope(|scope| scope.spawn(look).join().ok()?.ok())
+    };
+    joined.and_then(in_joined).unwrap_or_else(current)
+}

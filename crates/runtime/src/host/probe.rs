@@ -1,0 +1,180 @@
+//! Answers `harden`'s questions from the real host and image.
+
+use std::ffi::OsString;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use agentrt_harden::{NamespaceOwner, Probe, Source, SourceKind};
+use rustix::fs::{AtFlags, CWD, FileType, StatxAttributes, StatxFlags, statfs, statx};
+use rustix::io::Errno;
+
+use super::image::{Root, kind};
+use super::namespaces::Named;
+use crate::error::neutral;
+
+/// proc, sysfs, cgroup, cgroup2, devpts, debugfs, tracefs, securityfs, bpf, nsfs, mqueue, configfs,
+/// binfmt_misc and efivarfs.
+const KERNEL_FILE_SYSTEMS: [u32; 14] = [
+    0x9fa0,
+    0x6265_6572,
+    0x0027_e0eb,
+    0x6367_7270,
+    0x1cd1,
+    0x6462_6720,
+    0x7472_6163,
+    0x7363_6673,
+    0xcafe_4a11,
+    0x6e73_6673,
+    0x1980_0202,
+    0x6265_6570,
+    0x4249_4e4d,
+    0xde5e_81e4,
+];
+
+pub(crate) struct HostProbe<'a> {
+    /// A relative source is relative to this.
+    pub bundle: &'a Path,
+    pub image: Option<&'a Root>,
+    /// Where the image's files are read. For `sandbox` it is the host's root, whose /etc it shows.
+    pub files: Option<&'a Root>,
+    pub namespaces: &'a [Named],
+    /// For `explain`, whose bundle may come from another machine: a source that is missing here is
+    /// judged by its name.
+    pub lenient: bool,
+}
+
+impl Probe for HostProbe<'_> {
+    fn source(&self, path: &Path) -> Result<Source, String> {
+        if path.as_os_str().is_empty() {
+            return Err("it has no source".into());
+        }
+        let path = self.bundle.join(path);
+        match examine(&path) {
+            Err(error) if self.lenient && error.kind() == ErrorKind::NotFound => Ok(guess(path)),
+            examined => examined.map_err(|error| neutral(&error)),
+        }
+    }
+
+    fn image_directory(&self, path: &Path) -> Option<PathBuf> {
+        let Some(image) = self.image else {
+            return Some(path.into());
+        };
+        let resolved = image.resolve(path).ok()?;
+        matches!(
+            image.handle(&resolved).and_then(kind),
+            Ok(FileType::Directory) | Err(Errno::NOENT)
+        )
+        .then_some(resolved)
+    }
+
+    fn image_file(&self, path: &Path) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.files?.read(path)?).into_owned())
+    }
+
+    fn namespace_owner(&self, path: &Path) -> NamespaceOwner {
+        self.namespaces
+            .iter()
+            .find(|it| it.path == path)
+            .map_or(NamespaceOwner::Other, |it| it.owner)
+    }
+}
+
+fn examine(path: &Path) -> io::Result<Source> {
+    let path = fs::canonicalize(path)?;
+    let status = statx(
+        CWD,
+        &path,
+        AtFlags::SYMLINK_NOFOLLOW,
+        StatxFlags::TYPE | StatxFlags::MNT_ID,
+    )?;
+    let kind = match FileType::from_raw_mode(status.stx_mode.into()) {
+        _ if KERNEL_FILE_SYSTEMS.contains(&(statfs(&path)?.f_type as u32)) => SourceKind::Kernel,
+        FileType::Directory => SourceKind::Directory,
+        FileType::RegularFile => SourceKind::File,
+        FileType::Socket => SourceKind::Socket,
+        FileType::Fifo => SourceKind::Fifo,
+        _ => SourceKind::Device,
+    };
+    let is_mount = status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT);
+    let origin = if is_mount {
+        origin(&fs::read("/proc/self/mountinfo")?, status.stx_mnt_id)
+    } else {
+        None
+    };
+    Ok(Source {
+        origin: origin.unwrap_or_else(|| path.clone()),
+        path,
+        kind,
+    })
+}
+
+/// Where the root of the mount `id` lies in the oldest of the widest mounts of its file system.
+fn origin(mountinfo: &[u8], id: u64) -> Option<PathBuf> {
+    let rows = mountinfo
+        .split(|byte| *byte == b'\n')
+        .map(|line| line.split(|byte| *byte == b' ').take(5).collect::<Vec<_>>());
+    let mounts: Vec<_> = rows.filter(|row| row.len() == 5).collect();
+    let ours = mounts
+        .iter()
+        .find(|row| row[0] == id.to_string().as_bytes())?;
+    let root = unescape(ours[3]);
+    let around = mounts
+        .iter()
+        .filter(|row| row[2] == ours[2] && root.starts_with(unescape(row[3])));
+    let widest = around.min_by_key(|row| row[3].len())?;
+    Some(
+        unescape(widest[4])
+            .iter()
+            .chain(root.strip_prefix(unescape(widest[3])).ok()?)
+            .collect(),
+    )
+}
+
+/// mountinfo writes white space and backslashes in octal.
+fn unescape(field: &[u8]) -> PathBuf {
+    let mut parts = field.split(|byte| *byte == b'\\');
+    let mut plain = parts.next().unwrap_or_default().to_vec();
+    for (digits, rest) in parts.filter_map(|part| part.split_at_checked(3)) {
+        plain.push(
+            digits
+                .iter()
+                .fold(0, |byte: u8, digit| byte << 3 | digit & 7),
+        );
+        plain.extend(rest);
+    }
+    OsString::from_vec(plain).into()
+}
+
+fn guess(path: PathBuf) -> Source {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let kind = match &*name {
+        "hosts" | "etc-hosts" | "hostname" | "resolv.conf" | ".containerenv" | "docker-init"
+        | "catatonit" => SourceKind::File,
+        _ if name.ends_with(".sock") => SourceKind::Socket,
+        _ => SourceKind::Directory,
+    };
+    Source {
+        origin: path.clone(),
+        path,
+        kind,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bind_in_disguise_is_traced_to_where_it_lies() {
+        let table = b"1 0 8:1 / / rw - ext4 /dev/sda rw\n\
+            2 1 0:20 / /run rw - tmpfs tmpfs rw\n\
+            3 1 8:1 /home/a\\040b/.ssh /volumes/keys/_data rw - ext4 /dev/sda rw\n\
+            4 1 0:20 / /volumes/run/_data rw - tmpfs tmpfs rw\n\
+            5 1 8:2 / /mnt/disk rw - ext4 /dev/sdb rw\n";
+        assert_eq!(origin(table, 3), Some("/home/a b/.ssh".into()));
+        assert_eq!(origin(table, 4), Some("/run".into()));
+        assert_eq!(origin(table, 5), Some("/mnt/disk".into()));
+    }
+}

@@ -1,0 +1,185 @@
+//! From a bundle and the flags to a hardened spec. Nothing is changed on the host.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use agentrt_harden::{Engine, Facts, HardenedSpec, harden};
+use agentrt_policy::{Profile, Request};
+
+use crate::bundle::Bundle;
+use crate::error::{Error, Result, neutral};
+use crate::host;
+use crate::host::caller::Caller;
+use crate::host::image::Root;
+use crate::host::namespaces::{self, Named};
+use crate::host::probe::HostProbe;
+use crate::state::StateDir;
+
+/// The global flags, with their defaults filled in. The directories are absolute.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Where the containers' states are.
+    pub root: PathBuf,
+    pub config_dir: PathBuf,
+    pub data_dir: PathBuf,
+    pub profile: Option<String>,
+    pub allow: Vec<String>,
+    pub timeout: Option<String>,
+    pub systemd_cgroup: bool,
+}
+
+pub(crate) struct Prepared {
+    pub caller: Caller,
+    pub profile: Profile,
+    pub hardened: HardenedSpec,
+    pub rootless: bool,
+    /// Canonical.
+    pub rootfs: PathBuf,
+    /// Where the image's files are read.
+    pub files: Option<Root>,
+    pub namespaces: Vec<Named>,
+}
+
+/// What `create` would make of `bundle`.
+pub fn explain(bundle: &Bundle, settings: &Settings) -> Result<HardenedSpec> {
+    let id = bundle.dir.file_name().unwrap_or_default().to_string_lossy();
+    let own_dir = StateDir::at(&settings.root, "ID")?.own_dir();
+    let subject = Subject {
+        id: &id,
+        own_dir,
+        salt: crate::random_hex::<16>()?,
+        lenient: true,
+    };
+    Ok(prepare(bundle, Caller::of(bundle), subject, settings)?.hardened)
+}
+
+pub(crate) struct Subject<'a> {
+    pub id: &'a str,
+    pub own_dir: PathBuf,
+    pub salt: String,
+    /// Whether paths that are missing here are passed over.
+    pub lenient: bool,
+}
+
+pub(crate) fn prepare(
+    bundle: &Bundle,
+    caller: Caller,
+    subject: Subject<'_>,
+    settings: &Settings,
+) -> Result<Prepared> {
+    let Subject {
+        id,
+        own_dir,
+        salt,
+        lenient,
+    } = subject;
+    let spec = &bundle.spec;
+    let annotations = spec
+        .annotations()
+        .clone()
+        .unwrap_or_default()
+        .into_iter()
+        .collect();
+    let profile = agentrt_policy::resolve(&Request {
+        config_dir: &settings.config_dir,
+        profile: settings.profile.as_deref(),
+        fallback: if matches!(caller.engine, Engine::Kubernetes { .. }) {
+            "kubernetes"
+        } else {
+            "default"
+        },
+        allow: &settings.allow,
+        timeout: settings.timeout.as_deref(),
+        annotations: &annotations,
+        annotations_may_widen: caller.engine != Engine::Podman,
+    })?;
+
+    let named = bundle.dir.join(
+        spec.root()
+            .as_ref()
+            .map_or(Path::new("."), |root| root.path()),
+    );
+    let rootfs = fs::canonicalize(&named).unwrap_or(named);
+    let unusable = |cause| Error::Host {
+        action: format!("use {} as the rootfs", rootfs.display()),
+        cause,
+    };
+    let image = match Root::open(&rootfs) {
+        Ok(_) if rootfs == Path::new("/") => {
+            return Err(unusable(
+                "it is the host's own; `agentrt sandbox` runs without an image".into(),
+            ));
+        }
+        Err(error) if !lenient => return Err(unusable(neutral(&error))),
+        opened => opened.ok(),
+    };
+    let hosts_root = (caller.engine == Engine::Sandbox)
+        .then(|| Root::open("/".as_ref()).ok())
+        .flatten();
+    let namespaces = namespaces::open(spec, &settings.root, lenient)?;
+    let files = hosts_root.as_ref().or(image.as_ref());
+    let probe = HostProbe {
+        bundle: &bundle.dir,
+        image: image.as_ref(),
+        files,
+        namespaces: &namespaces,
+        lenient,
+    };
+
+    let secret_paths = profile
+        .secrets
+        .iter()
+        .filter_map(|secret| secret.from_file.as_ref());
+    let private = [&settings.root, &settings.config_dir, &settings.data_dir]
+        .into_iter()
+        .chain(secret_paths);
+    let facts = Facts {
+        id,
+        engine: caller.engine,
+        pod: caller.pod.as_deref(),
+        hostname: namespaces::hostname(&namespaces),
+        rootless: host::rootless(),
+        rootfs: rootfs.clone(),
+        own_dir,
+        private: private
+            .filter_map(|path| fs::canonicalize(path).ok())
+            .collect(),
+        secret_files: read_secrets(&profile)?,
+        salt,
+        probe: &probe,
+    };
+    let hardened = harden(spec.clone(), &profile, &facts)?;
+    let rootless = facts.rootless.is_some();
+    Ok(Prepared {
+        caller,
+        profile,
+        hardened,
+        rootless,
+        rootfs,
+        files: hosts_root.or(image),
+        namespaces,
+    })
+}
+
+fn read_secrets(profile: &Profile) -> Result<BTreeMap<String, String>> {
+    let mut values = BTreeMap::new();
+    for secret in &profile.secrets {
+        let Some(path) = &secret.from_file else {
+            continue;
+        };
+        let failed = |why: &str| Error::Host {
+            action: format!("read the secret {} from {}", secret.env, path.display()),
+            cause: format!("{why}; put the value there on one line, or correct from_file"),
+        };
+        let text = fs::read_to_string(path).map_err(|error| failed(&neutral(&error)))?;
+        match text.trim_start_matches('\u{feff}').trim() {
+            "" => return Err(failed("it is empty")),
+            value if value.contains(char::is_control) => {
+                return Err(failed("it has several lines"));
+            }
+            value => values.insert(secret.env.clone(), value.into()),
+        };
+    }
+    Ok(values)
+}

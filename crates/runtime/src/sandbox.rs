@@ -1,0 +1,216 @@
+//! `agentrt sandbox`: a container with no engine and no image. Its root holds the host's system
+//! directories, and the current directory is its workspace.
+
+use std::env;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+
+use agentrt_harden::{Engine, SYSTEM_DIRECTORIES, is_system_directory};
+use agentrt_sys::namespace::{UnshareFlags, unshare};
+use rustix::process::{getegid, geteuid};
+use serde_json::{Value, json};
+
+use crate::bundle::Bundle;
+use crate::container::{Container, Status};
+use crate::create::{Options, create_for};
+use crate::error::{Context, Error, Result};
+use crate::host::caller::Caller;
+use crate::launch::Streams;
+use crate::prepare::Settings;
+
+/// This program again, as pid 1. The command there would ignore Ctrl-C, and leave zombies.
+const INIT: [&str; 3] = ["/dev/init", "init", "--"];
+/// The directory that stands in for an image, in the data directory.
+const ROOTFS: &str = "sandbox-root";
+/// Variables that lead to places which are not inside, by how their names start.
+const HOSTS_OWN: &[&str] = &[
+    "XDG_",
+    "DBUS_",
+    "DISPLAY",
+    "WAYLAND_",
+    "XAUTHORITY",
+    "SSH_",
+    "SUDO_",
+    "TMUX",
+    "TMPDIR",
+    "OLDPWD",
+    "MAIL",
+    "USER=",
+    "LOGNAME=",
+    "HOME=",
+    "PWD=",
+];
+
+/// `argv` without our init in front.
+pub(crate) fn own_command(argv: &[String]) -> &[String] {
+    argv.split_at_checked(INIT.len())
+        .filter(|(front, _)| *front == INIT)
+        .map_or(argv, |(_, rest)| rest)
+}
+
+/// Makes an ordinary user uid 0 of a new user namespace, and runs this program again in it: until
+/// an `execve`, the kernel would not let the warden look into our children.
+pub fn become_root() -> Result<()> {
+    let (uid, gid) = (geteuid(), getegid());
+    if uid.is_root() {
+        return Ok(());
+    }
+    enter_user_namespace(uid.as_raw(), gid.as_raw()).map_err(|error| Error::Host {
+        action: "make a user namespace".into(),
+        cause: format!(
+            "{error}; on Ubuntu install agentrt's AppArmor profile, which its package ships; elsewhere see that the sysctls \
+             user.max_user_namespaces and kernel.unprivileged_userns_clone are not 0; `agentrt doctor` says which"
+        ),
+    })?;
+    let mut arguments = env::args_os();
+    let failed = std::process::Command::new("/proc/self/exe")
+        .arg0(arguments.next().unwrap_or_default())
+        .args(arguments)
+        .exec();
+    Err(failed).or_cannot("run agentrt in its user namespace")
+}
+
+/// Also tries a capability, as AppArmor can allow the namespace and refuse those.
+pub fn enter_user_namespace(uid: u32, gid: u32) -> io::Result<()> {
+    unshare(UnshareFlags::NEWUSER)?;
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/uid_map", format!("0 {uid} 1"))?;
+    fs::write("/proc/self/gid_map", format!("0 {gid} 1"))?;
+    unshare(UnshareFlags::NEWUTS)
+}
+
+pub struct Sandbox {
+    pub id: String,
+    pub container: Container,
+    /// `None` if the current directory is one that must not be shown.
+    pub workspace: Option<PathBuf>,
+}
+
+pub fn create(
+    command: &[String],
+    terminal: bool,
+    streams: Streams,
+    settings: &Settings,
+) -> Result<Sandbox> {
+    // Those whose `sandbox` was killed.
+    for old in Container::all(&settings.root)
+        .iter()
+        .filter(|it| it.state.bundle.ends_with(ROOTFS))
+    {
+        if old.status() == Status::Stopped {
+            let _ = crate::delete(&settings.root, &old.dir.id, false);
+        }
+    }
+    let id = crate::random_hex::<6>()?;
+    let rootfs = settings.data_dir.join(ROOTFS);
+    let mut mounts = lay_out(&rootfs).at("create", &rootfs)?;
+    let cwd = env::current_dir().or_cannot("find the current directory")?;
+    let home = env::home_dir()
+        .and_then(|home| fs::canonicalize(home).ok())
+        .filter(|home| !is_system_directory(home));
+    let home = home.unwrap_or_else(|| "/home/sandbox".into());
+    let is_shared = ["/home", "/root", "/tmp", "/var/tmp"]
+        .iter()
+        .chain(SYSTEM_DIRECTORIES)
+        .any(|it| cwd == Path::new(it));
+    let workspace =
+        Some(cwd).filter(|cwd| !home.starts_with(cwd) && !is_shared && !is_system_directory(cwd));
+    let text = |path: &Path| {
+        path.to_str()
+            .map(String::from)
+            .ok_or_else(|| Error::Usage(format!("{} is not UTF-8; rename it", path.display())))
+    };
+    let (home, start) = (text(&home)?, text(workspace.as_ref().unwrap_or(&home))?);
+    mounts.extend(workspace.as_ref().map(|_| bind(&start, &start, "rw")));
+    mounts.push(bind(
+        &text(&env::current_exe().or_cannot("find this program")?)?,
+        INIT[0],
+        "ro",
+    ));
+    mounts.extend(
+        [("/sys/fs/cgroup", "cgroup"), ("/dev/mqueue", "mqueue")]
+            .map(|(at, kind)| json!({"destination": at, "type": kind})),
+    );
+
+    let variables = env::vars_os()
+        .filter_map(|(name, value)| Some(format!("{}={}", name.to_str()?, value.to_str()?)));
+    let mut env: Vec<_> = variables
+        .filter(|it| !HOSTS_OWN.iter().any(|start| it.starts_with(start)))
+        .collect();
+    env.extend([
+        format!("HOME={home}"),
+        format!("PWD={start}"),
+        "USER=sandbox".into(),
+        "LOGNAME=sandbox".into(),
+    ]);
+    let size = rustix::termios::tcgetwinsize(rustix::stdio::stdin())
+        .ok()
+        .map(|it| json!({"height": it.ws_row, "width": it.ws_col}));
+    let args: Vec<_> = INIT
+        .into_iter()
+        .chain(command.iter().map(String::as_str))
+        .collect();
+    let spec = json!({
+        "ociVersion": oci_spec::runtime::VERSION,
+        "root": {"path": "."},
+        "hostname": "sandbox",
+        "process": {"user": {"uid": 0, "gid": 0}, "args": args, "env": env, "cwd": start, "terminal": terminal, "consoleSize": size},
+        "mounts": mounts,
+        "linux": {"namespaces": (["mount", "pid", "ipc", "uts", "cgroup"].map(|kind| json!({"type": kind})))},
+    });
+    let bundle = Bundle {
+        dir: rootfs,
+        spec: serde_json::from_value(spec).or_cannot("write the sandbox's spec")?,
+    };
+    let container = create_for(
+        Caller::plain(Engine::Sandbox),
+        &id,
+        &bundle,
+        Options {
+            streams,
+            ..Options::default()
+        },
+        settings,
+    )?;
+    Ok(Sandbox {
+        id,
+        container,
+        workspace,
+    })
+}
+
+/// Mirrors the host's symlinks, such as `/bin`, in `rootfs`. Returns the mounts of its directories.
+fn lay_out(rootfs: &Path) -> io::Result<Vec<Value>> {
+    let mut builder = fs::DirBuilder::new();
+    builder
+        .recursive(true)
+        .mode(0o700)
+        .create(rootfs.parent().unwrap_or(rootfs))?;
+    builder.create(rootfs)?;
+    fs::set_permissions(rootfs, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+    let mut mounts = Vec::new();
+    for directory in SYSTEM_DIRECTORIES
+        .iter()
+        .filter(|it| Path::new(it).is_dir())
+    {
+        let Some(target) = fs::canonicalize(directory)
+            .ok()
+            .filter(|it| it.starts_with("/usr") && *directory != "/usr")
+        else {
+            mounts.push(bind(directory, directory, "ro"));
+            continue;
+        };
+        match symlink(target, rootfs.join(&directory[1..])) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(mounts)
+}
+
+fn bind(source: &str, destination: &str, access: &str) -> Value {
+    json!({"type": "bind", "source": source, "destination": destination, "options": ["rbind", access]})
+}

@@ -1,0 +1,222 @@
+//! A container's directory under `--root`, which agentrt may share with runc.
+//!
+//! | File | Written | Holds |
+//! |---|---|---|
+//! | `claim` | before anything is made elsewhere | what `delete` must remove |
+//! | `state.json` | when `create` has succeeded | all that later calls need, as they get no flags |
+//! | `started` | by `start` | nothing |
+//!
+//! Each is written once, and appears whole. Whether the container runs is asked of the kernel.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use agentrt_harden::Context as ProcessContext;
+use agentrt_policy::Limits;
+use agentrt_protocol::warden::Cgroup;
+use oci_spec::runtime::{Hook, Process};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::cgroup::Placement;
+use crate::error::{Context, Error, Result};
+
+const VERSION: u32 = 1;
+const CLAIM: &str = "claim";
+const STATE: &str = "state.json";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Claim {
+    /// The format's version.
+    pub agentrt: u32,
+    pub cgroup: Option<Placement>,
+    /// The layers that are thrown away with the container.
+    pub scratch: PathBuf,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct State {
+    /// The format's version.
+    pub agentrt: u32,
+    pub id: String,
+    pub pid: i32,
+    /// Tells init from a later process with its pid.
+    pub start_time: u64,
+    pub bundle: PathBuf,
+    pub rootfs: PathBuf,
+    pub created: String,
+    pub annotations: BTreeMap<String, String>,
+    pub cgroup: Option<Cgroup>,
+    pub poststart: Vec<Hook>,
+    pub poststop: Vec<Hook>,
+    /// The control socket of the warden whose gate serves this container.
+    pub gate: PathBuf,
+    pub limits: Limits,
+    /// The hardened first process, from which an exec without a process file starts.
+    pub process: Process,
+    pub context: ProcessContext,
+    pub filter: Vec<(u16, u8, u8, u32)>,
+    pub has_time_namespace: bool,
+    /// The memory and pids limits, where no cgroup keeps them.
+    pub rlimit_fallback: Option<(u64, u64)>,
+}
+
+impl Claim {
+    pub fn new(cgroup: Option<Placement>, scratch: PathBuf) -> Self {
+        Self {
+            agentrt: VERSION,
+            cgroup,
+            scratch,
+        }
+    }
+}
+
+impl State {
+    pub const VERSION: u32 = VERSION;
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct StateDir {
+    pub id: String,
+    pub path: PathBuf,
+}
+
+impl StateDir {
+    pub fn at(root: &Path, id: &str) -> Result<Self> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "_+-.".contains(c);
+        if id.is_empty() || id.len() > 200 || id.starts_with('.') || !id.chars().all(allowed) {
+            let rule = "use up to 200 letters, digits and _+-. with no dot first";
+            return Err(Error::Usage(format!(
+                "{id:?} is not a valid container id; {rule}"
+            )));
+        }
+        Ok(Self {
+            id: id.into(),
+            path: root.join(id),
+        })
+    }
+
+    /// Makes the directory, and returns the lock that marks it as being created.
+    pub fn make(&self) -> Result<File> {
+        let root = self.path.parent().unwrap_or(&self.path);
+        let mut builder = DirBuilder::new();
+        builder
+            .mode(0o700)
+            .recursive(true)
+            .create(root)
+            .at("create", root)?;
+        match builder.recursive(false).create(&self.path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(Error::Usage(format!(
+                "container {} exists already; delete it, or pick another id",
+                self.id
+            ))),
+            made => made.and_then(|()| self.lock()).at("create", &self.path),
+        }
+    }
+
+    /// Waits for a `create` or `delete` that is under way, but not for one that hangs.
+    pub fn lock(&self) -> io::Result<File> {
+        let directory = File::open(&self.path)?;
+        let patience = Instant::now() + Duration::from_secs(10);
+        while directory.try_lock().is_err() && Instant::now() < patience {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        Ok(directory)
+    }
+
+    /// Whether this is a container of agentrt's, however damaged or unfinished.
+    pub fn is_ours(&self) -> bool {
+        let is_empty =
+            || fs::read_dir(&self.path).is_ok_and(|mut entries| entries.next().is_none());
+        self.path.join(CLAIM).exists()
+            || self.socket().exists()
+            || self.path.join(CLAIM).with_extension("new").exists()
+            || is_empty()
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.path.join("warden.sock")
+    }
+
+    /// For the files that the container sees.
+    pub fn own_dir(&self) -> PathBuf {
+        self.path.join("files")
+    }
+
+    pub fn started(&self) -> PathBuf {
+        self.path.join("started")
+    }
+
+    pub fn write_claim(&self, claim: &Claim) -> Result<()> {
+        self.write(CLAIM, claim)
+    }
+
+    pub fn write_state(&self, state: &State) -> Result<()> {
+        self.write(STATE, state)
+    }
+
+    pub fn claim(&self) -> Result<Claim> {
+        self.read(CLAIM)
+    }
+
+    pub fn state(&self) -> Result<State> {
+        let state: State = self.read(STATE)?;
+        if state.id != self.id || state.pid < 2 {
+            return Err(self.damaged(STATE, "it names another container or process".into()));
+        }
+        Ok(state)
+    }
+
+    fn write(&self, name: &str, value: &impl Serialize) -> Result<()> {
+        let path = self.path.join(name);
+        let json = serde_json::to_vec(value).at("write", &path)?;
+        write_whole(&path, &json)
+    }
+
+    fn read<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            agentrt: u32,
+        }
+        if !self.is_ours() {
+            return Err(Error::Missing(self.id.clone()));
+        }
+        let json = match fs::read(self.path.join(name)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                return Err(self.damaged(name, "`create` has not finished".into()));
+            }
+            read => read.at("read", self.path.join(name))?,
+        };
+        let problem = match serde_json::from_slice(&json) {
+            Ok(Versioned { agentrt: VERSION }) => {
+                return serde_json::from_slice(&json)
+                    .map_err(|error| self.damaged(name, error.to_string()));
+            }
+            Ok(Versioned { agentrt }) => {
+                format!("it has format {agentrt}, and this release of agentrt reads {VERSION}")
+            }
+            Err(error) => error.to_string(),
+        };
+        Err(self.damaged(name, problem))
+    }
+
+    fn damaged(&self, name: &str, problem: String) -> Error {
+        Error::State {
+            path: self.path.join(name),
+            problem,
+        }
+    }
+}
+
+/// A reader sees all of the file, or no file.
+pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
+    let mut new = path.as_os_str().to_owned();
+    new.push(".new");
+    fs::write(&new, bytes)
+        .and_then(|()| fs::rename(&new, path))
+        .at("write", path)
+}
