@@ -1,20 +1,35 @@
 //! The command line, up to the verb.
 
 use std::env;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
+use agentrt_runtime::{Settings, host};
 use clap::{Args, Parser};
+use rustix::process::geteuid;
 
 use crate::verbs::Verb;
 
+/// Engines read these lines: `agentrt version X`, then `commit: Y`.
+const VERSION: &str = concat!(
+    "version ",
+    env!("CARGO_PKG_VERSION"),
+    "\ncommit: ",
+    env!("AGENTRT_COMMIT"),
+    "\nspec: 1.2.1"
+);
+
 /// An OCI container runtime for AI agents
 #[derive(Parser)]
-#[command(name = "agentrt", args_override_self = true)]
+#[command(name = "agentrt", version = VERSION, disable_version_flag = true, args_override_self = true)]
 pub struct Cli {
     #[command(flatten)]
     pub globals: Globals,
     #[command(subcommand)]
     pub verb: Verb,
+    /// Print the version
+    #[arg(short, long, action = clap::ArgAction::Version)]
+    version: (),
 }
 
 #[derive(Args)]
@@ -35,30 +50,89 @@ pub struct Globals {
     /// Where sessions are kept [default: /var/lib/agentrt, or ~/.local/share/agentrt]
     #[arg(long, global = true, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub engine: EngineFlags,
+}
+
+/// runc's global flags, which come before the verb.
+#[derive(Args)]
+#[command(next_help_heading = "Options for engines")]
+pub struct EngineFlags {
+    /// Where the containers' states are [default: /run/agentrt, or $XDG_RUNTIME_DIR/agentrt]
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
+    /// Append a fatal error to this file, as a line of JSON
+    #[arg(long, value_name = "FILE")]
+    pub log: Option<PathBuf>,
+    /// Let systemd make the cgroup
+    #[arg(long)]
+    systemd_cgroup: bool,
+    /// Accepted as runc does, and without effect
+    #[arg(long, hide = true)]
+    debug: bool,
+    #[arg(long, hide = true)]
+    log_format: Option<String>,
+    #[arg(long, hide = true)]
+    rootless: Option<String>,
 }
 
 impl Globals {
     pub fn config_dir(&self) -> PathBuf {
         let default = || default_dir("/etc", "XDG_CONFIG_HOME", ".config");
-        self.config_dir.clone().unwrap_or_else(default)
+        absolute(self.config_dir.clone().unwrap_or_else(default))
     }
 
     pub fn data_dir(&self) -> PathBuf {
         let default = || default_dir("/var/lib", "XDG_DATA_HOME", ".local/share");
-        self.data_dir.clone().unwrap_or_else(default)
+        absolute(self.data_dir.clone().unwrap_or_else(default))
+    }
+
+    pub fn root(&self) -> PathBuf {
+        let default = || {
+            let session = format!("/run/user/{}", host::outer_uid());
+            let candidates = [
+                env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from),
+                Some(session.into()),
+            ];
+            // `su` and `setpriv` keep the variable of the user before.
+            let is_ours = |dir: &PathBuf| {
+                dir.metadata()
+                    .is_ok_and(|it| it.uid() == geteuid().as_raw())
+            };
+            match candidates.into_iter().flatten().find(is_ours) {
+                _ if host::is_system_root() => "/run/agentrt".into(),
+                Some(runtime_dir) => runtime_dir.join("agentrt"),
+                None => self.data_dir().join("run"),
+            }
+        };
+        absolute(self.engine.root.clone().unwrap_or_else(default))
+    }
+
+    pub fn settings(&self) -> Settings {
+        Settings {
+            root: self.root(),
+            config_dir: self.config_dir(),
+            data_dir: self.data_dir(),
+            profile: self.profile.clone(),
+            allow: self.allow.clone(),
+            timeout: self.timeout.clone(),
+            systemd_cgroup: self.engine.systemd_cgroup,
+        }
     }
 }
 
 fn default_dir(system: &str, xdg: &str, in_home: &str) -> PathBuf {
-    let own = || {
+    let named = || {
         env::var_os(xdg)
             .map(PathBuf::from)
-            .or_else(|| Some(env::home_dir()?.join(in_home)))
+            .filter(|dir| dir.is_absolute())
     };
-    let base = if rustix::process::geteuid().is_root() {
-        None
-    } else {
-        own()
-    };
+    let own = || named().or_else(|| Some(env::home_dir()?.join(in_home)));
+    let base = if host::is_system_root() { None } else { own() };
     base.unwrap_or_else(|| system.into()).join("agentrt")
+}
+
+/// The helpers run in another directory.
+fn absolute(path: PathBuf) -> PathBuf {
+    std::path::absolute(&path).unwrap_or(path)
 }

@@ -1,6 +1,8 @@
 //! The `agentrt` binary: arguments and output. The work is done in the other crates.
 
 mod cli;
+mod failure;
+mod helper;
 mod verbs;
 
 use std::process::ExitCode;
@@ -8,9 +10,16 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
-    let cli = cli::Cli::parse();
+    if let Some(status) = helper::run() {
+        return status;
+    }
+    let cli = match cli::Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => failure::of_usage(error),
+    };
+    let status = cli.verb.failure_status();
     cli.verb.run(&cli.globals).unwrap_or_else(|error| {
-        eprintln!("agentrt: {error:#}");
-        ExitCode::FAILURE
+        failure::report(&format!("{error:#}"), cli.globals.engine.log.as_deref());
+        ExitCode::from(status)
     })
 }

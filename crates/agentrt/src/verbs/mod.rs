@@ -4,6 +4,7 @@ mod audit;
 mod changes;
 mod network;
 mod oci;
+mod sandbox;
 mod setup;
 
 use std::process::ExitCode;
@@ -14,6 +15,8 @@ use crate::cli::Globals;
 
 #[derive(Subcommand)]
 pub enum Verb {
+    /// Run a command behind the same walls, with no engine and no image
+    Sandbox(sandbox::Sandbox),
     #[command(flatten)]
     Audit(audit::Verb),
     #[command(flatten)]
@@ -27,8 +30,18 @@ pub enum Verb {
 }
 
 impl Verb {
+    /// The exit status for a failure of agentrt's own, where the command's could be mistaken for it.
+    pub fn failure_status(&self) -> u8 {
+        match self {
+            Self::Sandbox(_) => 125,
+            Self::Oci(oci::Verb::Exec(_)) => 255,
+            _ => 1,
+        }
+    }
+
     pub fn run(self, globals: &Globals) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Sandbox(verb) => verb.run(globals),
             Self::Audit(verb) => verb.run(globals),
             Self::Changes(verb) => verb.run(globals),
             Self::Network(verb) => verb.run(globals),

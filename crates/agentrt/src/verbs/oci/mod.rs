@@ -1,16 +1,107 @@
 //! The verbs that engines call, as runc has them.
 
+mod create;
+mod events;
+mod exec;
+mod explain;
+mod features;
+mod kill;
+mod list;
+mod ps;
+mod spec;
+mod update;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Subcommand;
+use agentrt_runtime::Container;
+use anyhow::bail;
+use clap::{Args, Subcommand};
+use liboci_cli as runc;
 
 use crate::cli::Globals;
 
 #[derive(Subcommand)]
-pub enum Verb {}
+pub enum Verb {
+    /// Show what would be changed in a bundle's spec, and why
+    Explain(explain::Explain),
+    /// Create a container from a bundle
+    Create(runc::Create),
+    /// Run a created container's command
+    Start(runc::Start),
+    /// Print a container's state
+    State(runc::State),
+    /// Send a signal to a container
+    Kill(kill::Kill),
+    /// Remove a container
+    Delete(runc::Delete),
+    /// Create a container, and start it
+    Run(runc::Run),
+    /// Run another process in a container
+    Exec(Box<runc::Exec>),
+    /// List a container's processes
+    Ps(runc::Ps),
+    /// Suspend a container's processes
+    Pause(runc::Pause),
+    /// Resume a paused container
+    Resume(runc::Resume),
+    /// Change a container's resource limits
+    Update(Box<runc::Update>),
+    /// List the containers
+    List(list::List),
+    /// Print a container's resource figures and OOM kills
+    Events(events::Events),
+    /// Write a config.json to start from
+    Spec(runc::Spec),
+    /// Print what this runtime supports
+    Features,
+    /// Podman takes a working `checkpoint --help` for support.
+    #[command(hide = true, alias = "restore", disable_help_flag = true)]
+    Checkpoint(Anything),
+}
+
+#[derive(Args)]
+pub struct Anything {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
 
 impl Verb {
-    pub fn run(self, _globals: &Globals) -> anyhow::Result<ExitCode> {
-        match self {}
+    pub fn run(self, globals: &Globals) -> anyhow::Result<ExitCode> {
+        let open = |id: &str| Container::open(&globals.root(), id);
+        match self {
+            Self::Run(arguments) => return create::run(arguments, globals),
+            Self::Exec(arguments) => return exec::run(&open(&arguments.container_id)?, *arguments),
+            Self::Explain(verb) => verb.run(globals)?,
+            Self::Create(arguments) => create::create(arguments, globals)?,
+            Self::Start(it) => open(&it.container_id)?.start()?,
+            Self::State(it) => print(format_args!("{:#}", open(&it.container_id)?.describe()))?,
+            Self::Kill(verb) => verb.run(globals)?,
+            Self::Delete(it) => {
+                agentrt_runtime::delete(&globals.root(), &it.container_id, it.force)?
+            }
+            Self::Ps(arguments) => ps::run(&open(&arguments.container_id)?, &arguments)?,
+            Self::Pause(it) => open(&it.container_id)?.pause()?,
+            Self::Resume(it) => open(&it.container_id)?.resume()?,
+            Self::Update(arguments) => update::run(&open(&arguments.container_id)?, *arguments)?,
+            Self::List(verb) => verb.run(globals)?,
+            Self::Events(verb) => verb.run(globals)?,
+            Self::Spec(arguments) => spec::run(arguments)?,
+            Self::Features => features::run()?,
+            Self::Checkpoint(_) => bail!(
+                "checkpoint and restore are not supported: a restored process would come back \
+                 without its guards; stop the container and start it again"
+            ),
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// One line, or several, on stdout. A reader that has had enough is no error.
+fn print(text: impl std::fmt::Display) -> io::Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
+        written => written,
     }
 }

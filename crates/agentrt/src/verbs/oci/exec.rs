@@ -1,0 +1,67 @@
+//! `exec`.
+
+use std::process::ExitCode;
+
+use agentrt_runtime::{Container, bundle};
+use anyhow::ensure;
+use liboci_cli::Exec;
+use oci_spec::runtime::Process;
+
+use super::create;
+
+pub fn run(container: &Container, arguments: Exec) -> anyhow::Result<ExitCode> {
+    create::refuse_flags(false, arguments.preserve_fds)?;
+    let whole = arguments.cgroup.as_ref().is_none_or(|cgroup| cgroup == "/");
+    ensure!(
+        whole,
+        "--cgroup is not supported: every process is in the container's own cgroup; leave it out"
+    );
+    let mut process = match &arguments.process {
+        Some(path) => bundle::read_process(path)?,
+        None => from_flags(container.process(), &arguments),
+    };
+    if arguments.tty {
+        process.set_terminal(Some(true));
+    }
+    let (relay, streams) = create::streams(
+        arguments.detach,
+        arguments.console_socket.as_deref(),
+        process.terminal(),
+    )?;
+    let options = create::options(streams, arguments.pid_file, false)?;
+    let pid = container.exec(process, options, arguments.ignore_paused)?;
+    Ok(relay
+        .map(|relay| relay.attend(pid))
+        .transpose()?
+        .unwrap_or(0)
+        .into())
+}
+
+/// `--cap` and `--no-new-privs` make no difference: hardening decides both.
+fn from_flags(first: &Process, arguments: &Exec) -> Process {
+    let mut process = first.clone();
+    process
+        .set_args(Some(arguments.command.clone()))
+        .set_terminal(None)
+        .set_console_size(None);
+    process.set_selinux_label(arguments.process_label.clone());
+    process.set_apparmor_profile(arguments.apparmor.clone());
+    if let Some(cwd) = &arguments.cwd {
+        process.set_cwd(cwd.clone());
+    }
+    let variables = arguments
+        .env
+        .iter()
+        .map(|(name, value)| format!("{name}={value}"));
+    process.env_mut().get_or_insert_default().extend(variables);
+    let user = process.user_mut();
+    if let Some((uid, gid)) = arguments.user {
+        user.set_gid(gid.unwrap_or(user.gid()))
+            .set_uid(uid)
+            .set_additional_gids(None);
+    }
+    user.additional_gids_mut()
+        .get_or_insert_default()
+        .extend(&arguments.additional_gids);
+    process
+}

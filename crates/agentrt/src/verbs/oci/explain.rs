@@ -1,0 +1,73 @@
+//! `explain`.
+
+use std::path::PathBuf;
+
+use agentrt_runtime::bundle::Bundle;
+use agentrt_session::text;
+use clap::Args;
+use serde_json::{Value, json};
+
+use super::print;
+use crate::cli::Globals;
+
+const WIDTH: usize = 100;
+
+#[derive(Args)]
+pub struct Explain {
+    /// The directory that holds config.json
+    #[arg(default_value = ".")]
+    bundle: PathBuf,
+    /// Print the hardened spec and the changes as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Explain {
+    pub fn run(self, globals: &Globals) -> anyhow::Result<()> {
+        let hardened = agentrt_runtime::explain(&Bundle::read(&self.bundle)?, &globals.settings())?;
+        let changes = hardened.process().changes();
+        if self.json {
+            return Ok(print(text::json(
+                &json!({"spec": hardened.spec(), "changes": changes}).to_string(),
+            ))?);
+        }
+        if changes.is_empty() {
+            print("Nothing needs to change.")?;
+        }
+        for (index, alike) in changes
+            .chunk_by(|one, other| one.reason == other.reason)
+            .enumerate()
+        {
+            print(format_args!(
+                "{}{}:",
+                if index == 0 { "" } else { "\n" },
+                text::plain(&alike[0].reason)
+            ))?;
+            for change in alike {
+                print(text::plain(&format!(
+                    "  {}: {} -> {}",
+                    change.path,
+                    show(&change.from),
+                    show(&change.to)
+                )))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn show(value: &Value) -> String {
+    let words = |list: &[Value], between| list.iter().map(show).collect::<Vec<_>>().join(between);
+    let shown = match value {
+        Value::Null => "none".into(),
+        Value::String(text) => text.clone(),
+        Value::Array(list) if list.is_empty() => "none".into(),
+        Value::Array(list) => words(list, ","),
+        Value::Object(mount) if mount.contains_key("destination") => words(
+            &["type", "options", "source"].map(|key| value[key].clone()),
+            " ",
+        ),
+        _ => value.to_string(),
+    };
+    text::shorten(&shown, WIDTH).into()
+}
