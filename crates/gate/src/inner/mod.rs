@@ -148,12 +148,7 @@ fn furnish_here(sysctls: &[(String, String)]) -> Result<Inside, Error> {
 /// The parts of capture that a kernel may lack. They do nothing until the routes are added.
 fn capture(routing: &Netlink, ipv6: bool) -> Result<(Netlink, Socket), String> {
     let lacking = |what: &'static str| {
-        move |error: io::Error| {
-            format!(
-                "the kernel refused {what}: {}; only programs that honour the proxy variables reach the network",
-                plain(&error)
-            )
-        }
+        move |error: io::Error| format!("the kernel refused {what}: {}", plain(&error))
     };
     routes::give_tcp_a_table(routing, Ipv4Addr::LOCALHOST.into())
         .map_err(lacking("a routing rule (CONFIG_IP_MULTIPLE_TABLES)"))?;
