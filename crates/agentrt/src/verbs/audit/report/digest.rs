@@ -81,15 +81,7 @@ impl Digest {
                 from,
                 to,
                 reason,
-            } => {
-                let row = [path, &from.to_string(), &to.to_string(), reason]
-                    .map(|text| shorten(text, CHARACTERS).into());
-                if self.rewrites.rows.len() == ROWS {
-                    self.rewrites.omitted += 1;
-                } else if !self.rewrites.rows.contains(&row) {
-                    self.rewrites.rows.push(row);
-                }
-            }
+            } => self.add_rewrite([path, &from.to_string(), &to.to_string(), reason]),
             // The tree has those, and a connection says more than its lookup.
             Event::Exec {
                 parent: Some(_), ..
@@ -134,6 +126,18 @@ impl Digest {
             _ => return,
         };
         *total = total.saturating_add(count);
+    }
+
+    fn add_rewrite(&mut self, row: [&String; 4]) {
+        let row = row.map(|text| shorten(text, CHARACTERS).into());
+        if self.rewrites.rows.contains(&row) {
+            return;
+        }
+        if self.rewrites.rows.len() < ROWS {
+            self.rewrites.rows.push(row);
+        } else {
+            self.rewrites.omitted += 1;
+        }
     }
 
     fn add_to_timeline(&mut self, mut line: Line) {

@@ -29,6 +29,7 @@ pub struct Report {
 impl Report {
     pub fn run(self, store: &Store, out: &mut Output) -> Result<ExitCode> {
         let session = store.find(&self.id)?;
+        agentrt_workspace::gain_access()?;
         let mut digest = Digest::new().context(NO_ROOM)?;
         out.scan(&session, |record| digest.add(&record).context(NO_ROOM))?;
         let page = page::render(&session, &digest)?;
