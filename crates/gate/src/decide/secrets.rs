@@ -5,7 +5,7 @@ use agentrt_protocol::gate::{Loan, PLACEHOLDER_PREFIX};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use hyper::Method;
-use hyper::header::{HeaderValue, SEC_WEBSOCKET_PROTOCOL};
+use hyper::header::{AUTHORIZATION, HeaderValue, SEC_WEBSOCKET_PROTOCOL};
 use hyper::http::request::Parts;
 use memchr::memmem;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -164,8 +164,9 @@ impl Vault {
             let text = value.to_str().map_err(|_| foreign())?;
             let ours = |(secret, loan)| Some((secret, loan, with_real_value(text, loan)?));
             let (secret, loan, real) = self.loans().find_map(ours).ok_or_else(foreign)?;
+            // A service that names a header often takes a Bearer token too, and its clients differ.
             if verified
-                && header(secret) == name
+                && (header(secret) == name || name == AUTHORIZATION)
                 && secret.hosts.iter().any(|it| destination.is_under(it))
             {
                 if !real.contains(&loan.value) {

@@ -2,15 +2,17 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::Duration;
 
 use agentrt_protocol::{Event, Verdict};
-use http_body_util::{Either, Full};
+use http_body_util::{BodyExt, Either, Full};
 use hyper::body::Incoming;
-use hyper::header::{SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
+use hyper::header::{EXPECT, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
 use hyper::http::request::Parts;
 use hyper::upgrade::OnUpgrade;
 use hyper::{Request, StatusCode};
 use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::timeout;
 
 use super::body::{Download, Upload};
 use super::link::{Link, Origin};
@@ -20,6 +22,9 @@ use crate::decide::request::{check_host, check_rules, clip, recorded_path};
 use crate::decide::scrub::Scrubber;
 use crate::decide::{Destination, Refusal};
 use crate::serve::{Gate, Limit, proxy_authorization};
+
+/// How long the body of a refused request is read and thrown away.
+const DISCARD_TIME: Duration = Duration::from_secs(5);
 
 /// What is known of an exchange. Its bodies share it, and it is recorded when the last has ended.
 pub struct Tally {
@@ -82,8 +87,26 @@ impl Client {
         origin: &Origin,
         request: Request<Incoming>,
     ) -> hyper::Result<Response> {
-        let (gate, destination) = (&self.connection.gate, &origin.destination);
         let (head, body) = request.into_parts();
+        let waits_for_leave = head.headers.contains_key(EXPECT);
+        let mut body = Some(body);
+        let response = self.answer(origin, head, &mut body).await;
+        // Hanging up on a client that is still sending would show it a reset in place of the refusal.
+        if let Some(mut unsent) = body.filter(|_| !waits_for_leave) {
+            let discard = async { while let Some(Ok(_)) = unsent.frame().await {} };
+            let _ = timeout(DISCARD_TIME, discard).await;
+        }
+        response
+    }
+
+    /// Takes `body` only to send it.
+    async fn answer(
+        &self,
+        origin: &Origin,
+        head: Parts,
+        body: &mut Option<Incoming>,
+    ) -> hyper::Result<Response> {
+        let (gate, destination) = (&self.connection.gate, &origin.destination);
         if let Err(refusal) = gate.admit(destination).await {
             record_strays(gate, destination, &head);
             return Ok(refuse(gate, Some(destination), &refusal));
@@ -123,7 +146,7 @@ impl Client {
         &self,
         origin: &Origin,
         checked: Checked,
-        body: Incoming,
+        body: &mut Option<Incoming>,
         tally: &Rc<Tally>,
     ) -> Result<Response, Failure> {
         let Checked {
@@ -141,6 +164,9 @@ impl Client {
         if let Some(credentials) = &proxy_credentials {
             headers::authorise_proxy(&mut head, credentials)?;
         }
+        let body = body
+            .take()
+            .ok_or(Refusal::Ambiguous("the request has been sent already"))?;
         let answer = link.send(Request::from_parts(head, Upload::new(body, tally.clone())));
         drop(slot);
 

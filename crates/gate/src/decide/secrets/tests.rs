@@ -56,7 +56,9 @@ fn each_form_of_credential_is_swapped() {
             Some(form(REAL))
         );
     }
-    assert_eq!(sent(&vault(Some("x-key")), "x-key", HELD).unwrap(), REAL);
+    for name in ["x-key", "authorization"] {
+        assert_eq!(sent(&vault(Some("x-key")), name, HELD).unwrap(), REAL);
+    }
 }
 
 #[test]
