@@ -1,6 +1,6 @@
 //! `agentrt log`
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::thread;
 use std::time::Duration;
@@ -88,6 +88,8 @@ impl Log {
             return self.check(&session, out);
         }
         let mut records = session.records();
+        // Each start has dozens, which would push all else off a screen.
+        let fold_rewrites = self.filter.kind.is_empty() && io::stdout().is_terminal();
         let mut unshown_drops = 0_u64;
         loop {
             // Asked before reading, so that nothing written before the end is missed.
@@ -103,7 +105,10 @@ impl Log {
                 } else if self.json {
                     writeln!(out, "{}", text::json(entry.line.trim()))?;
                 } else {
-                    let line = Line::of(&entry.record);
+                    let mut line = Line::of(&entry.record);
+                    if fold_rewrites && matches!(entry.record.event, Event::Rewrite { .. }) {
+                        line.text = "(`--kind rewrite` lists them)".into();
+                    }
                     if !waiting
                         .as_mut()
                         .is_some_and(|waiting| waiting.absorb(&line))

@@ -137,9 +137,9 @@ pub fn render(session: &Session, digest: &Digest) -> Result<String> {
             .cloned()
             .map(|[path, from, to, reason]| {
                 [
-                    ("strong", path),
-                    ("", shorten(&from, 160).into()),
-                    ("", format!("\u{2192} {}", shorten(&to, 160))),
+                    ("quarter strong", path),
+                    ("quarter", shorten(&from, 160).into()),
+                    ("quarter", format!("\u{2192}\u{a0}{}", shorten(&to, 160))),
                     ("faint", reason),
                 ]
             });
