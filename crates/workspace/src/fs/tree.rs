@@ -8,12 +8,15 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{
-    AtFlags, FileType, Mode, OFlags, RawDir, ResolveFlags, Stat, fstat, openat2, readlinkat, statat,
+    AtFlags, FileType, Mode, OFlags, RawDir, ResolveFlags, Stat, fstat, fsync, openat2, readlinkat,
+    statat, syncfs,
 };
 use rustix::io::Errno;
 
 use super::{Kind, Stamp, path};
 use crate::error::{Error, Result};
+
+const FLUSHED_ONE_BY_ONE: usize = 200;
 
 #[derive(Debug)]
 pub struct Tree {
@@ -95,6 +98,30 @@ impl Tree {
             Err(cause) => Err(cause),
         }
         .map_err(self.failed("open", at))
+    }
+
+    /// Returns once the entries at `paths`, which include their directories, are on the disk.
+    pub fn flush<'a>(&self, paths: impl ExactSizeIterator<Item = &'a Vec<u8>>) -> Result<()> {
+        let root = self.dir(b"").map_err(self.failed("flush", b""))?;
+        // One call does for any number, but also waits for everyone else's writes.
+        if paths.len() > FLUSHED_ONE_BY_ONE {
+            return syncfs(root).map_err(self.failed("flush", b""));
+        }
+        for at in paths {
+            match self.stamp(at)?.map(|stamp| stamp.kind) {
+                Some(Kind::File | Kind::Directory) => {}
+                _ => continue,
+            }
+            match self
+                .open_at(at, OFlags::RDONLY | OFlags::NONBLOCK)
+                .and_then(fsync)
+            {
+                // Another user's file is not one that was written here.
+                Ok(()) | Err(Errno::ACCESS | Errno::INVAL) => {}
+                Err(errno) => return Err(self.failed("flush", at)(errno)),
+            }
+        }
+        fsync(root).map_err(self.failed("flush", b""))
     }
 
     pub fn link_target(&self, at: &[u8]) -> Result<Vec<u8>> {

@@ -10,7 +10,7 @@ use std::os::fd::AsFd;
 
 use rustix::fs::{
     AtFlags, FileType, Gid, Mode, OFlags, Uid, XattrFlags, chmodat, chownat, fremovexattr,
-    fsetxattr, linkat, mkdirat, mknodat, openat, renameat, symlinkat, syncfs, unlinkat,
+    fsetxattr, linkat, mkdirat, mknodat, openat, renameat, symlinkat, unlinkat,
 };
 use rustix::io::Errno;
 
@@ -39,7 +39,7 @@ impl View {
         }
         if !loose.is_empty() {
             // These may soon be the only copies.
-            (self.store.dir(b"").and_then(syncfs)).map_err(self.store.failed("flush", b""))?;
+            self.upper()?.flush(self.nodes.keys())?;
         }
         if self.unusable.is_empty() {
             self.attach_directories()?;

@@ -9,7 +9,7 @@ mod host;
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use rustix::fs::{AtFlags, syncfs, unlinkat};
+use rustix::fs::{AtFlags, unlinkat};
 use rustix::io::Errno;
 
 use super::compare::{NO_DIRECTORY, NOT_EMPTY, compare};
@@ -168,9 +168,8 @@ impl<'a> Run<'a> {
     /// Drops from the layer all that the host now has.
     fn settle(&self, layer: &Layer) -> Result<()> {
         let view = &self.changes.view;
-        let host = view.host()?;
         // Also for what an interrupted run wrote.
-        (host.dir(b"").and_then(syncfs)).map_err(host.failed("flush", b""))?;
+        view.host()?.flush(view.nodes.keys())?;
         let left = || self.with_state(|state| state != State::Done);
         // A new name for an unchanged file is linked to it only if the layer keeps both.
         let files: HashSet<_> = left().filter_map(Change::link_group).collect();

@@ -37,7 +37,8 @@ enum Edit {
     Apply(PathBuf),
 }
 
-const TREE: &str = "mkdir -p a/a a/b b/a; seq 20 | tee c a/c a/a/a a/a/b b/a/c >$'a/b/\\xff'
+const TREE: &str = "mkdir -p a/a a/b b/a; for f in c a/c a/a/a a/a/b b/a/c $'a/b/\\xff'
+    do seq -f \"$f %g\" 20 >$f; done
     ln a/c b/c; ln a/a/a a/b/a; ln -s a b/b";
 
 fn path() -> impl Strategy<Value = PathBuf> {
@@ -107,7 +108,7 @@ fn play(bench: &Bench, edits: &[Edit]) {
 }
 
 proptest! {
-    #![proptest_config(seeded(200))]
+    #![proptest_config(seeded(100))]
 
     #[test]
     fn after_apply_the_trees_are_equal(

@@ -1,0 +1,135 @@
+//! What a workspace costs as it grows. Run as root: `cargo bench -p agentrt-workspace`.
+//!
+//! The files are made under `$TMPDIR`, a hundred to a directory, so its file system is what is
+//! measured, with warm caches. Fails if a start on 100,000 files takes 0.3 s or more.
+
+use std::error::Error;
+use std::fs;
+use std::os::unix::fs::chown;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use agentrt_sys::namespace::{UnshareFlags, unshare};
+use agentrt_workspace::{
+    Changes, Layer, Patch, Request, Staged, Staging, apply, copy_on_write, read_only,
+};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_change, unmount,
+};
+use tempfile::TempDir;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const TARGET: Duration = Duration::from_millis(300);
+
+struct Site {
+    top: TempDir,
+    files: Vec<PathBuf>,
+    hide: Vec<String>,
+}
+
+impl Site {
+    fn new(files: usize) -> Result<Self> {
+        let profile: toml::Table = include_str!("../../../profiles/default.toml").parse()?;
+        let name = |n| format!("pkg{}/module{}/file{n}.js", n / 2000, n / 100).into();
+        let site = Self {
+            top: TempDir::new()?,
+            files: (0..files).map(name).collect(),
+            hide: profile["filesystem"]["hide"].clone().try_into()?,
+        };
+        fs::create_dir(site.path("scratch"))?;
+        for file in site.files.iter().chain([&".env".into()]) {
+            let file = site.path("host").join(file);
+            fs::create_dir_all(file.parent().ok_or("no parent")?)?;
+            fs::write(file, "old\n")?;
+        }
+        Ok(site)
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.top.path().join(name)
+    }
+
+    fn stage(&self, writable: bool) -> Result<(Staged, Duration)> {
+        let (host, scratch) = (self.path("host"), self.path("scratch"));
+        mount("tmpfs", &scratch, "tmpfs", MountFlags::empty(), None)?;
+        let staging = Staging {
+            scratch: &scratch,
+            rootless: false,
+            owner: (65532, 65532),
+            hide: &self.hide,
+            mount_points: &[],
+        };
+        let staged = timed(|| match writable {
+            true => copy_on_write(&host, "/work".as_ref(), &self.path("store"), &staging),
+            false => read_only(&host, &staging),
+        });
+        unmount(&scratch, UnmountFlags::DETACH)?;
+        staged
+    }
+
+    fn median_start(&self, writable: bool) -> Result<Duration> {
+        let times = (0..7).map(|_| Ok(self.stage(writable)?.1));
+        let mut times = times.collect::<Result<Vec<_>>>()?;
+        times.sort();
+        Ok(times[times.len() / 2])
+    }
+}
+
+fn timed<T, E: Error + 'static>(
+    act: impl FnOnce() -> std::result::Result<T, E>,
+) -> Result<(T, Duration)> {
+    let started = Instant::now();
+    Ok((act()?, started.elapsed()))
+}
+
+/// Prints a row, and gives the time of a start.
+fn measure(files: usize) -> Result<Duration> {
+    let site = Site::new(files)?;
+    let (search, start) = (site.median_start(false)?, site.median_start(true)?);
+    for file in site.files.iter().step_by(10) {
+        chown(site.path("host").join(file), Some(1000), None)?;
+    }
+    let mixed = site.median_start(true)?;
+
+    let (staged, _) = site.stage(true)?;
+    let inside = format!(
+        "/proc/self/fd/{}",
+        std::os::fd::AsRawFd::as_raw_fd(&staged.mount)
+    );
+    for file in &site.files {
+        let (file, new) = (
+            Path::new(&inside).join(file),
+            Path::new(&inside).join(file.with_extension("new")),
+        );
+        fs::write(&new, "new\n")?;
+        fs::rename(new, file)?;
+    }
+    drop(staged);
+    let layer = Layer::all(&site.path("store"))?.pop().ok_or("no layer")?;
+    let (_, diff) = timed(|| Changes::of(&layer)?.patch(Patch::default(), &mut |_, _| Ok(())))?;
+    let (applied, apply) = timed(|| apply(&layer, Request::default(), &mut |_, _| {}))?;
+    assert_eq!(applied.files, files);
+    let row =
+        [search, start, mixed, diff, apply].map(|time| format!("{:.3} s", time.as_secs_f64()));
+    println!("| {files} | {} |", row.join(" | "));
+    Ok(start)
+}
+
+fn main() -> Result<()> {
+    unshare(UnshareFlags::NEWNS).map_err(|cause| format!("this needs root: {cause}"))?;
+    mount_change(
+        "/",
+        MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+    )?;
+    println!(
+        "| Files | Read-only start | Workspace start | With a tenth of another owner's | `diff` of all | `apply` of all |"
+    );
+    println!("|---|---|---|---|---|---|");
+    measure(1000)?;
+    measure(10_000)?;
+    match measure(100_000)? {
+        start if start < TARGET => Ok(()),
+        start => Err(format!("a start took {start:?}, and the target is {TARGET:?}").into()),
+    }
+}
