@@ -29,7 +29,8 @@ pub enum Request {
     Stop,
 }
 
-/// Watch this exec. Carries its pidfd and its seccomp listener.
+/// Seal this exec and run its command. Carries its pidfd and the channel to it. Answered by `Done`,
+/// after its `execve`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Follow {
     pub pid: i32,

@@ -29,7 +29,7 @@ pub struct Setup {
 }
 
 /// Carries a pidfd of init, the channel to it and the Landlock ruleset; then, where its flag is
-/// true, the user namespace, the engine's `resolv.conf` and the engine's `hosts`.
+/// true, the fanotify group, the user namespace, the engine's `resolv.conf` and the engine's `hosts`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Adoption {
     pub pid: i32,
@@ -41,6 +41,7 @@ pub struct Adoption {
     pub disk: Disk,
     /// Whether init is in an outer network namespace, for the gate to join.
     pub outer: bool,
+    pub exec_group: bool,
     pub user_namespace: bool,
     pub resolv_conf: bool,
     pub hosts: bool,

@@ -215,16 +215,23 @@ impl Container {
 
 /// Returns the connection and the descriptors of the answer.
 pub(crate) fn ask(socket: &Path, request: &Request) -> Result<(Channel, Vec<OwnedFd>)> {
-    let gone = || {
-        Error::Reported(format!(
-            "the container's warden is gone: {}",
-            Error::NotRunning
-        ))
-    };
-    let warden = Channel::connect(socket).map_err(|_| gone())?;
-    match warden.send(request).and_then(|()| warden.receive_with()) {
+    let warden = Channel::connect(socket).map_err(|_| warden_is_gone())?;
+    let fds = answer(&warden, warden.send(request))?;
+    Ok((warden, fds))
+}
+
+/// The descriptors of the warden's answer to what was `sent`.
+pub(crate) fn answer(warden: &Channel, sent: std::io::Result<()>) -> Result<Vec<OwnedFd>> {
+    match sent.and_then(|()| warden.receive_with()) {
         Ok(Some((Reply::Refused(why), _))) => Err(Error::Reported(why)),
-        Ok(Some((_, fds))) => Ok((warden, fds)),
-        _ => Err(gone()),
+        Ok(Some((_, fds))) => Ok(fds),
+        _ => Err(warden_is_gone()),
     }
+}
+
+fn warden_is_gone() -> Error {
+    Error::Reported(format!(
+        "the container's warden is gone: {}",
+        Error::NotRunning
+    ))
 }

@@ -7,13 +7,14 @@ use agentrt_harden::harden_exec;
 use agentrt_protocol::Event;
 use agentrt_protocol::control::{Follow, Request};
 use agentrt_protocol::gate::Loan;
-use agentrt_protocol::launch::{Go, Report};
+
 use agentrt_protocol::warden::Cgroup;
+use agentrt_sys::namespace::{UnshareFlags, unshare};
 use oci_spec::runtime::Process;
 use rustix::thread::{ThreadNameSpaceType as Namespaces, move_into_thread_name_spaces};
 
 use crate::cgroup;
-use crate::container::{Container, Status, ask};
+use crate::container::{Container, Status, answer, ask};
 use crate::create::Options;
 use crate::error::{Context, Error, Result};
 use crate::launch::{self, Entry, Launch, Ruleset, Sealing, Streams};
@@ -77,11 +78,13 @@ impl Container {
             let mut namespaces = Namespaces::MOUNT
                 | Namespaces::PROCESS_ID
                 | Namespaces::INTER_PROCESS_COMMUNICATION
-                | Namespaces::HOST_NAME_AND_NIS_DOMAIN_NAME
-                | Namespaces::CONTROL_GROUP;
+                | Namespaces::HOST_NAME_AND_NIS_DOMAIN_NAME;
             namespaces.set(Namespaces::TIME, state.has_time_namespace);
             move_into_thread_name_spaces(init.as_fd(), namespaces)
                 .or_cannot("enter the container")?;
+            // It shows the same as init's. No workload can leave it, so the warden tells by it which
+            // exec a process comes from, even a daemon.
+            unshare(UnshareFlags::NEWCGROUP).or_cannot("make a cgroup namespace")?;
             let sealing = Sealing {
                 process: process.clone(),
                 inner_network,
@@ -100,26 +103,8 @@ impl Container {
         })?;
         usher.release();
         let child = usher.finish()?;
-        let _ = child.channel.send(&Go);
-        child.expect(|report| matches!(report, Report::Waiting))?;
-        let listener = child.expect(|report| matches!(report, Report::Sealed))?;
-        let fds: Vec<_> = [&child.pidfd]
-            .into_iter()
-            .chain(&listener)
-            .map(AsFd::as_fd)
-            .collect();
-        warden
-            .send_with(&Follow { pid: child.pid }, &fds)
-            .or_cannot("reach the warden")?;
-        // If the warden dies now, the last copy goes with it, and `execve` fails.
-        drop(listener);
-        if let Some(report) = child
-            .channel
-            .receive()
-            .or_cannot("hear the container's process")?
-        {
-            return Err(launch::failure(Some(report)));
-        }
+        let fds = [child.pidfd.as_fd(), child.channel.as_fd()];
+        answer(&warden, warden.send_with(&Follow { pid: child.pid }, &fds))?;
         options
             .pid_file
             .map(|path| write_whole(&path, child.pid.to_string().as_bytes()))

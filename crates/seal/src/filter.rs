@@ -4,8 +4,8 @@
 //! so its programs are joined here, under a binary search on the call's number. The kernel runs a
 //! new filter once for every number, so a linear list would also slow each start and exec.
 //!
-//! A denied call goes to the warden, which records it and answers with the errno. So does
-//! `execve`, which the warden records and lets through.
+//! A denied call goes to the warden, which records it and answers with the errno. So can a call
+//! that runs a program, which the warden records and lets through.
 
 use std::collections::BTreeMap;
 
@@ -35,6 +35,14 @@ type Code = Vec<Instruction>;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Program(pub(crate) Code);
 
+/// Which of the calls that run a program go to the warden.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Watch {
+    Both,
+    /// The warden learns of `execve` in a better way.
+    Execveat,
+}
+
 pub struct Filter {
     pub program: Program,
     /// The errno that the warden gives each call that comes to it, by number. Any other number
@@ -51,7 +59,7 @@ struct Rules<'a> {
 }
 
 /// Compiles `section`, in which a denial beats an allowance and the default is to deny.
-pub fn compile(section: &LinuxSeccomp, arch: Arch) -> Result<Filter, Error> {
+pub fn compile(section: &LinuxSeccomp, arch: Arch, watch: Watch) -> Result<Filter, Error> {
     let mut calls: BTreeMap<u32, Rules<'_>> = BTreeMap::new();
     for rule in section.syscalls().iter().flatten() {
         let conditions = rule.args().as_deref().unwrap_or_default();
@@ -71,7 +79,7 @@ pub fn compile(section: &LinuxSeccomp, arch: Arch) -> Result<Filter, Error> {
     let mut errnos = BTreeMap::new();
     for number in 0..=calls.keys().next_back().map_or(0, |last| last + 1) {
         let code = match calls.get(&number) {
-            Some(rules) => decide(number, rules, arch, &mut errnos)?,
+            Some(rules) => decide(number, rules, arch, watch, &mut errnos)?,
             None => vec![ret(SECCOMP_RET_USER_NOTIF)],
         };
         if ranges.last().is_none_or(|(_, last)| *last != code) {
@@ -102,10 +110,14 @@ fn decide(
     number: u32,
     rules: &Rules<'_>,
     arch: Arch,
+    watch: Watch,
     errnos: &mut BTreeMap<u32, i32>,
 ) -> Result<Code, Error> {
     let errno = rules.errno.unwrap_or(libc::EPERM);
     let (allowed, denied) = match arch.name(number) {
+        Some("execve") if watch == Watch::Execveat => {
+            (SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO | errno as u32)
+        }
         Some("execve" | "execveat") => (SECCOMP_RET_USER_NOTIF, SECCOMP_RET_ERRNO | errno as u32),
         // A C library tries it for every thread before it uses `clone`. That is no news.
         Some("clone3") => (SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO | errno as u32),

@@ -2,10 +2,12 @@
 //!
 //! This crate wraps system calls that `rustix` and `nix` leave unsafe or lack. It decides nothing.
 
+pub mod fanotify;
 pub mod fd;
 pub mod handle;
 pub mod landlock;
 pub mod mount;
+pub mod mountinfo;
 pub mod namespace;
 pub mod process;
 pub mod seccomp;

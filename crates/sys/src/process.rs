@@ -147,3 +147,12 @@ pub fn use_one_arena() {
         libc::mallopt(libc::M_ARENA_MAX, 1);
     }
 }
+
+/// Asks that the calling thread get the CPU at once when it wakes, by giving it the shortest time
+/// slice. It gets no larger share. Linux before 6.12 ignores the wish.
+pub fn prefer_latency() {
+    // `struct sched_attr`: its size with `SCHED_OTHER`, flags, nice and priority, then the slice.
+    let attributes: [u64; 6] = [48, 0, 0, 100_000, 0, 0];
+    // SAFETY: the kernel reads the 48 bytes that the first field announces.
+    unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
+}

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+
 use std::time::Instant;
 
 use agentrt_policy::Rule;
@@ -22,11 +22,10 @@ pub(crate) fn serve(warden: &Arc<Warden>, client: Channel) {
         return;
     };
     let answer = match (request, gate(warden)) {
-        (Request::Start, _) => start(warden).map_err(|error| error.to_string()),
-        (Request::Exec(rewrites), _) => match exec(warden, &client, &rewrites) {
-            Ok(()) => return,
-            Err(error) => Err(error.to_string()),
-        },
+        (Request::Start, _) => return launch(warden, &client, start(warden)),
+        (Request::Exec(rewrites), _) => {
+            return launch(warden, &client, exec(warden, &client, &rewrites));
+        }
         (Request::Stop, _) => {
             warden.members.kill();
             if let Some(stoppers) = &mut *lock(&warden.stoppers) {
@@ -54,7 +53,20 @@ pub(crate) fn serve(warden: &Arc<Warden>, client: Channel) {
             return warden.bell.ring();
         }
     };
+    reply(&client, answer);
+}
+
+fn reply(client: &Channel, answer: Result<(), String>) {
     let _ = client.send(&answer.map_or_else(Reply::Refused, |()| Reply::Done));
+}
+
+/// The channel to a process that waits to be sealed.
+type Waiting = (Channel, Arc<watch::Origin>);
+
+fn launch(warden: &Arc<Warden>, client: &Channel, waiting: io::Result<Waiting>) {
+    let _answering = warden.answering.read();
+    let launched = waiting.and_then(|(process, origin)| let_go(warden, &process, origin));
+    reply(client, launched.map_err(|error| error.to_string()));
 }
 
 fn gate(warden: &Warden) -> Result<&Gate, String> {
@@ -77,36 +89,13 @@ fn change(warden: &Warden, gate: &Gate, verdict: Verdict, rule: Rule) -> Result<
     })
 }
 
-fn start_clock(warden: &Warden) {
-    warden.started.get_or_init(Instant::now);
-    warden.bell.ring();
-}
-
-fn start(warden: &Arc<Warden>) -> io::Result<()> {
+fn start(warden: &Warden) -> io::Result<Waiting> {
     let init = lock(&warden.unstarted).take();
     let init = init.ok_or_else(|| io::Error::other("the container has been started already"))?;
-    start_clock(warden);
-    init.send(&Go)?;
-    let mut sealed = false;
-    loop {
-        match init.receive_with()? {
-            Some((Report::Sealed, mut fds)) => {
-                let listener = fds.pop().ok_or(io::ErrorKind::InvalidData)?;
-                warden.spawn(move |warden| watch::follow(warden, listener, 0, None));
-                sealed = true;
-            }
-            Some((Report::Failed(problem), _)) => return Err(io::Error::other(problem)),
-            None if sealed => return Ok(()),
-            _ => {
-                return Err(io::Error::other(
-                    "the container died before its command ran",
-                ));
-            }
-        }
-    }
+    Ok((init, warden.origins.first(warden.members.pid())?))
 }
 
-fn exec(warden: &Arc<Warden>, client: &Channel, rewrites: &[Event]) -> io::Result<()> {
+fn exec(warden: &Arc<Warden>, client: &Channel, rewrites: &[Event]) -> io::Result<Waiting> {
     {
         let seal = lock(&warden.seal);
         let seal = seal.as_ref().filter(|_| warden.ended_by.get().is_none());
@@ -117,23 +106,44 @@ fn exec(warden: &Arc<Warden>, client: &Channel, rewrites: &[Event]) -> io::Resul
             .collect();
         client.send_with(&Reply::Admitted, &fds)?;
     }
-    // An exec can come before `start`, and must not outlive the deadline either.
-    start_clock(warden);
     for rewrite in rewrites {
         warden.record(rewrite, 1);
     }
-    let Some((Follow { pid }, fds)) = client.receive_with()? else {
-        return Ok(());
-    };
-    let [pidfd, listener] =
-        <[OwnedFd; 2]>::try_from(fds).map_err(|_| io::ErrorKind::InvalidData)?;
-    let origin = warden.execs.fetch_add(1, Ordering::Relaxed) + 1;
-    let limit = warden
-        .limits
-        .exec_timeout
-        .map(|allowed| watch::TimeLimit::new(pid, pidfd, allowed));
-    if let Err(error) = watch::follow(warden, listener, origin, limit) {
-        warden.end("helper", error);
+    let (Follow { pid }, fds) = client.receive_with()?.ok_or(io::ErrorKind::UnexpectedEof)?;
+    let [pidfd, process] = <[OwnedFd; 2]>::try_from(fds).map_err(|_| io::ErrorKind::InvalidData)?;
+    let origin = warden.origins.exec(pid)?;
+    if let Some(allowed) = warden.limits.exec_timeout {
+        let origin = Arc::clone(&origin);
+        warden.spawn(move |warden| {
+            origin.limit(warden, &pidfd, allowed);
+            Ok(())
+        });
     }
-    Ok(())
+    Ok((process.into(), origin))
+}
+
+/// Has `process` seal itself, and returns once its command runs.
+fn let_go(warden: &Arc<Warden>, process: &Channel, origin: Arc<watch::Origin>) -> io::Result<()> {
+    // An exec can come before `start`, and must not outlive the deadline either.
+    if warden.started.set(Instant::now()).is_ok() {
+        warden.bell.ring();
+    }
+    // If it has failed, its report says why.
+    let _ = process.send(&Go);
+    let mut unsealed = Some(origin);
+    loop {
+        match process.receive_with()? {
+            Some((Report::Waiting, _)) => {}
+            Some((Report::Sealed, mut fds)) => {
+                let (origin, listener) = unsealed
+                    .take()
+                    .zip(fds.pop())
+                    .ok_or(io::ErrorKind::InvalidData)?;
+                warden.spawn(move |warden| watch::follow_listener(warden, listener, &origin));
+            }
+            Some((Report::Failed(problem), _)) => return Err(io::Error::other(problem)),
+            None if unsealed.is_none() => return Ok(()),
+            _ => return Err(io::Error::other("the process died before its command ran")),
+        }
+    }
 }

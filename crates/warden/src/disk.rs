@@ -84,13 +84,8 @@ fn size(top: &OwnedFd, counts: impl Fn(&Stat) -> bool) -> io::Result<u64> {
 /// The upper directory of the overlay that is mounted at `rootfs`.
 fn upper_layer(rootfs: &Path) -> Option<PathBuf> {
     let table = std::fs::read("/proc/self/mountinfo").ok()?;
-    let table = String::from_utf8_lossy(&table);
-    let line = table
-        .lines()
-        .rfind(|line| line.split(' ').nth(4) == rootfs.to_str())?;
-    let options = line.rsplit(' ').next()?;
-    let upper = options
-        .split(',')
-        .find_map(|option| option.strip_prefix("upperdir="))?;
-    Some(PathBuf::from(upper)).filter(|upper| upper.is_absolute() && upper.is_dir())
+    let mount = agentrt_sys::mountinfo::parse(&table).rfind(|mount| mount.point() == rootfs)?;
+    mount
+        .path_option("upperdir=")
+        .filter(|upper| upper.is_absolute() && upper.is_dir())
 }

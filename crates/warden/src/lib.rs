@@ -20,14 +20,15 @@ mod watch;
 mod watchdog;
 
 pub use meter::oom_kills;
+pub use watch::exec_group;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
 use std::time::Instant;
 
 use agentrt_policy::Limits;
@@ -48,6 +49,9 @@ struct Warden {
     unstarted: Mutex<Option<Channel>>,
     /// What an exec is sealed with, until the container ends. In the order of `Reply::Admitted`.
     seal: Mutex<Option<Vec<OwnedFd>>>,
+    /// Held for reading from letting a process go to saying so. A quick command can end the
+    /// container before that.
+    answering: RwLock<()>,
     /// When the first process was let go, from which the deadline counts.
     started: OnceLock<Instant>,
     /// The limit that ends the container, with the details.
@@ -56,8 +60,7 @@ struct Warden {
     stoppers: Mutex<Option<Vec<Channel>>>,
     /// Wakes the main thread, to look at the deadline and the leases again.
     bell: Bell,
-    execs: AtomicU32,
-    commands: AtomicU64,
+    origins: watch::Origins,
 }
 
 /// The whole life of the warden process. `create` is at the other end of `channel`.

@@ -56,3 +56,19 @@ fn read<'a>(path: &str, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
     let length = File::open(path)?.read(buffer)?;
     Ok(&buffer[..length])
 }
+
+/// The number of the call that `thread` sleeps in, with its six arguments, its stack pointer and
+/// its program counter. `None` while it runs.
+pub(crate) fn blocked_in(thread: u32) -> io::Result<Option<(i64, [u64; 8])>> {
+    let mut buffer = [0; 256];
+    let text = String::from_utf8_lossy(read(&format!("/proc/{thread}/syscall"), &mut buffer)?);
+    let mut fields = text.split_whitespace();
+    let Some(number) = fields.next().and_then(|number| number.parse().ok()) else {
+        return Ok(None);
+    };
+    let mut register = |_| u64::from_str_radix(fields.next()?.trim_start_matches("0x"), 16).ok();
+    Ok(Some((
+        number,
+        std::array::from_fn(|index| register(index).unwrap_or(0)),
+    )))
+}

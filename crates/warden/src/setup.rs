@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use agentrt_protocol::Channel;
 use agentrt_protocol::warden::{Adoption, FromWarden, Setup};
 use agentrt_session::Store;
+use agentrt_sys::fanotify::ExecGroup;
 
 use crate::gate::Gate;
 use crate::hooks::Hooks;
@@ -16,7 +17,7 @@ use crate::journal::Journal;
 use crate::members::Members;
 use crate::supervise::Duties;
 use crate::watchdog::Watchdog;
-use crate::{Bell, Warden, registry};
+use crate::{Bell, Warden, registry, watch};
 
 /// The descriptors of a message, taken in their order.
 struct Received(std::vec::IntoIter<OwnedFd>);
@@ -58,6 +59,7 @@ pub(crate) fn converse(create: &Channel) -> io::Result<Option<(Arc<Warden>, Duti
     };
     let mut fds = Received(fds.into_iter());
     let (init, unstarted, ruleset) = (fds.next()?, Channel::from(fds.next()?), fds.next()?);
+    let exec_group = fds.next_if(adoption.exec_group)?.map(ExecGroup::from);
     let user_namespace = fds.next_if(adoption.user_namespace)?;
     let (resolv_conf, hosts) = (
         fds.next_if(adoption.resolv_conf)?,
@@ -92,6 +94,9 @@ pub(crate) fn converse(create: &Channel) -> io::Result<Option<(Arc<Warden>, Duti
         registered,
     )?;
     journal.write_now(&adoption.events)?;
+    exec_group
+        .iter()
+        .try_for_each(|group| watch::cover_mounts(group, adoption.pid))?;
     if let Some(gate) = &gate {
         gate.await_ready(setup.loans)?;
     }
@@ -109,12 +114,12 @@ pub(crate) fn converse(create: &Channel) -> io::Result<Option<(Arc<Warden>, Duti
                 .chain(user_namespace)
                 .collect(),
         )),
+        answering: Default::default(),
         started: OnceLock::new(),
         ended_by: OnceLock::new(),
         stoppers: Mutex::new(Some(Vec::new())),
         bell: Bell::new()?,
-        execs: 0.into(),
-        commands: 0.into(),
+        origins: Default::default(),
     };
     let duties = Duties {
         control,
@@ -123,6 +128,7 @@ pub(crate) fn converse(create: &Channel) -> io::Result<Option<(Arc<Warden>, Duti
         watchdog,
         has_deadline: setup.has_deadline,
         disk: adoption.disk,
+        exec_group,
         store,
         entries,
         network_entries,

@@ -14,12 +14,13 @@ use agentrt_protocol::gate::ToGate;
 use agentrt_protocol::warden::Disk;
 use agentrt_protocol::{Channel, Event};
 use agentrt_session::Store;
+use agentrt_sys::fanotify::ExecGroup;
 use rustix::event::{PollFd, PollFlags};
 
 use crate::meter::Meter;
 use crate::registry::Entry;
 use crate::watchdog::Watchdog;
-use crate::{Warden, control, gate, lock, proc, readable, wait};
+use crate::{Warden, control, gate, lock, proc, readable, wait, watch};
 
 const KILLED: i32 = 128 + libc::SIGKILL;
 
@@ -32,6 +33,7 @@ pub(crate) struct Duties {
     pub watchdog: Watchdog,
     pub has_deadline: bool,
     pub disk: Disk,
+    pub exec_group: Option<ExecGroup>,
     pub store: Store,
     pub entries: Vec<Entry>,
     /// These stay for as long as the gate does.
@@ -48,6 +50,7 @@ pub(crate) fn supervise(warden: &Arc<Warden>, mut duties: Duties) -> io::Result<
     lock(&warden.seal).take();
     warden.members.exterminate();
     warden.members.release();
+    drop(warden.answering.write());
     drop((duties.watchdog, duties.entries));
 
     let is_shared = || {
@@ -80,12 +83,10 @@ pub(crate) fn supervise(warden: &Arc<Warden>, mut duties: Duties) -> io::Result<
         .write_now(&limit.into_iter().chain([exit.clone()]).collect::<Vec<_>>());
     drop(duties.session_lock);
 
-    // Those who wait learn of the end from our exit, if that follows at once.
-    let stoppers = lock(&warden.stoppers).take().unwrap_or_default();
+    for stopper in lock(&warden.stoppers).take().unwrap_or_default() {
+        let _ = stopper.send(&Reply::Done);
+    }
     if lingers || warden.journal.hooks.has_work() {
-        stoppers
-            .iter()
-            .for_each(|stopper| _ = stopper.send(&Reply::Done));
         let control = duties.control;
         warden.spawn(move |warden| {
             loop {
@@ -103,7 +104,7 @@ pub(crate) fn supervise(warden: &Arc<Warden>, mut duties: Duties) -> io::Result<
         finish_gate(warden, &gate_gone);
         warden.journal.write_now(&[])?;
     }
-    std::mem::forget(stoppers);
+
     written
 }
 
@@ -125,6 +126,9 @@ fn start_threads(warden: &Arc<Warden>, duties: &mut Duties, meter: &Arc<Meter>) 
         warden.keep_flushing();
         Ok(())
     });
+    if let Some(group) = duties.exec_group.take() {
+        warden.spawn(move |warden| watch::follow_group(warden, &group));
+    }
     let (meter, disk, store) = (Arc::clone(meter), duties.disk.clone(), duties.store.clone());
     warden.spawn(move |warden| {
         // Old sessions that cannot be removed are no reason to stop this one.

@@ -1,12 +1,12 @@
 //! Answers `harden`'s questions from the real host and image.
 
-use std::ffi::OsString;
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStringExt;
+
 use std::path::{Path, PathBuf};
 
 use agentrt_harden::{NamespaceOwner, Probe, Source, SourceKind};
+use agentrt_sys::mountinfo;
 use rustix::fs::{AtFlags, CWD, FileType, StatxAttributes, StatxFlags, statfs, statx};
 use rustix::io::Errno;
 
@@ -111,40 +111,21 @@ fn examine(path: &Path) -> io::Result<Source> {
 }
 
 /// Where the root of the mount `id` lies in the oldest of the widest mounts of its file system.
-fn origin(mountinfo: &[u8], id: u64) -> Option<PathBuf> {
-    let rows = mountinfo
-        .split(|byte| *byte == b'\n')
-        .map(|line| line.split(|byte| *byte == b' ').take(5).collect::<Vec<_>>());
-    let mounts: Vec<_> = rows.filter(|row| row.len() == 5).collect();
-    let ours = mounts
-        .iter()
-        .find(|row| row[0] == id.to_string().as_bytes())?;
-    let root = unescape(ours[3]);
+fn origin(table: &[u8], id: u64) -> Option<PathBuf> {
+    let mounts: Vec<_> = mountinfo::parse(table).collect();
+    let ours = mounts.iter().find(|mount| mount.id() == Some(id))?;
+    let root = ours.root();
     let around = mounts
         .iter()
-        .filter(|row| row[2] == ours[2] && root.starts_with(unescape(row[3])));
-    let widest = around.min_by_key(|row| row[3].len())?;
+        .filter(|it| it.device() == ours.device() && root.starts_with(it.root()));
+    let widest = around.min_by_key(|it| it.root().components().count())?;
     Some(
-        unescape(widest[4])
+        widest
+            .point()
             .iter()
-            .chain(root.strip_prefix(unescape(widest[3])).ok()?)
+            .chain(root.strip_prefix(widest.root()).ok()?)
             .collect(),
     )
-}
-
-/// mountinfo writes white space and backslashes in octal.
-fn unescape(field: &[u8]) -> PathBuf {
-    let mut parts = field.split(|byte| *byte == b'\\');
-    let mut plain = parts.next().unwrap_or_default().to_vec();
-    for (digits, rest) in parts.filter_map(|part| part.split_at_checked(3)) {
-        plain.push(
-            digits
-                .iter()
-                .fold(0, |byte: u8, digit| byte << 3 | digit & 7),
-        );
-        plain.extend(rest);
-    }
-    OsString::from_vec(plain).into()
 }
 
 fn guess(path: PathBuf) -> Source {

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
+use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 
@@ -11,15 +12,18 @@ use agentrt_protocol::launch::{Go, Report};
 use agentrt_seal::Seal;
 use agentrt_seal::command::Command;
 use agentrt_seal::filter::Program;
+use agentrt_sys::mount::restrict;
 use libcontainer::workload::{ExecutorError, ExecutorSetEnvsError, ExecutorValidationError};
 use oci_spec::runtime::{Process, Spec};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 use rustix::mount::MountAttrFlags;
 use rustix::process::{DumpableBehavior, Resource, Rlimit, getuid};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{Winsize, tcsetwinsize};
 
 use crate::error::{Context, Error, Result};
-use crate::host::image::Root;
+use crate::stage::kernel::{self, READ_ONLY};
 
 const PIPEFS_MAGIC: rustix::fs::FsWord = 0x5049_5045;
 
@@ -36,9 +40,11 @@ pub(crate) struct Sealing {
 }
 
 pub(crate) enum Ruleset {
-    /// The first process makes it.
+    /// The first process makes it, when the mounts are final.
     New {
         writable: Vec<OwnedFd>,
+        /// The spec's `readonlyPaths`.
+        read_only: Vec<String>,
         ptrace: bool,
     },
     Kept(OwnedFd),
@@ -81,18 +87,14 @@ impl Sealing {
         let new;
         let (ruleset, to_send) = match &self.ruleset {
             Ruleset::Kept(ruleset) => (ruleset.as_fd(), None),
-            Ruleset::New { writable, ptrace } => {
-                // Devices work on a read-only mount, and libcontainer has now made the last of them.
-                let dev = Root::open("/dev".as_ref());
-                dev.and_then(|dev| {
-                    agentrt_sys::mount::restrict(
-                        dev.0.as_fd(),
-                        MountAttrFlags::MOUNT_ATTR_RDONLY,
-                        false,
-                    )
-                })
-                .or_cannot("make /dev read-only")?;
-                new = agentrt_seal::landlock::ruleset(writable, *ptrace)?;
+            Ruleset::New {
+                writable,
+                read_only,
+                ptrace,
+            } => {
+                finish_mounts(read_only)?;
+                // The seal closes it by its number.
+                new = ManuallyDrop::new(agentrt_seal::landlock::ruleset(writable, *ptrace)?);
                 (new.as_fd(), Some(new.as_fd()))
             }
         };
@@ -147,4 +149,21 @@ impl Sealing {
             );
         }
     }
+}
+
+/// libcontainer's own `readonlyPaths` are not recursive, and forbid running programs.
+fn finish_mounts(read_only: &[String]) -> Result<()> {
+    let open = |path: &str| rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    for path in read_only {
+        let place = match open(path) {
+            Err(Errno::NOENT | Errno::ACCESS) => continue,
+            place => place.at("open", path)?,
+        };
+        kernel::bind_tree(&place, READ_ONLY)
+            .and_then(|tree| kernel::attach(tree, &place))
+            .at("make read-only", path)?;
+    }
+    // Devices work on a read-only mount, and libcontainer has now made the last of them.
+    let dev = open("/dev").at("open", "/dev")?;
+    restrict(dev.as_fd(), MountAttrFlags::MOUNT_ATTR_RDONLY, false).at("make read-only", "/dev")
 }

@@ -33,7 +33,7 @@ use rustix::process::{DumpableBehavior, Pid, PidfdFlags, WaitOptions, pidfd_open
 
 pub(crate) use executor::{Ruleset, Sealing};
 pub(crate) use limits::rlimits;
-pub(crate) use translate::{for_exec, for_init, has_early_hooks};
+pub(crate) use translate::{for_exec, for_init, has_early_hooks, outside_ids};
 
 use crate::error::{Context, Error, Result};
 
@@ -320,14 +320,14 @@ impl Launched {
         Ok(())
     }
 
-    /// The descriptors of the next report, which must be one that `expected` accepts.
-    pub fn expect(&self, expected: fn(&Report) -> bool) -> Result<Vec<OwnedFd>> {
+    /// Waits until only the seal is left, and returns the Landlock ruleset.
+    pub fn await_ruleset(&self) -> Result<OwnedFd> {
         match self
             .channel
             .receive_with()
             .or_cannot("hear the container's process")?
         {
-            Some((report, fds)) if expected(&report) => Ok(fds),
+            Some((Report::Waiting, mut fds)) if fds.len() == 1 => Ok(fds.remove(0)),
             other => Err(failure(other.map(|(report, _)| report))),
         }
     }
@@ -348,7 +348,7 @@ impl Drop for Launched {
     }
 }
 
-pub(crate) fn failure(report: Option<Report>) -> Error {
+fn failure(report: Option<Report>) -> Error {
     Error::Reported(match report {
         Some(Report::Failed(problem)) => problem,
         _ => "the container's process died before its command ran; its memory limit may be too low"

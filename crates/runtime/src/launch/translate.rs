@@ -12,6 +12,8 @@ use oci_spec::runtime::{
 use crate::network::Network;
 use crate::prepare::Prepared;
 
+/// `harden` has checked that the ids are mapped. If one were not, this would be the safe one.
+const NOBODY: u32 = 65534;
 /// To enter the inner namespace, to empty the bounding set, and to take the standard streams.
 const UNTIL_THE_SEAL: [Capability; 3] =
     [Capability::SysAdmin, Capability::Setpcap, Capability::Chown];
@@ -69,6 +71,7 @@ pub(crate) fn for_init(prepared: &Prepared, network: &Network, mounts_cgroup: bo
     linux
         .set_namespaces(Some(namespaces))
         .set_seccomp(None)
+        .set_readonly_paths(None)
         .set_rootfs_propagation(Some("private".into()));
     // The gate sets them in the inner namespace. An outer one that others use is not ours to tune.
     let tunes_outer =
@@ -120,22 +123,29 @@ fn namespace(
     Some(namespace)
 }
 
+/// The uid and gid of `hardened`, as we number them.
+pub(crate) fn outside_ids(hardened: &Process, context: &Context) -> (u32, u32) {
+    let user = hardened.user();
+    (
+        context.outside_uid(user.uid()).unwrap_or(NOBODY),
+        context.outside_gid(user.gid()).unwrap_or(NOBODY),
+    )
+}
+
 fn process(hardened: &Process, context: &Context) -> Process {
     let mut process = hardened.clone();
-    // `harden` has checked that they are mapped. If not, nobody's id is the safe one.
-    let outside = |id: Option<u32>| id.unwrap_or(65534);
     let user = process.user_mut();
     let groups = user
         .additional_gids()
         .iter()
         .flatten()
-        .map(|gid| outside(context.outside_gid(*gid)))
+        .map(|gid| context.outside_gid(*gid).unwrap_or(NOBODY))
         .collect();
     let may_set_groups = context.id_map.is_none()
         || std::fs::read("/proc/self/setgroups").is_ok_and(|it| it != b"deny\n");
     user.set_additional_gids(Some(groups).filter(|_| may_set_groups));
-    user.set_uid(outside(context.outside_uid(user.uid())));
-    user.set_gid(outside(context.outside_gid(user.gid())));
+    let (uid, gid) = outside_ids(hardened, context);
+    user.set_uid(uid).set_gid(gid);
     user.set_umask(user.umask().or(Some(0o022)));
 
     let (kept, none) = (Some(UNTIL_THE_SEAL.into()), Some(Default::default()));

@@ -25,15 +25,28 @@ const COPY_DEPTH: usize = 64;
 
 /// A detached bind of the open `source`, without the mounts beneath it.
 pub(super) fn bind(source: impl AsFd, attributes: MountAttrFlags) -> io::Result<OwnedFd> {
+    clone(source, attributes, OpenTreeFlags::empty())
+}
+
+/// As [`bind`], with the mounts beneath it.
+pub(crate) fn bind_tree(source: impl AsFd, attributes: MountAttrFlags) -> io::Result<OwnedFd> {
+    clone(source, attributes, OpenTreeFlags::AT_RECURSIVE)
+}
+
+fn clone(
+    source: impl AsFd,
+    attributes: MountAttrFlags,
+    depth: OpenTreeFlags,
+) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_EMPTY_PATH;
-    let mount = open_tree(source, c"", flags)?;
-    restrict(mount.as_fd(), attributes, false)?;
+    let mount = open_tree(source, c"", flags | depth)?;
+    restrict(mount.as_fd(), attributes, true)?;
     Ok(mount)
 }
 
-pub(super) fn attach(mount: impl AsFd, target: impl AsFd) -> io::Result<()> {
+pub(crate) fn attach(mount: impl AsFd, target: impl AsFd) -> io::Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     Ok(move_mount(mount, c"", target, c"", flags)?)
 }

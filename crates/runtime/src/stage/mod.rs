@@ -51,6 +51,8 @@ pub(crate) struct Tree {
     /// The places that Landlock lets the workload write to.
     pub writable: Vec<OwnedFd>,
     pub report: Staged,
+    /// Those of its notes that a person at the terminal should see.
+    pub advice: Vec<String>,
 }
 
 struct Builder<'a> {
@@ -80,6 +82,7 @@ pub(crate) fn build(site: &Site<'_>) -> Result<Tree> {
         root: site.stage.join("root"),
         writable: Vec::new(),
         report: Staged::default(),
+        advice: Vec::new(),
     };
     let image = rootfs::open(site, &mut tree.report)?;
     let mut owners = ownership::Owners::new(site.owner, site.rootless);
@@ -310,6 +313,7 @@ impl<'a> Builder<'a> {
                 destination.display()
             ));
         }
+        self.tree.advice.extend(staged.notes.iter().cloned());
         report.notes.extend(staged.notes);
         report.uppers.extend(staged.upper);
         Ok(staged.mount)

@@ -1,4 +1,4 @@
-//! Which command each process is running, among those under one listener.
+//! Which command each process is running, among those of one origin.
 
 use std::collections::HashMap;
 
@@ -35,10 +35,6 @@ impl Family {
     /// An orphan has lost its ancestors, and is counted to the first command.
     pub fn command_of(&self, process: i32) -> Option<u64> {
         self.trace(process, proc::stat(process).ok()).or(self.first)
-    }
-
-    pub fn is_known(&self, process: i32) -> bool {
-        self.trace(process, proc::stat(process).ok()).is_some()
     }
 
     fn trace(&self, mut process: i32, mut stat: Option<proc::Stat>) -> Option<u64> {

@@ -2,15 +2,12 @@
 
 use std::ffi::OsStr;
 use std::io::IoSliceMut;
-use std::os::fd::OwnedFd;
+
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use agentrt_sys::seccomp::Call;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
-use rustix::fs::{Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, openat2};
-use rustix::io::Errno;
 
 /// No page is smaller, and a read stops at one that is not mapped.
 const PAGE: usize = 4096;
@@ -18,6 +15,7 @@ const PAGE: usize = 4096;
 const MAX_BYTES: usize = 16 << 10;
 const MAX_ARGUMENTS: usize = 1024;
 
+#[derive(Hash)]
 pub(super) struct Request {
     pub path: String,
     pub argv: Vec<String>,
@@ -25,39 +23,38 @@ pub(super) struct Request {
 }
 
 impl Request {
-    /// The error is the errno with which the call would fail anyway. The warden then fails it
-    /// itself, so that no workload can pass off a real command as a probe of `PATH`.
-    pub fn read(call: &Call, at: bool) -> Result<Self, i32> {
-        let [path, argv] = [0, 1].map(|index| call.arguments[index + usize::from(at)] as usize);
-        let link = |name: &str| {
-            std::fs::read_link(format!("/proc/{}/{name}", call.thread)).unwrap_or_default()
-        };
+    pub fn unreadable() -> Self {
+        let unreadable = || String::from("(unreadable)");
+        Self {
+            path: unreadable(),
+            argv: vec![unreadable()],
+            cwd: unreadable(),
+        }
+    }
+
+    /// `at` is for `execveat`. The error is the errno with which the call must fail.
+    pub fn read(thread: u32, arguments: [u64; 6], at: bool) -> Result<Self, i32> {
+        let [path, argv] = [0, 1].map(|index| arguments[index + usize::from(at)] as usize);
+        let link =
+            |name: &str| std::fs::read_link(format!("/proc/{thread}/{name}")).unwrap_or_default();
         let cwd = link("cwd");
         let mut memory = Memory {
-            thread: Pid::from_raw(call.thread as i32),
+            thread: Pid::from_raw(thread as i32),
             start: None,
             page: [0; PAGE],
         };
         let mut path = match memory.string(path, PAGE) {
             Ok(path) => PathBuf::from(OsStr::from_bytes(&path)),
             // A rootless warden may not read a process whose program it may not read.
-            Err(libc::EPERM) => {
-                return Ok(Self {
-                    path: "(unreadable)".into(),
-                    argv: Vec::new(),
-                    cwd: text(&cwd),
-                });
-            }
+            Err(libc::EPERM) => return Ok(Self::unreadable()),
             Err(_) => return Err(libc::EFAULT),
         };
-        let directory = call.arguments[0] as i32;
+        let directory = arguments[0] as i32;
         if at && directory != libc::AT_FDCWD && path.is_relative() {
             path = link(&format!("fd/{directory}"))
                 .iter()
                 .chain(&path)
                 .collect();
-        } else if !at && path.is_absolute() && is_absent(call.thread, &path) {
-            return Err(libc::ENOENT);
         }
         let argv = memory.arguments(argv).map_err(|_| libc::EFAULT)?;
         Ok(Self {
@@ -70,37 +67,6 @@ impl Request {
 
 fn text(path: &Path) -> String {
     path.to_string_lossy().into_owned()
-}
-
-/// Whether there is certainly nothing at `path`, as `thread` sees it. /proc looks different from
-/// here, so what leads there, or through a dangling symlink, is not certain.
-fn is_absent(thread: u32, path: &Path) -> bool {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let Ok(root) = rustix::fs::open(format!("/proc/{thread}/root"), flags, Mode::empty()) else {
-        return false;
-    };
-    let open = |path: &Path, more| -> Result<OwnedFd, Errno> {
-        openat2(
-            &root,
-            path,
-            flags | more,
-            Mode::empty(),
-            ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS,
-        )
-    };
-    if !matches!(open(path, OFlags::NOFOLLOW), Err(Errno::NOENT)) {
-        return false;
-    }
-    for ancestor in path.ancestors().skip(1) {
-        match open(ancestor, OFlags::empty()) {
-            Ok(directory) => {
-                return fstatfs(directory).is_ok_and(|it| it.f_type != PROC_SUPER_MAGIC);
-            }
-            Err(Errno::NOENT) if matches!(open(ancestor, OFlags::NOFOLLOW), Err(Errno::NOENT)) => {}
-            Err(_) => return false,
-        }
-    }
-    false
 }
 
 /// Another process's memory, read a page at a time.

@@ -1,0 +1,197 @@
+//! `create`'s side of the warden's set-up.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use agentrt_harden::MountKind;
+use agentrt_protocol::gate::GateConfig;
+use agentrt_protocol::warden::{Adoption, Cgroup, Disk, FromWarden, Setup};
+use agentrt_protocol::{Event, channel, inside};
+
+use super::{Creation, Guards};
+use crate::error::{Context, Error, Result};
+use crate::files;
+use crate::launch::Launched;
+use crate::prepare::{Prepared, Settings};
+
+/// The gate's user: nobody.
+const GATE_USER: (u32, u32) = (65534, 65534);
+
+impl Creation<'_> {
+    pub(super) fn set_up_warden(&self, settings: &Settings) -> Result<()> {
+        let Prepared {
+            profile,
+            hardened,
+            caller,
+            rootless,
+            ..
+        } = &self.prepared;
+        let running = self.session.hold()?;
+        let control = channel::listen(&self.dir.socket()).at("listen at", self.dir.socket())?;
+        let sysctls = hardened
+            .spec()
+            .linux()
+            .iter()
+            .flat_map(|linux| linux.sysctl())
+            .flatten();
+        let gate = self.network.joined.is_none().then(|| GateConfig {
+            session: self.session.short_id().into(),
+            network: profile.network.clone(),
+            secrets: profile.secrets.clone(),
+            sysctls: sysctls
+                .filter(|it| it.0.starts_with("net"))
+                .map(|(name, value)| (name.clone(), value.clone()))
+                .collect(),
+            user: (!rootless).then_some(GATE_USER),
+        });
+        let setup = Setup {
+            id: self.dir.id.clone(),
+            data_dir: settings.data_dir.clone(),
+            registry: settings.root.clone(),
+            policy_file: files::directory(&self.dir.own_dir()).join(inside::POLICY),
+            limits: profile.limits.clone(),
+            hooks: profile.hooks.clone(),
+            has_deadline: !caller.is_pause,
+            loans: gate
+                .as_ref()
+                .map_or(Vec::new(), |_| hardened.process().loans().into()),
+            gate,
+        };
+        let mut fds = vec![control.as_fd(), running.as_fd(), self.network.inner.as_fd()];
+        fds.extend(
+            self.network
+                .joined
+                .as_ref()
+                .map(|joined| joined.lease.as_fd()),
+        );
+        self.warden
+            .send_with(&setup, &fds)
+            .or_cannot("reach the warden")
+    }
+
+    /// Waits until only the seal is left for `init`, and gives it into the warden's care.
+    pub(super) fn hand_over(
+        &self,
+        init: &Launched,
+        guards: &Guards,
+        cgroup: Option<Cgroup>,
+    ) -> Result<()> {
+        let (hardened, plan) = (&self.prepared.hardened, self.prepared.hardened.mounts());
+        // Where the engine gives none, the host's resolver is the network's. The image's is hostile.
+        let open = |engines: &Option<PathBuf>, hosts: &str| {
+            File::open(engines.as_deref().unwrap_or(Path::new(hosts))).ok()
+        };
+        let (resolv_conf, hosts) = (
+            open(&plan.resolv_conf, "/etc/resolv.conf"),
+            open(&plan.hosts, "/etc/hosts"),
+        );
+        let writable = plan
+            .mounts
+            .iter()
+            .filter(|it| guards.rootfs_is_the_engines && it.kind == MountKind::Writable);
+        let writable: Vec<_> = writable.map(|it| it.destination.clone()).collect();
+        let rewrites = hardened
+            .process()
+            .changes()
+            .iter()
+            .map(Event::from)
+            .chain(init.staged.events.iter().cloned());
+        let adoption = Adoption {
+            pid: init.pid,
+            events: [self.start_record(init, guards)]
+                .into_iter()
+                .chain(rewrites)
+                .collect(),
+            cgroup,
+            errnos: guards.filter.errnos.clone(),
+            disk: Disk {
+                uppers: init.staged.uppers.clone(),
+                rootfs: (!writable.is_empty()).then(|| self.prepared.rootfs.clone()),
+                writable,
+            },
+            outer: self.network.has_outer(&self.prepared),
+            exec_group: guards.exec_group.is_some(),
+            user_namespace: guards.user_namespace.is_some(),
+            resolv_conf: resolv_conf.is_some(),
+            hosts: hosts.is_some(),
+        };
+        let ruleset = init.await_ruleset()?;
+        let mut fds = vec![init.pidfd.as_fd(), init.channel.as_fd(), ruleset.as_fd()];
+        fds.extend(guards.exec_group.as_ref().map(AsFd::as_fd));
+        fds.extend(guards.user_namespace.as_ref().map(AsFd::as_fd));
+        fds.extend(resolv_conf.iter().chain(&hosts).map(AsFd::as_fd));
+        // If the warden has failed, its answer says why.
+        let _ = self.warden.send_with(&adoption, &fds);
+        Ok(())
+    }
+
+    fn start_record(&self, init: &Launched, guards: &Guards) -> Event {
+        let (
+            Prepared {
+                profile,
+                caller,
+                rootless,
+                ..
+            },
+            meta,
+        ) = (&self.prepared, self.session.meta());
+        let fallbacks = [
+            (
+                *rootless,
+                "rootless: renaming a directory that was in the workspace at the start gives EXDEV",
+            ),
+            (
+                guards.rlimit_fallback.is_some(),
+                "no cgroup is delegated, so the memory and pids limits are rlimits, and memory is per process",
+            ),
+            (
+                guards.exec_group.is_none(),
+                "without fanotify, commands are recorded through seccomp, where a signal can fail an execve with EINTR",
+            ),
+        ];
+        let fallbacks = fallbacks
+            .into_iter()
+            .filter(|it| it.0)
+            .map(|it| it.1.into());
+        let user = self.prepared.hardened.context().user;
+        let network = self
+            .network
+            .joined
+            .as_ref()
+            .map_or(&profile.network, |joined| &joined.pair.network);
+        Event::Start {
+            argv: meta.argv.clone(),
+            profile: meta.profile.clone(),
+            engine: meta.engine.clone(),
+            user: format!("{}:{}", user.uid, user.gid),
+            timeout: (!caller.is_pause).then_some(profile.limits.timeout.as_secs()),
+            allow: network.allow.iter().map(ToString::to_string).collect(),
+            notes: fallbacks.chain(init.staged.notes.iter().cloned()).collect(),
+        }
+    }
+
+    /// Returns once the gate serves and has the secrets, and the container trusts its authority.
+    pub(super) fn await_warden(&self) -> Result<()> {
+        let mut authority = None;
+        loop {
+            match self.warden.receive().or_cannot("hear the warden")? {
+                Some(FromWarden::Opened { authority: made }) => authority = made,
+                Some(FromWarden::Adopted) => break,
+                Some(FromWarden::Failed(problem)) => return Err(Error::Reported(problem)),
+                None => {
+                    return Err(Error::Reported(
+                        "the warden died while it was being set up".into(),
+                    ));
+                }
+            }
+        }
+        if let Some(joined) = &self.network.joined {
+            authority.clone_from(&joined.pair.authority);
+            crate::exec::lend(&joined.socket, self.prepared.hardened.process().loans())?;
+        }
+        authority.map_or(Ok(()), |it| {
+            files::write_trust(&self.dir.own_dir(), &self.prepared, &self.bundle.spec, &it)
+        })
+    }
+}
