@@ -8,6 +8,7 @@ mod changes;
 mod error;
 mod fs;
 mod git;
+mod hide;
 mod layer;
 mod mount;
 

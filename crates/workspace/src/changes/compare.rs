@@ -6,6 +6,7 @@ use super::{Change, Changes};
 use crate::error::Result;
 use crate::fs::{Kind, Stamp, path};
 use crate::git::{self, Index};
+use crate::hide::Patterns;
 use crate::layer::baseline::Record;
 use crate::layer::view::{Node, View};
 
@@ -15,7 +16,7 @@ pub const DELETED: &str = "the host deleted it meanwhile";
 pub const NO_DIRECTORY: &str = "the host deleted or replaced its directory meanwhile";
 pub const NOT_EMPTY: &str = "the host has other files in it";
 
-pub fn compare(view: View) -> Result<Changes> {
+pub fn compare(view: View, mut patterns: Patterns) -> Result<Changes> {
     let baseline = &view.baseline;
     // Hidden files, sockets and devices stay, and so must the directories that hold them.
     let specials = baseline.records.iter();
@@ -59,6 +60,17 @@ pub fn compare(view: View) -> Result<Changes> {
             });
         }
     }
+    // A secret that the host made after the start is in no baseline, and must not reach a patch.
+    let mut visible = Vec::with_capacity(list.len());
+    for change in list {
+        let is_new_file = change.conflict == Some(CREATED) && change.old_file().is_some();
+        if is_new_file && patterns.would_hide(&change.path)? {
+            over_hidden.extend(change.new.map(|_| change.path));
+        } else {
+            visible.push(change);
+        }
+    }
+    let mut list = visible;
     list.sort_by(|one, other| one.path.cmp(&other.path));
     Ok(Changes {
         view,

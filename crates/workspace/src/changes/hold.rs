@@ -1,5 +1,7 @@
 //! Which changes `apply` holds back: those that the host would later run or trust unasked.
 
+use std::collections::HashSet;
+
 use super::{Change, Changes};
 use crate::error::Result;
 use crate::fs::{Kind, path};
@@ -8,8 +10,12 @@ use crate::git::{self, Index};
 /// The path to name, which is the change's own or a directory above it, and the reason.
 pub type Hold<'a> = (&'a [u8], &'static str);
 
+/// `NAMES`, each as its directory (or nothing) and its last component, with the reason.
+type Names = [((&'static str, &'static str), &'static str)];
+
 const GIT: &str = "git runs it, or what it names";
 const HISTORY: &str = "it removes or rewrites git's history";
+const NAMED: &str = "a hook or a setting on the host leads to it";
 const TOOL: &str = "a tool on the host runs it, or what it names";
 const EDITOR: &str = "an editor runs what its settings name";
 const AGENT: &str = "an agent runs what its settings name";
@@ -66,15 +72,59 @@ impl Changes {
             .flat_map(|&(reason, names)| names.split(' ').map(move |name| (name, reason)))
             .map(|(name, reason)| (name.rsplit_once('/').unwrap_or(("", name)), reason))
             .collect();
-        let hold = |change| self.hold(change, &names);
-        self.list.iter().map(hold).collect()
+        let targets = self.named_by_held_files(&names)?;
+        let mut holds = Vec::with_capacity(self.list.len());
+        for change in &self.list {
+            let target = path::lineage(&change.path).find(|at| targets.contains(*at));
+            holds.push(self.hold(change, &names)?.or(target.map(|at| (at, NAMED))));
+        }
+        Ok(holds)
     }
 
-    fn hold<'a>(
-        &'a self,
-        change: &'a Change,
-        names: &[((&str, &str), &'static str)],
-    ) -> Result<Option<Hold<'a>>> {
+    /// The ordinary paths to which the host has handed a held one's job: by a symlink, such as
+    /// `.git/hooks/pre-commit` to `scripts/check`, or in a repository's configuration.
+    fn named_by_held_files(&self, names: &Names) -> Result<HashSet<Vec<u8>>> {
+        let mut targets = HashSet::new();
+        let Some(host) = self.view.host.as_ref().filter(|_| !self.list.is_empty()) else {
+            return Ok(targets);
+        };
+        let mut add = |from: &[u8], target: &[u8]| {
+            let absolute = path::native(target).strip_prefix(host.root()).ok();
+            let inside = absolute.map_or_else(|| resolve(from, target), path::normal);
+            targets.extend(inside);
+        };
+        for (at, record) in &self.view.baseline.records {
+            let dir = path::parent(at);
+            if record.stamp.kind == Kind::Symlink {
+                let removal = Change {
+                    path: at.clone(),
+                    old: Some(record.stamp),
+                    new: None,
+                    conflict: None,
+                };
+                if self.hold(&removal, names)?.is_some()
+                    && let Ok(target) = host.link_target(at)
+                {
+                    add(dir, &target);
+                }
+            } else if path::name(at) == b"config"
+                && path::name(dir) == b".git"
+                && let Ok(config) = host.file(at)
+            {
+                for (key, value) in git::settings(&config) {
+                    match &key[..] {
+                        b"hookspath" | b"fsmonitor" => add(path::parent(dir), &value),
+                        // Of an `[include]`.
+                        b"path" => add(dir, &value),
+                        _ => {}
+                    }
+                }
+            }
+        }
+        Ok(targets)
+    }
+
+    fn hold<'a>(&'a self, change: &'a Change, names: &Names) -> Result<Option<Hold<'a>>> {
         let at = change.path.as_slice();
         let mut prefixes: Vec<_> = path::lineage(at).collect();
         prefixes.reverse();
@@ -114,7 +164,7 @@ impl Changes {
             Kind::Symlink if names.iter().any(|((dir, _), _)| *dir == name) => {
                 "it is a link in place of a directory of settings"
             }
-            Kind::Symlink => match resolve(at, &self.view.link_target(at, new)?) {
+            Kind::Symlink => match resolve(path::parent(at), &self.view.link_target(at, new)?) {
                 None => "it is a link that leads out of the workspace",
                 Some(target) if self.view.baseline.hides(&target) => {
                     "it is a link to a hidden file"
@@ -229,13 +279,13 @@ fn fold(name: &[u8]) -> String {
     folded
 }
 
-/// Where the link at `link` leads, unless that may be outside the tree. A `..` after a name counts
+/// Where `target` leads from `dir`, unless that may be outside the tree. A `..` after a name counts
 /// as outside, since that name may itself be a link.
-fn resolve(link: &[u8], target: &[u8]) -> Option<Vec<u8>> {
+fn resolve(dir: &[u8], target: &[u8]) -> Option<Vec<u8>> {
     if target.starts_with(b"/") {
         return None;
     }
-    let (mut at, mut has_descended) = (path::parent(link).to_vec(), false);
+    let (mut at, mut has_descended) = (dir.to_vec(), false);
     for name in path::components(target).filter(|name| *name != b".") {
         if name != b".." {
             (at, has_descended) = (path::join(&at, name), true);

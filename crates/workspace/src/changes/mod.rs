@@ -62,7 +62,7 @@ pub struct Changes {
 impl Changes {
     /// Compares. This only reads, so the container may be running.
     pub fn of(layer: &Layer) -> Result<Self> {
-        compare::compare(layer.view()?)
+        compare::compare(layer.view()?, layer.patterns())
     }
 
     /// Whether the workspace holds nothing that the host lacks.

@@ -7,7 +7,27 @@ mod repositories;
 pub use index::Index;
 pub use repositories::{Repositories, linked_git_dir};
 
+use std::fs::File;
+
+use crate::fs::content::read_bounded;
 use crate::fs::path;
+
+/// The plain `key = value` lines of a configuration file, whatever their section, keys in lower case.
+pub fn settings(config: &File) -> Vec<(Vec<u8>, Vec<u8>)> {
+    let text = read_bounded(config, 1 << 20)
+        .ok()
+        .flatten()
+        .unwrap_or_default();
+    let setting = |line: &[u8]| {
+        let (key, value) = line.split_at(line.iter().position(|&byte| byte == b'=')?);
+        let mut value = value[1..].trim_ascii().to_vec();
+        value.retain(|&byte| byte != b'"');
+        Some((key.trim_ascii().to_ascii_lowercase(), value))
+    };
+    text.split(|&byte| byte == b'\n')
+        .filter_map(setting)
+        .collect()
+}
 
 /// Whether `at` is a repository's index.
 pub fn is_index(at: &[u8]) -> bool {

@@ -23,6 +23,7 @@ use crate::Staging;
 use crate::error::{Error, Result};
 use crate::fs::remove::remove_tree;
 use crate::fs::{Tree, path};
+use crate::hide::Patterns;
 use baseline::Baseline;
 use view::View;
 
@@ -42,6 +43,7 @@ struct Description {
     destination: PathBuf,
     /// Whether overlayfs's attributes are `user.overlay.*` and not `trusted.overlay.*`.
     user_attributes: bool,
+    hide: Vec<String>,
 }
 
 /// One workspace of a session.
@@ -122,6 +124,7 @@ impl Layer {
             source: source.into(),
             destination: destination.into(),
             user_attributes: staging.rootless,
+            hide: staging.hide.into(),
         };
         let text = serde_json::to_vec_pretty(&description);
         let text = text.map_err(Error::at("record the name", source))?;
@@ -146,6 +149,10 @@ impl Layer {
         let description = self.dir.join(DESCRIPTION);
         fs::remove_file(&description).map_err(Error::at("remove", &description))?;
         remove_tree(&self.dir)
+    }
+
+    pub(crate) fn patterns(&self) -> Patterns {
+        Patterns::new(self.source(), &self.description.hide)
     }
 
     pub(crate) fn dir(&self) -> &Path {

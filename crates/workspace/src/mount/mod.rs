@@ -3,7 +3,6 @@
 //! The caller is root, or uid 0 of a user namespace, in a private mount namespace. Every result is
 //! a detached mount, nosuid and nodev.
 
-mod hide;
 mod kernel;
 mod mask;
 mod owners;
@@ -23,7 +22,7 @@ pub use write_through::write_through;
 
 use crate::error::{Error, Result};
 use crate::fs::path;
-use hide::Patterns;
+use crate::hide::Patterns;
 
 /// What every kind of mount needs to know.
 #[derive(Clone, Copy, Debug)]

@@ -10,13 +10,13 @@ use std::path::Path;
 
 use rustix::fs::{OFlags, fstat};
 
-use super::hide::Verdict;
 use super::kernel::{self, Attached};
 use super::mask::Mask;
 use super::scan::{Detail, scan};
 use super::{Job, Staged, Staging, owners};
 use crate::error::{Error, Result};
 use crate::fs::{Kind, Stamp, Tree, list, path};
+use crate::hide::Verdict;
 
 /// Stages the directory `source`, read-only with every mount beneath it. Hidden files are gone, and
 /// sockets and FIFOs are dead.

@@ -3,9 +3,9 @@
 use rustix::fs::{AtFlags, statat};
 use rustix::io::Errno;
 
-use super::hide::{Patterns, Verdict};
 use crate::error::Result;
 use crate::fs::{Kind, Stamp, Tree, list, path};
+use crate::hide::{Patterns, Verdict};
 
 /// How much to learn of each entry.
 #[derive(Clone, Copy, PartialEq)]

@@ -231,6 +231,18 @@ fn hidden_files_are_never_touched() {
 }
 
 #[test]
+fn a_secret_that_the_host_made_later_reaches_no_patch() {
+    let bench = Bench::new("");
+    bench.session("mkdir .aws; echo mine | tee .env .aws/credentials plain");
+    bench.host("mkdir .aws; echo secret | tee .env .aws/credentials; echo control >plain");
+    let patch = bench.patch(Default::default()).0.escape_ascii().to_string();
+    assert!(
+        patch.contains("-control") && !patch.contains("secret"),
+        "{patch}"
+    );
+}
+
+#[test]
 fn a_link_from_outside_is_not_written_through() {
     let bench = Bench::new("echo shared >../data/store; ln ../data/store f");
     bench.session("echo edited >f");

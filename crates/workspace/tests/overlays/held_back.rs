@@ -92,6 +92,26 @@ fn ordinary_neighbours_are_not() {
 }
 
 #[test]
+fn what_the_hosts_hooks_and_settings_lead_to_is_held_too() {
+    let bench = Bench::new(
+        "git init -q; mkdir ci tools; touch tools/{check,env,other} shared.cfg
+         ln -s ../../tools/check .git/hooks/pre-commit; ln -s $HOST/tools/env .envrc; ln -s tools/other plain
+         git config core.hooksPath ci; git config include.path ../shared.cfg",
+    );
+    bench.session("echo x | tee ci/pre-push shared.cfg tools/*");
+    let applied = bench.apply();
+    let held = applied
+        .held_back
+        .iter()
+        .map(|held| held.path.to_str().unwrap());
+    assert_eq!(
+        held.collect::<Vec<_>>(),
+        ["ci", "shared.cfg", "tools/check", "tools/env"]
+    );
+    assert_eq!(bench.host("grep -rlx x ."), "./tools/other");
+}
+
+#[test]
 fn no_flag_makes_a_setuid_root_file() {
     let bench = Bench::new("");
     bench.session("cp /bin/true tool; chmod 6755 tool; ln tool other");

@@ -64,7 +64,7 @@ pub fn apply(
     let mut view = layer.view()?;
     view.host()?;
     view.flatten()?;
-    let changes = compare(view)?;
+    let changes = compare(view, layer.patterns())?;
     let mut run = Run::plan(&changes, request)?;
     let outcome = run.execute(progress);
     // Even after a failure: what did arrive must not count as the host's own edit later.

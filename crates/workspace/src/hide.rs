@@ -89,6 +89,18 @@ impl Patterns {
         })
     }
 
+    /// Whether a search would hide the file at `at`, or a directory above it.
+    pub fn would_hide(&mut self, at: &[u8]) -> Result<bool> {
+        let mut verdict = Verdict::Show;
+        for step in path::lineage(at).collect::<Vec<_>>().into_iter().rev() {
+            verdict = self.judge(step, step != at, &verdict)?;
+            if verdict == Verdict::Hide {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     fn matches(&self, at: &[u8]) -> Result<bool> {
         let name = path::name(at);
         if !name
