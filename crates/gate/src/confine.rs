@@ -35,6 +35,7 @@ struct Condition {
 }
 
 /// Credentials, Landlock and seccomp all belong to a thread, so each thread applies this itself.
+#[derive(Clone)]
 pub struct Confinement {
     user: Option<(u32, u32)>,
     filter: BpfProgram,

@@ -32,10 +32,10 @@ fn prepare(channel: &Channel) -> Result<(LocalRuntime, Parts), Error> {
         return Err(Error::Conversation("Open"));
     };
     let namespace = fds.pop().ok_or(Error::Conversation("a namespace"))?;
-    let furnishing = inner::furnish(namespace, &config)?;
+    let furnishing = inner::furnish(namespace, config.sysctls.clone())?;
     let tls = tls::Keys::new(&config)?;
     let confinement = Confinement::new(config.user)?;
-    let inside = furnishing.wait()?;
+    let (inside, sockets) = furnishing.finish(confinement.clone())?;
     let opened = FromGate::Opened {
         authority: tls.authority_pem(),
         no_capture: inside.no_capture.clone(),
@@ -58,6 +58,7 @@ fn prepare(channel: &Channel) -> Result<(LocalRuntime, Parts), Error> {
     let parts = Parts {
         config: *config,
         inside,
+        sockets,
         ingress,
         resolver,
         tls,

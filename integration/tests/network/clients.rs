@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use agentrt_integration::mock::{FETCHERS, Repositories, Site, Tcp, dns, reply, trusting_toolbox};
-use agentrt_integration::{Container, Profile, json};
+use agentrt_integration::{Container, Profile, Run, json};
 
-use crate::{allowing, connect, python};
+use crate::{allowing, connect, python, with_control};
 
 /// `script` finds its server in `$HOST` and `$URL`, and prints `success` if it gets through.
 #[track_caller]
@@ -165,4 +165,29 @@ for scheme in ("http", "https"):
 "#;
     let pages = python(&sealed, program, &[&site.name]).ok();
     assert_eq!(pages, [Site::GREETING; 2].join("\n"));
+}
+
+#[test]
+fn the_proxy_leads_localhost_back_inside_and_never_to_the_hosts_loopback() {
+    let hosts_own = Tcp::on(
+        std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
+        Tcp::echo,
+    );
+    let (sealed, control) = with_control(Run::busybox().flags(["--network=host"]));
+    sealed
+        .exec("echo served >/tmp/index.html; httpd -p 80 -h /tmp")
+        .ok();
+    for host in ["localhost", "127.0.0.1", "[::1]", "0.0.0.0"] {
+        sealed
+            .exec(&format!("wget -qO- http://{host}/"))
+            .says("served");
+    }
+    let fetch = format!("wget -qO- http://127.0.0.1:{}/", hosts_own.port);
+    sealed
+        .exec(&fetch)
+        .fails()
+        .says("nothing in the container listens");
+    assert_eq!(hosts_own.connections(), 0);
+    control.exec(&fetch).never_says("refused");
+    assert_eq!(hosts_own.connections(), 1);
 }

@@ -3,6 +3,7 @@
 mod address;
 mod allowlist;
 pub mod names;
+pub mod own;
 pub mod path;
 mod refusal;
 pub mod request;

@@ -17,6 +17,8 @@ pub enum Refusal {
     NotAllowed,
     #[error("on the deny list")]
     Denied,
+    #[error("nothing in the container listens there")]
+    NoServer,
     #[error("resolves to {kind} address")]
     Address { address: IpAddr, kind: &'static str },
     #[error("the host's own addresses are unknown")]

@@ -107,7 +107,9 @@ impl Client {
         body: &mut Option<Incoming>,
     ) -> hyper::Result<Response> {
         let (gate, destination) = (&self.connection.gate, &origin.destination);
-        if let Err(refusal) = gate.admit(destination).await {
+        if gate.own_addresses(destination).is_none()
+            && let Err(refusal) = gate.admit(destination).await
+        {
             record_strays(gate, destination, &head);
             return Ok(refuse(gate, Some(destination), &refusal));
         }

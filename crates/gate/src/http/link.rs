@@ -13,7 +13,7 @@ use super::body::Upload;
 use super::{Executor, Stream};
 use crate::decide::{Destination, Refusal};
 use crate::limits;
-use crate::serve::{Connection, Dialled, Purpose};
+use crate::serve::{Connection, Dialled, End, Purpose};
 use crate::tls::{HTTP1, HTTP2};
 
 /// A server, and how it is spoken to.
@@ -72,7 +72,7 @@ impl Link {
         let Dialled {
             destination,
             stream,
-            at_proxy,
+            end,
         } = server;
         let gate = &connection.gate;
         let started = async {
@@ -98,7 +98,7 @@ impl Link {
                 secure,
                 version2,
             },
-            at_proxy,
+            at_proxy: end == End::Proxy,
             used: false,
             sender,
         })

@@ -1,6 +1,7 @@
 //! Furnishing the inner network namespace: loopback, sysctls, the gate's sockets, and capture.
 //!
-//! A thread of its own does this, since a rootless gate could not return from that namespace.
+//! A thread of its own does this, since a rootless gate could not return from that namespace. It
+//! then stays there, to make the sockets with which the gate reaches the workload's own servers.
 
 mod netlink;
 mod nftables;
@@ -12,7 +13,6 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc;
 use std::{fs, io, thread};
 
-use agentrt_protocol::gate::GateConfig;
 use agentrt_protocol::inside::{PROXY, RESOLVER};
 use agentrt_sys::namespace::{UnshareFlags, unshare};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
@@ -37,53 +37,52 @@ pub struct Inside {
     pub no_capture: Option<String>,
     /// Closing this soon after its use waits out an RCU grace period, so it is kept for a while.
     pub netfilter: Option<Netlink>,
-    /// For ingress, if any port is listed.
-    pub sockets: Option<SocketMaker>,
 }
 
 /// The work of [`furnish`], under way.
 pub struct Furnishing {
+    confinement: mpsc::Sender<Confinement>,
     outcome: mpsc::Receiver<Result<Inside, Error>>,
-    thread: thread::JoinHandle<()>,
+    sockets: SocketMaker,
 }
 
-pub fn furnish(namespace: OwnedFd, config: &GateConfig) -> Result<Furnishing, Error> {
-    let (sysctls, user) = (config.sysctls.clone(), config.user);
-    let ingress = !config.network.ports.is_empty();
+pub fn furnish(namespace: OwnedFd, sysctls: Vec<(String, String)>) -> Result<Furnishing, Error> {
+    let (confinement, its_confinement) = mpsc::channel::<Confinement>();
     let (report, outcome) = mpsc::channel();
+    let (sockets, orders) = SocketMaker::new();
+    let furnish = move || {
+        move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
+            .during("enter the workload's network namespace")?;
+        let inside = furnish_here(&sysctls)?;
+        let confinement = its_confinement.recv().map_err(io::Error::other);
+        confinement.during("confine a thread")?.apply()?;
+        Ok(inside)
+    };
     let work = move || {
-        let (maker, orders) = ingress.then(SocketMaker::new).unzip();
-        let furnished = (|| {
-            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
-                .during("enter the workload's network namespace")?;
-            let mut inside = furnish_here(&sysctls)?;
-            if ingress {
-                Confinement::new(user)?.apply()?;
-                inside.sockets = maker;
-            }
-            Ok(inside)
-        })();
-        drop(namespace);
-        if let (Ok(()), Some(orders)) = (report.send(furnished), orders) {
+        if report.send(furnish()).is_ok() {
             orders.fill();
         }
     };
-    let thread = thread::Builder::new()
+    thread::Builder::new()
         .spawn(work)
         .during("start a thread")?;
-    Ok(Furnishing { outcome, thread })
+    Ok(Furnishing {
+        confinement,
+        outcome,
+        sockets,
+    })
 }
 
 impl Furnishing {
-    /// When this returns, the thread has ended or is confined.
-    pub fn wait(self) -> Result<Inside, Error> {
+    /// When this returns, the thread is confined, and does nothing but make sockets.
+    pub fn finish(self, confinement: Confinement) -> Result<(Inside, SocketMaker), Error> {
+        // If the thread has failed already, its report says why.
+        let _ = self.confinement.send(confinement);
         let outcome = self.outcome.recv().map_err(io::Error::other);
-        let inside = outcome.during("furnish the workload's network")??;
-        if inside.sockets.is_none() {
-            // It has reported, so there is no panic left to hear of.
-            let _ = self.thread.join();
-        }
-        Ok(inside)
+        Ok((
+            outcome.during("furnish the workload's network")??,
+            self.sockets,
+        ))
     }
 }
 
@@ -141,7 +140,6 @@ fn furnish_here(sysctls: &[(String, String)]) -> Result<Inside, Error> {
         answers,
         no_capture,
         netfilter,
-        sockets: None,
     })
 }
 

@@ -1,13 +1,16 @@
 //! Making sockets. A socket stays in the namespace of the thread that made it.
 
 use std::io;
-use std::net::{SocketAddr, SocketAddrV4, TcpListener, UdpSocket};
+use std::net::{IpAddr, SocketAddr, SocketAddrV4, TcpListener, UdpSocket};
 use std::sync::mpsc;
 use std::time::Duration;
 
 use socket2::{Domain, Socket, TcpKeepalive, Type};
-use tokio::net::TcpSocket;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use crate::limits;
 
 const BACKLOG: i32 = 4096;
 /// Probes show that a client which stopped sending has since gone altogether.
@@ -60,8 +63,22 @@ impl SocketMaker {
         (Self(sender), Orders(receiver))
     }
 
-    /// An unconnected socket of the family of `address`.
-    pub async fn socket_for(&self, address: SocketAddr) -> io::Result<TcpSocket> {
+    /// Connects to the first of the inner namespace's `addresses` that listens on `port`.
+    pub async fn connect(&self, addresses: &[IpAddr], port: u16) -> Option<TcpStream> {
+        for address in addresses
+            .iter()
+            .map(|&address| SocketAddr::new(address, port))
+        {
+            if let Ok(socket) = self.socket_for(address).await
+                && let Ok(Ok(server)) = timeout(limits::DIAL_TIME, socket.connect(address)).await
+            {
+                return Some(server);
+            }
+        }
+        None
+    }
+
+    async fn socket_for(&self, address: SocketAddr) -> io::Result<TcpSocket> {
         let (sender, made) = oneshot::channel();
         let order = (Domain::for_address(address), sender);
         self.0.send(order).map_err(io::Error::other)?;

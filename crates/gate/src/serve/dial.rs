@@ -20,7 +20,7 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use super::{Connection, Gate, Peeked};
-use crate::decide::{Admitted, AllowedTarget, Destination, Refusal, Route};
+use crate::decide::{Admitted, AllowedTarget, Destination, Refusal, Route, own};
 use crate::limits;
 
 /// The head start of one address over the next, as in RFC 8305.
@@ -50,18 +50,30 @@ impl Purpose {
 pub struct Dialled {
     pub destination: Destination,
     pub stream: Peeked,
-    /// It ends at the upstream proxy, which wants whole URLs.
-    pub at_proxy: bool,
+    pub end: End,
+}
+
+/// Who is at the far end of a connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum End {
+    Server,
+    /// The upstream proxy, which wants whole URLs.
+    Proxy,
+    /// One of the workload's own servers.
+    Inside,
 }
 
 impl Connection {
-    /// The only way to a server. The outcome is recorded, whatever it is.
+    /// The only way to a server. Whatever leaves the container, or is refused, is recorded.
     pub async fn reach(
         &self,
         destination: &Destination,
         purpose: Purpose,
     ) -> Result<Dialled, Refusal> {
         let gate = &self.gate;
+        if let Some(addresses) = gate.own_addresses(destination) {
+            return gate.dial_inside(destination, &addresses).await;
+        }
         let admitted = gate.admit(destination).await?;
         // From here on a `revoke` finds this connection.
         self.leads_to(destination, None);
@@ -103,6 +115,27 @@ impl Drop for Attempt<'_> {
 }
 
 impl Gate {
+    /// Where inside the container `destination` is, if it is one of the workload's own servers.
+    pub fn own_addresses(&self, destination: &Destination) -> Option<Vec<IpAddr>> {
+        own::addresses(destination, &self.allowlist.borrow())
+    }
+
+    async fn dial_inside(
+        &self,
+        destination: &Destination,
+        addresses: &[IpAddr],
+    ) -> Result<Dialled, Refusal> {
+        let Some(stream) = self.sockets.connect(addresses, destination.port).await else {
+            self.record_refusal(destination, &Refusal::NoServer);
+            return Err(Refusal::NoServer);
+        };
+        Ok(Dialled {
+            destination: destination.clone(),
+            stream: stream.into(),
+            end: End::Inside,
+        })
+    }
+
     /// Applies the host rules, and records a refusal. While an operator is watching, what they could
     /// allow is then held for a while.
     pub async fn admit(&self, destination: &Destination) -> Result<Admitted, Refusal> {
@@ -165,12 +198,15 @@ impl Gate {
                 None,
             ),
         };
-        let at_proxy = address.is_none() && purpose == Purpose::PlainHttp;
+        let end = match (address, purpose) {
+            (None, Purpose::PlainHttp) => End::Proxy,
+            _ => End::Server,
+        };
         Ok((
             Dialled {
                 destination,
                 stream,
-                at_proxy,
+                end,
             },
             address,
         ))

@@ -28,11 +28,11 @@ use crate::decide::names::Names;
 use crate::decide::secrets::{Stray, Vault};
 use crate::decide::{Allowlist, Destination, Refusal};
 use crate::error::{During, Error};
-use crate::inner::Inside;
+use crate::inner::{Inside, SocketMaker};
 use crate::{limits, tls};
 pub use connection::Connection;
 use connection::Connections;
-pub use dial::{Dialled, Purpose, proxy_authorization};
+pub use dial::{Dialled, End, Purpose, proxy_authorization};
 pub use ingress::bind_ingress;
 pub use peeked::Peeked;
 pub use resolve::{Resolver, read_whole};
@@ -46,6 +46,7 @@ const NETFILTER_SETTLES: Duration = Duration::from_secs(1);
 pub struct Parts {
     pub config: GateConfig,
     pub inside: Inside,
+    pub sockets: SocketMaker,
     pub ingress: Vec<TcpListener>,
     pub resolver: Resolver,
     pub tls: tls::Keys,
@@ -62,6 +63,7 @@ pub struct Gate {
     warden: Warden,
     names: RefCell<Names>,
     resolver: Resolver,
+    sockets: SocketMaker,
     connections: Connections,
     pipes: relay::Pipes,
     rate: stub::Rate,
@@ -74,6 +76,7 @@ pub async fn run(channel: Channel, parts: Parts) -> Result<(), Error> {
     let Parts {
         config,
         inside,
+        sockets,
         ingress,
         resolver,
         tls,
@@ -87,6 +90,7 @@ pub async fn run(channel: Channel, parts: Parts) -> Result<(), Error> {
         warden: Warden::new(channel).during("listen to the warden")?,
         names: RefCell::default(),
         resolver,
+        sockets,
         connections: Connections::default(),
         pipes: relay::Pipes::default(),
         rate: stub::Rate::default(),
@@ -94,9 +98,7 @@ pub async fn run(channel: Channel, parts: Parts) -> Result<(), Error> {
     });
     accept::start(&gate, inside.listeners).during("accept connections")?;
     stub::start(&gate, inside.queries, inside.answers).during("answer lookups")?;
-    if let Some(sockets) = inside.sockets {
-        ingress::start(&gate, ingress, sockets).during("accept connections")?;
-    }
+    ingress::start(&gate, ingress).during("accept connections")?;
     spawn_local(async move {
         sleep(NETFILTER_SETTLES).await;
         drop(inside.netfilter);

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use tokio::time::timeout;
 
-use super::{Connection, Dialled, Limit, Peeked, relay};
+use super::{Connection, Dialled, End, Limit, Peeked, relay};
 use crate::decide::request::check_server_name;
 use crate::decide::{Destination, Refusal};
 use crate::tls::hello;
@@ -25,7 +25,7 @@ enum Opening {
 pub async fn tunnel(connection: &Rc<Connection>, mut client: Peeked, server: Dialled) {
     let (gate, destination) = (&connection.gate, &server.destination);
     let inspected = gate.inspects(destination);
-    if !inspected && !matches!(destination.port, 80 | 443) {
+    if server.end == End::Inside || !inspected && !matches!(destination.port, 80 | 443) {
         // The server may be the one to speak first.
         return relay::both_ways(connection, client, server.stream).await;
     }
