@@ -70,7 +70,17 @@ impl Driver for Ctr {
                 .lines()
                 .any(|line| line.starts_with(&container.name) && line.contains("STOPPED"))
         });
-        ctr(&["task", "delete", &container.name]).run().status
+        // ctr tells a task's status only in a warning, or by exiting with it.
+        let deleted = ctr(&["task", "delete", &container.name]).run();
+        match deleted.stderr.split_once("exit code ") {
+            Some((_, rest)) => rest
+                .split(|c: char| !c.is_ascii_digit())
+                .next()
+                .unwrap()
+                .parse()
+                .unwrap(),
+            None => deleted.status,
+        }
     }
 
     fn remove(&self, container: &Container) {

@@ -1,0 +1,273 @@
+//! Pods on a real node. The promises themselves are in `promises`.
+//!
+//! Engines: kubernetes
+
+use std::io::{Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+
+use agentrt_integration::mock::{self, Site};
+use agentrt_integration::{
+    BUSYBOX, Cmd, Log, Output, Profile, Value, eventually, json, patience, sh, unique,
+};
+
+const TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
+
+fn kubectl(args: &[&str]) -> Cmd {
+    Cmd::new("kubectl").args(args)
+}
+
+/// A container that runs `script`, with more fields.
+fn container(name: &str, script: &str, more: Value) -> Value {
+    merge(
+        json!({"name": name, "image": BUSYBOX, "command": ["sh", "-c", script]}),
+        more,
+    )
+}
+
+fn idle(name: &str) -> Value {
+    container(name, "exec sleep 3600", json!({}))
+}
+
+fn merge(mut base: Value, more: Value) -> Value {
+    base.as_object_mut()
+        .unwrap()
+        .extend(more.as_object().unwrap().clone());
+    base
+}
+
+struct Pod(String);
+
+impl Pod {
+    fn create(class: &str, spec: Value) -> Self {
+        Self::annotated(class, json!({}), spec)
+    }
+
+    fn annotated(class: &str, annotations: Value, spec: Value) -> Self {
+        let name = unique("pod");
+        let base = json!({"nodeName": "lab", "runtimeClassName": class, "terminationGracePeriodSeconds": 1});
+        let metadata = json!({"name": name, "annotations": annotations});
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": merge(base, spec)});
+        kubectl(&["create", "--validate=false", "-f", "-"])
+            .stdin(pod.to_string())
+            .ok();
+        Self(name)
+    }
+
+    #[track_caller]
+    fn ready(self) -> Self {
+        kubectl(&[
+            "wait",
+            "--for=condition=Ready",
+            "--timeout=60s",
+            &format!("pod/{}", self.0),
+        ])
+        .ok();
+        self
+    }
+
+    /// Waits until its status has something at `pointer`, and gives that.
+    #[track_caller]
+    fn status(&self, pointer: &str) -> Value {
+        let mut found = None;
+        eventually(&format!("{} has {pointer}", self.0), || {
+            found = kubectl(&["get", "pod", &self.0, "-o", "json"]).run().json()["status"]
+                .pointer(pointer)
+                .cloned();
+            found.is_some()
+        });
+        found.unwrap()
+    }
+
+    fn exec(&self, container: &str, script: &str) -> Output {
+        kubectl(&["exec", &self.0, "-c", container, "--", "sh", "-c", script]).run()
+    }
+
+    fn session(&self, index: usize) -> String {
+        let id = self.status(&format!("/containerStatuses/{index}/containerID"));
+        id.as_str()
+            .unwrap()
+            .trim_start_matches("containerd://")
+            .into()
+    }
+
+    fn describe(&self) -> String {
+        kubectl(&["describe", "pod", &self.0]).run().stdout
+    }
+}
+
+impl Drop for Pod {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.describe());
+        }
+        kubectl(&["delete", "pod", &self.0, "--wait=false"]).attempt();
+    }
+}
+
+fn get(address: impl ToSocketAddrs) -> std::io::Result<String> {
+    let (mut stream, mut page) = (TcpStream::connect(address)?, String::new());
+    stream.set_read_timeout(Some(patience(10)))?;
+    stream.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
+    stream.read_to_string(&mut page).map(|_| page)
+}
+
+#[test]
+fn init_containers_and_sidecars_share_an_empty_dir_and_localhost() {
+    let shared = json!({"volumeMounts": [{"name": "shared", "mountPath": "/shared"}]});
+    let sidecar = merge(shared.clone(), json!({"restartPolicy": "Always"}));
+    let pod = Pod::create("agentrt", json!({
+        "volumes": [{"name": "shared", "emptyDir": {}}],
+        "initContainers": [
+            container("first", "id -u >/shared/index.html", shared),
+            container("sidecar", "exec httpd -f -p 80 -h /shared", sidecar),
+        ],
+        "containers": [container("main", "until wget -Y off -qO- http://localhost/ 2>&-; do sleep 0.2; done; exec sleep 3600", json!({}))],
+    })).ready();
+    eventually("it has fetched the page", || {
+        kubectl(&["logs", &pod.0, "-c", "main"]).ok() == "65532"
+    });
+    kubectl(&["exec", "-it", &pod.0, "-c", "main", "--", "tty"])
+        .tty()
+        .run()
+        .exits(0)
+        .says("/dev/pts/");
+}
+
+#[test]
+fn members_share_one_gate_that_resolves_allowed_services() {
+    let service = format!("{}.default.svc.cluster.local", unique("service"));
+    let (allowed, other) = (
+        Site::at(&service, mock::private_address().into()),
+        Site::start(),
+    );
+    let short = service.split('.').next().unwrap();
+    let profile = Profile::allowing(&[&service, short]);
+    let pod = Pod::create(
+        &profile.name(),
+        json!({"containers": [idle("one"), idle("two")]}),
+    )
+    .ready();
+    for (member, host) in [("one", allowed.name.as_str()), ("two", short)] {
+        assert_eq!(
+            pod.exec(member, &format!("wget -qO- http://{host}/")).ok(),
+            Site::GREETING
+        );
+    }
+    pod.exec("one", &format!("wget -qO- http://{}/", other.name))
+        .fails();
+    Log::of(&pod.session(1)).has(json!({"kind": "connect", "verdict": "deny", "host": other.name}));
+    for index in 0..2 {
+        sh(&format!(
+            "exec pgrep -f 'agentrt [g]ate -- {}'",
+            pod.session(index)
+        ))
+        .run()
+        .exits(1);
+    }
+}
+
+#[test]
+fn a_container_restarts_with_its_termination_message_kept() {
+    let script = "[ -e /shared/seen ] && exec sleep 3600; touch /shared/seen; printf farewell >/dev/termination-log; exit 3";
+    let pod = Pod::create(
+        "agentrt",
+        json!({
+            "volumes": [{"name": "shared", "emptyDir": {"medium": "Memory"}}],
+            "containers": [container("main", script, json!({"volumeMounts": [{"name": "shared", "mountPath": "/shared"}]}))],
+        }),
+    );
+    let end = pod.status("/containerStatuses/0/lastState/terminated");
+    assert_eq!(
+        (&end["exitCode"], &end["message"]),
+        (&json!(3), &json!("farewell"))
+    );
+    assert_eq!(pod.ready().exec("main", "id -u").ok(), "65532");
+}
+
+#[test]
+fn a_config_map_updates_live() {
+    let name = unique("settings");
+    kubectl(&["create", "configmap", &name, "--from-literal=word=old"]).ok();
+    let pod = Pod::create("agentrt", json!({
+        "volumes": [{"name": "settings", "configMap": {"name": name}}],
+        "containers": [merge(idle("main"), json!({"volumeMounts": [{"name": "settings", "mountPath": "/settings"}]}))],
+    })).ready();
+    assert_eq!(pod.exec("main", "cat /settings/word").ok(), "old");
+    kubectl(&[
+        "patch",
+        "configmap",
+        &name,
+        "-p",
+        r#"{"data": {"word": "new"}}"#,
+    ])
+    .ok();
+    eventually("the pod sees it", || {
+        pod.exec("main", "cat /settings/word").stdout == "new"
+    });
+}
+
+#[test]
+fn probes_and_port_forward_reach_listed_ports_alone() {
+    let profile = Profile::new("network.ports = [8080]");
+    let serve = "echo page >/tmp/index.html; httpd -p 9090 -h /tmp; exec httpd -f -p 8080 -h /tmp";
+    let spec = json!({"containers": [container("main", serve, json!({
+        "startupProbe": {"exec": {"command": ["test", "-e", "/tmp/index.html"]}, "periodSeconds": 1, "timeoutSeconds": 20, "failureThreshold": 30},
+        "readinessProbe": {"httpGet": {"port": 8080}, "periodSeconds": 1, "timeoutSeconds": 20},
+    }))]});
+    let (pod, control) = (
+        Pod::create(&profile.name(), spec.clone()),
+        Pod::create("runc", spec),
+    );
+    let (pod, control) = (pod.ready(), control.ready());
+    let direct = |pod: &Pod, port| get((pod.status("/podIP").as_str().unwrap(), port));
+    assert!(direct(&pod, 8080).unwrap().ends_with("page\n"));
+    assert!(direct(&control, 9090).is_ok() && direct(&pod, 9090).is_err());
+
+    let mut forward = kubectl(&["port-forward", &pod.0, "18080:8080", "19090:9090"]).spawn();
+    forward.wait_for("127.0.0.1:19090");
+    assert!(get("127.0.0.1:18080").unwrap().ends_with("page\n"));
+    assert_eq!(get("127.0.0.1:19090").unwrap_or_default(), "");
+}
+
+#[test]
+fn the_service_account_token_is_dropped_unless_kept() {
+    let keeping = Profile::new("filesystem.service_account_token = true");
+    let pods = ["agentrt", "runc", &keeping.name()]
+        .map(|class| Pod::create(class, json!({"containers": [idle("main")]})));
+    let can_read = pods.map(|pod| {
+        pod.ready()
+            .exec("main", &format!("grep -q . {TOKEN}"))
+            .status
+            == 0
+    });
+    assert_eq!(can_read, [false, true, true]);
+}
+
+#[test]
+fn an_annotation_cannot_widen_the_profile() {
+    let spec = json!({"containers": [idle("main")]});
+    let pods = [
+        ("agentrt/allow", "example.test"),
+        ("agentrt/profile", "default"),
+        ("agentrt/timeout", "1000h"),
+    ]
+    .map(|(key, value)| Pod::annotated("agentrt", json!({key: value}), spec.clone()));
+    for pod in pods {
+        eventually("its events give the reason", || {
+            pod.describe().contains("overrides")
+        });
+        assert_eq!(pod.status("/phase"), "Pending");
+    }
+}
+
+#[test]
+fn a_deadline_ends_containers_and_spares_the_pause_container() {
+    let spec = json!({"containers": [idle("main")]});
+    let pod = Pod::annotated("agentrt", json!({"agentrt/timeout": "2s"}), spec);
+    assert_eq!(
+        pod.status("/containerStatuses/0/lastState/terminated/exitCode"),
+        137
+    );
+    let events = pod.describe();
+    assert!(!events.contains("SandboxChanged"), "{events}");
+}
