@@ -91,7 +91,7 @@ pub struct Network {
 pub struct Secret {
     pub env: String,
     pub hosts: Vec<Rule>,
-    /// In lower case. `None` is `Authorization`.
+    /// A header that carries it besides `Authorization`, in lower case.
     pub header: Option<String>,
     pub from_file: Option<PathBuf>,
     /// The binding is idle, not an error, when no value was passed.

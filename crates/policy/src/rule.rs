@@ -33,9 +33,12 @@ impl Rule {
     }
 
     pub fn matches(&self, host: &Host, port: u16) -> bool {
+        self.matches_port(port) && self.matches_host(host)
+    }
+
+    pub fn matches_port(&self, port: u16) -> bool {
         self.port
             .map_or(WEB_PORTS.contains(&port), |own| own == port)
-            && self.matches_host(host)
     }
 
     pub fn matches_host(&self, host: &Host) -> bool {

@@ -146,8 +146,15 @@ impl Log {
             faults.push(format!("and {} more", check.unlisted_faults));
         }
         let report = if self.json {
-            let (records, head, torn) = (check.records, check.head, check.torn);
-            json!({"v": FORMAT_VERSION, "intact": intact, "records": records, "head": head, "torn": torn, "faults": faults}).to_string()
+            json!({
+                "v": FORMAT_VERSION,
+                "intact": intact,
+                "records": check.records,
+                "head": check.head,
+                "torn": check.torn,
+                "faults": faults,
+            })
+            .to_string()
         } else {
             let verdict = if intact {
                 out.paint(Tone::Good, "intact")

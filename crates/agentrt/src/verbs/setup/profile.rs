@@ -132,6 +132,16 @@ fn doubts(profile: &Profile) -> Vec<String> {
         .filter(|host| !network.allow.iter().any(|allowed| overlaps(allowed, host)))
         .map(|host| format!("{host} has HTTP rules or a secret, but is not in network.allow"));
 
+    let ruled = || network.http.iter().map(|rules| &rules.host);
+    let unruled = network.allow.iter().filter(|allowed| {
+        let ports = allowed.port().map_or(vec![80, 443], |port| vec![port]);
+        let covered =
+            |&port: &u16| ruled().any(|host| overlaps(host, allowed) && host.matches_port(port));
+        ruled().any(|host| overlaps(host, allowed)) && !ports.iter().all(covered)
+    });
+    let unruled = unruled
+        .map(|allowed| format!("{allowed} is allowed on a port that its HTTP rules do not cover"));
+
     let programs = [&hooks.on_deny, &hooks.on_exit]
         .into_iter()
         .filter_map(|argv| argv.first().map(Path::new));
@@ -142,5 +152,5 @@ fn doubts(profile: &Profile) -> Vec<String> {
         .chain(programs)
         .filter(|path| matches!(path.try_exists(), Ok(false)))
         .map(|path| format!("there is no {} on this host", path.display()));
-    unreachable.chain(missing).collect()
+    unreachable.chain(unruled).chain(missing).collect()
 }

@@ -79,7 +79,9 @@ pub fn install(text: &str, registration: &Registration, notes: &mut Vec<&str>) -
     };
     if list("disabled_plugins").any(|name| name.as_str().is_some_and(|name| name.ends_with("cri")))
     {
-        notes.push("`disabled_plugins` turns off CRI, which Kubernetes needs; `ctr run --runc-binary` works without it");
+        notes.push(
+            "`disabled_plugins` turns off CRI, which Kubernetes needs, though `ctr` does not",
+        );
     }
     if list("imports").next().is_some() {
         notes
