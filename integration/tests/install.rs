@@ -1,0 +1,239 @@
+//! `install` and `uninstall` on scratch files, read back by the engines' own parsers.
+//!
+//! Engines: docker-20 docker-28
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::path::PathBuf;
+
+use agentrt_integration::{Cmd, Output, Scratch, agentrt, checkout, sh};
+use serde_json::{Value, json};
+
+struct Config {
+    engine: &'static str,
+    directory: Scratch,
+    path: PathBuf,
+}
+
+impl Config {
+    fn new(engine: &'static str, text: &str) -> Self {
+        let directory = Scratch::new();
+        let path = directory.write("config", text);
+        Self {
+            engine,
+            directory,
+            path,
+        }
+    }
+
+    fn run(&self, verb: &str, flags: &[&str]) -> Output {
+        agentrt([verb, self.engine, "--file"])
+            .arg(&self.path)
+            .args(flags)
+            .run()
+    }
+
+    fn text(&self) -> String {
+        self.directory.read("config")
+    }
+
+    fn json(&self) -> Value {
+        serde_json::from_str(&self.text()).unwrap()
+    }
+
+    fn files(&self) -> usize {
+        fs::read_dir(&self.directory).unwrap().count()
+    }
+
+    /// The table of runtimes, as the machine's containerd understands the file.
+    fn containerd_view(&self) -> Value {
+        let dump = Cmd::new("containerd")
+            .arg("--config")
+            .arg(&self.path)
+            .args(["config", "dump"])
+            .ok();
+        let find = "import sys, tomllib, json\n\
+                    plugins = tomllib.load(sys.stdin.buffer)['plugins'].values()\n\
+                    print(json.dumps(next(p['containerd'] for p in plugins if 'containerd' in p)))";
+        Cmd::new("python3")
+            .args(["-c", find])
+            .stdin(dump)
+            .run()
+            .json()
+    }
+}
+
+const DAEMON_JSON: &str = r#"{
+    "runtimes": {
+        "other": { "path": "/opt/other" }
+    },
+    "default-runtime": "other",
+    "debug": true
+}
+"#;
+
+#[test]
+fn docker_keeps_the_rest_of_its_file_and_gets_it_back() {
+    let config = Config::new("docker", DAEMON_JSON);
+    fs::set_permissions(&config.path, fs::Permissions::from_mode(0o640)).unwrap();
+    config.directory.chown(7);
+    config
+        .run("install", &["--dry-run"])
+        .exits(0)
+        .says("+        \"agentrt\": {");
+    assert_eq!((config.text().as_str(), config.files()), (DAEMON_JSON, 1));
+
+    config
+        .run("install", &["--allow", "@github"])
+        .says("systemctl reload docker")
+        .ok();
+    assert_eq!(
+        config.json()["runtimes"]["agentrt"],
+        json!({"path": "/usr/bin/agentrt", "runtimeArgs": ["--allow", "@github"]})
+    );
+    assert_eq!(config.json()["default-runtime"], "other");
+    assert_eq!(
+        config.directory.read("config.agentrt-backup-1"),
+        DAEMON_JSON
+    );
+    let metadata = config.path.metadata().unwrap();
+    assert_eq!((metadata.uid(), metadata.mode() & 0o777), (7, 0o640));
+    config.run("install", &[]).says("needs no change").ok();
+    assert_eq!(config.files(), 2);
+
+    config.run("install", &["--default", "--per-profile"]).ok();
+    assert_eq!(config.json()["default-runtime"], "agentrt");
+    assert_eq!(
+        config.json()["runtimes"]["agentrt-strict"]["runtimeArgs"],
+        json!(["--profile", "strict"])
+    );
+    config.run("uninstall", &[]).ok();
+    assert_eq!(config.text(), DAEMON_JSON);
+    config.run("uninstall", &[]).says("needs no change").ok();
+}
+
+#[test]
+fn a_file_that_cannot_be_understood_is_left_alone() {
+    for (engine, text) in [
+        ("docker", "{\"debug\": true,}"),
+        ("docker", "// comment\n{}"),
+        ("docker", "[]"),
+        ("docker", "{\"runtimes\": 1}"),
+        ("docker", "{\"runtimes\": {}, \"runtimes\": {}}"),
+        ("containerd", "[plugins"),
+        ("containerd", "version = 9"),
+        ("containerd", "[plugins.cri]\nsandbox_image = 'pause'"),
+        ("containerd", "version = 2\nplugins = 1"),
+        ("podman", "engine = 1"),
+    ] {
+        let config = Config::new(engine, text);
+        config.run("install", &[]).exits(1).says("left as it is");
+        assert_eq!((config.text().as_str(), config.files()), (text, 1));
+    }
+}
+
+#[test]
+fn flags_that_would_not_work_are_refused() {
+    for (engine, flags, why) in [
+        (
+            "docker",
+            ["--allow", "*.example.com"],
+            "put it in a profile",
+        ),
+        ("docker", ["--profile", "strcit"], "did you mean"),
+        ("containerd", ["--profile", "strict"], "only Docker"),
+        ("podman", ["--data-dir", "/srv"], "only Docker"),
+    ] {
+        let config = Config::new(engine, "");
+        config.run("install", &flags).exits(1).says(why);
+        assert_eq!(config.text(), "");
+    }
+    agentrt(["install", "docker"])
+        .as_user()
+        .run()
+        .exits(1)
+        .says("run this as root");
+}
+
+#[test]
+fn a_link_stays_a_link() {
+    let mut config = Config::new("docker", "");
+    config.path = config.directory.join("link");
+    symlink("config", &config.path).unwrap();
+    config.run("install", &[]).ok();
+    assert!(config.path.is_symlink() && config.json()["runtimes"]["agentrt"].is_object());
+}
+
+#[test]
+fn containerd_reads_what_is_installed() {
+    let own_default =
+        sh("containerd config default | sed 's/SystemdCgroup = false/SystemdCgroup = true/'").ok();
+    let snippet =
+        fs::read_to_string(checkout().join("packaging/engines/containerd-1.toml")).unwrap();
+    for text in [
+        "",
+        "# mine\nversion = 2\n",
+        "oom_score = 1\n",
+        &own_default,
+        &snippet,
+    ] {
+        let config = Config::new("containerd", text);
+        config.run("install", &[]).ok();
+        config.run("install", &[]).says("needs no change");
+        let view = config.containerd_view();
+        let runtime = &view["runtimes"]["agentrt"];
+        assert_eq!(
+            runtime["options"]["BinaryName"],
+            "/usr/bin/agentrt",
+            "{}",
+            config.text()
+        );
+        assert_eq!(
+            runtime["options"]["SystemdCgroup"],
+            text.contains("SystemdCgroup = true")
+        );
+        assert_eq!(runtime["pod_annotations"], json!(["agentrt/*"]));
+        assert!(view["default_runtime_name"] == "runc" && view["runtimes"]["runc"].is_object());
+        assert!(text.lines().all(|line| config.text().contains(line)));
+
+        config
+            .run("install", &["--default"])
+            .says("restart containerd");
+        assert_eq!(config.containerd_view()["default_runtime_name"], "agentrt");
+        config.run("uninstall", &[]).ok();
+        assert!(!config.text().contains("agentrt"), "{}", config.text());
+        assert_eq!(config.containerd_view()["default_runtime_name"], "runc");
+    }
+}
+
+#[test]
+fn containerd_keeps_cri_off_where_it_was() {
+    let config = Config::new("containerd", "disabled_plugins = [\"cri\"]\n");
+    config.run("install", &[]).exits(0).says("turns off CRI");
+    assert!(
+        config
+            .text()
+            .starts_with("disabled_plugins = [\"io.containerd.grpc.v1.cri\"]\nversion = 2\n")
+    );
+}
+
+#[test]
+fn podman_reads_what_is_installed_for_root_and_for_a_user() {
+    let callers: [fn(Cmd) -> Cmd; 2] = [|root| root, Cmd::as_user];
+    for caller in callers {
+        let runtime = |flags: &str| {
+            caller(sh(&format!(
+                "podman {flags} info --format {{{{.Host.OCIRuntime.Path}}}}"
+            )))
+            .ok()
+        };
+        let usual = runtime("");
+        caller(agentrt(["install", "podman"])).ok();
+        assert_eq!(runtime("--runtime agentrt"), "/usr/bin/agentrt");
+        assert_eq!(runtime(""), usual);
+        caller(agentrt(["install", "podman", "--default"])).ok();
+        assert_eq!(runtime(""), "/usr/bin/agentrt");
+        caller(agentrt(["uninstall", "podman"])).ok();
+        assert_eq!(runtime(""), usual);
+    }
+}
