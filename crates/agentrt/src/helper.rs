@@ -11,7 +11,7 @@ use nix::sys::signal::SigSet;
 use nix::sys::signalfd::SignalFd;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 
-/// `None` unless the command line is `agentrt warden|gate|init -- …`.
+/// `None` unless the command line is `agentrt warden|gate|init|probe -- …`.
 pub fn run() -> Option<ExitCode> {
     let mut arguments = std::env::args_os().skip(1);
     let role = arguments.next()?;
@@ -24,6 +24,7 @@ pub fn run() -> Option<ExitCode> {
             .and_then(|it| agentrt_gate::run(it).map_err(io::Error::other))
             .map(|()| 0),
         "init" => init(&arguments.collect::<Vec<_>>()),
+        "probe" => crate::verbs::prove::probe(&arguments.next()?).map(|()| 0),
         _ => return None,
     };
     Some(ran.map_or_else(

@@ -66,6 +66,8 @@ pub enum FromGate {
 pub struct GateConfig {
     /// What a denial tells the operator to pass to `agentrt allow`.
     pub session: String,
+    /// The container's own name, which leads to its own servers.
+    pub hostname: String,
     pub network: Network,
     /// The bindings. Their values arrive by `Lend`, if at all.
     pub secrets: Vec<Secret>,

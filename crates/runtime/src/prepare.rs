@@ -29,6 +29,30 @@ pub struct Settings {
     pub systemd_cgroup: bool,
 }
 
+impl Settings {
+    /// The profile of a container with these `annotations`.
+    pub fn profile(
+        &self,
+        engine: Engine,
+        annotations: &BTreeMap<String, String>,
+    ) -> std::result::Result<Profile, agentrt_policy::Error> {
+        agentrt_policy::resolve(&Request {
+            config_dir: &self.config_dir,
+            profile: self.profile.as_deref(),
+            fallback: if matches!(engine, Engine::Kubernetes { .. }) {
+                "kubernetes"
+            } else {
+                "default"
+            },
+            allow: &self.allow,
+            timeout: self.timeout.as_deref(),
+            annotations,
+            // Older versions copy annotations from the image.
+            annotations_may_widen: engine != Engine::Podman,
+        })
+    }
+}
+
 pub(crate) struct Prepared {
     pub caller: Caller,
     pub profile: Profile,
@@ -81,19 +105,7 @@ pub(crate) fn prepare(
         .unwrap_or_default()
         .into_iter()
         .collect();
-    let profile = agentrt_policy::resolve(&Request {
-        config_dir: &settings.config_dir,
-        profile: settings.profile.as_deref(),
-        fallback: if matches!(caller.engine, Engine::Kubernetes { .. }) {
-            "kubernetes"
-        } else {
-            "default"
-        },
-        allow: &settings.allow,
-        timeout: settings.timeout.as_deref(),
-        annotations: &annotations,
-        annotations_may_widen: caller.engine != Engine::Podman,
-    })?;
+    let profile = settings.profile(caller.engine, &annotations)?;
 
     let named = bundle.dir.join(
         spec.root()

@@ -54,11 +54,10 @@ pub(crate) fn own_command(argv: &[String]) -> &[String] {
 /// Makes an ordinary user uid 0 of a new user namespace, and runs this program again in it: until
 /// an `execve`, the kernel would not let the warden look into our children.
 pub fn become_root() -> Result<()> {
-    let (uid, gid) = (geteuid(), getegid());
-    if uid.is_root() {
+    if geteuid().is_root() {
         return Ok(());
     }
-    enter_user_namespace(uid.as_raw(), gid.as_raw()).map_err(|error| Error::Host {
+    enter_user_namespace().map_err(|error| Error::Host {
         action: "make a user namespace".into(),
         cause: format!(
             "{error}; on Ubuntu install agentrt's AppArmor profile, which its package ships; elsewhere see that the sysctls \
@@ -73,8 +72,13 @@ pub fn become_root() -> Result<()> {
     Err(failed).or_cannot("run agentrt in its user namespace")
 }
 
-/// Also tries a capability, as AppArmor can allow the namespace and refuse those.
-pub fn enter_user_namespace(uid: u32, gid: u32) -> io::Result<()> {
+/// Makes the caller uid 0 of a new user namespace, unless it is root. Also tries a capability, as
+/// AppArmor can allow the namespace and refuse those.
+pub fn enter_user_namespace() -> io::Result<()> {
+    let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+    if uid == 0 {
+        return Ok(());
+    }
     unshare(UnshareFlags::NEWUSER)?;
     fs::write("/proc/self/setgroups", "deny")?;
     fs::write("/proc/self/uid_map", format!("0 {uid} 1"))?;

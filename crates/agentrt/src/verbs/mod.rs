@@ -4,6 +4,7 @@ mod audit;
 mod changes;
 mod network;
 mod oci;
+pub mod prove;
 mod sandbox;
 mod setup;
 
@@ -26,6 +27,8 @@ pub enum Verb {
     #[command(flatten)]
     Setup(setup::Verb),
     #[command(flatten)]
+    Prove(prove::Verb),
+    #[command(flatten)]
     Oci(oci::Verb),
 }
 
@@ -46,6 +49,7 @@ impl Verb {
             Self::Changes(verb) => verb.run(globals),
             Self::Network(verb) => verb.run(globals),
             Self::Setup(verb) => verb.run(globals),
+            Self::Prove(verb) => verb.run(globals),
             Self::Oci(verb) => verb.run(globals),
         }
     }

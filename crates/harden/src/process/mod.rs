@@ -30,7 +30,7 @@ pub struct Context {
     /// The user namespace that the seal enters, if the container needs one.
     pub id_map: Option<IdMap>,
     rootless: bool,
-    pub(crate) hostname: String,
+    pub hostname: String,
     home: String,
     /// The spec's `HOME`, if it could not be used. Engines give it to each exec again.
     unfit_home: Option<String>,

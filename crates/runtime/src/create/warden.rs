@@ -37,6 +37,7 @@ impl Creation<'_> {
             .flatten();
         let gate = self.network.joined.is_none().then(|| GateConfig {
             session: self.session.short_id().into(),
+            hostname: hardened.context().hostname.clone(),
             network: profile.network.clone(),
             secrets: profile.secrets.clone(),
             sysctls: sysctls

@@ -4,6 +4,7 @@ pub(crate) mod caller;
 pub(crate) mod image;
 pub(crate) mod namespaces;
 pub(crate) mod probe;
+pub mod trial;
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;

@@ -3,7 +3,7 @@
 
 pub(crate) mod kernel;
 mod ownership;
-mod rootfs;
+pub(crate) mod rootfs;
 
 use std::ffi::OsStr;
 use std::fs;

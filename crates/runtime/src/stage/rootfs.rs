@@ -61,7 +61,7 @@ pub(super) fn open(site: &Site<'_>, report: &mut Staged) -> Result<Root> {
     Ok(Root(overlay))
 }
 
-fn overlay(lower: &Root, store: &Path, rootless: bool) -> io::Result<OwnedFd> {
+pub(crate) fn overlay(lower: &Root, store: &Path, rootless: bool) -> io::Result<OwnedFd> {
     let [upper, work] = ["upper", "work"].map(|name| store.join(name));
     fs::create_dir_all(&upper)?;
     fs::create_dir(&work)?;

@@ -1,11 +1,14 @@
 //! `list`.
 
+use std::process::ExitCode;
+
 use agentrt_runtime::Container;
 use clap::Args;
 use serde_json::Value;
 
 use super::print;
 use crate::cli::Globals;
+use crate::verbs::audit::output::to_stdout;
 
 #[derive(Args)]
 pub struct List {
@@ -31,25 +34,16 @@ impl List {
         if self.format == "json" {
             return Ok(print(Value::from(all))?);
         }
-        let keys = ["id", "pid", "status", "bundle", "created"];
-        let rows = all
-            .iter()
-            .map(|container| keys.map(|key| cell(&container[key])));
-        let rows: Vec<_> = [keys.map(str::to_uppercase)]
-            .into_iter()
-            .chain(rows)
-            .collect();
-        let widths: [_; 5] = std::array::from_fn(|column| {
-            rows.iter().map(|row| row[column].len()).max().unwrap_or(0)
-        });
-        for row in &rows {
-            let cells: Vec<_> = row
-                .iter()
-                .zip(widths)
-                .map(|(cell, width)| format!("{cell:width$}"))
-                .collect();
-            print(cells.join("   ").trim_end())?;
-        }
-        Ok(())
+        let row = |container: &Value| {
+            ["id", "pid", "status", "bundle", "created"].map(|key| cell(&container[key]))
+        };
+        to_stdout(|out| {
+            out.table(
+                ["ID", "PID", "STATUS", "BUNDLE", "CREATED"],
+                &all.iter().map(row).collect::<Vec<_>>(),
+            )?;
+            Ok(ExitCode::SUCCESS)
+        })
+        .map(drop)
     }
 }
