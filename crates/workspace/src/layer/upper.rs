@@ -50,6 +50,9 @@ impl View {
             Some([b'/', absolute @ ..]) => Some(absolute.into()),
             old_name => parent.map(|parent| path::join(parent, old_name.unwrap_or(name))),
         };
+        // Another spelling of a hidden path would not be known for one.
+        let is_normal = |at: &Vec<u8>| path::normal(path::native(at)).as_ref() == Some(at);
+        let lower = lower.filter(|at| redirect.is_none() || is_normal(at));
         Ok((lower, redirect.is_some()))
     }
 

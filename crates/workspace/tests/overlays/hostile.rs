@@ -153,6 +153,34 @@ fn the_workloads_own_overlay_attributes_mean_nothing() {
 }
 
 #[test]
+fn no_spelling_of_a_redirect_reads_a_hidden_file() {
+    let bench = Bench::new("mkdir d; echo secret >.env; echo control >f");
+    bench.session("touch leak");
+    let leak = bench.root_in("data", "echo $PWD/workspace/*/upper/leak");
+    let read_through = |redirect: &str| {
+        for (name, value) in [("metacopy", ""), ("redirect", redirect)] {
+            let (name, flags) = (
+                format!("trusted.overlay.{name}"),
+                rustix::fs::XattrFlags::empty(),
+            );
+            rustix::fs::setxattr(&leak, name, value.as_bytes(), flags).unwrap();
+        }
+        String::from_utf8(bench.patch(Patch::default()).0).unwrap()
+    };
+    assert!(read_through("/f").contains("+control"));
+    for redirect in [
+        ".env",
+        "/.env",
+        "/./.env",
+        "/d/../.env",
+        "/../host/.env",
+        "//.env",
+    ] {
+        assert_eq!(read_through(redirect), "", "{redirect}");
+    }
+}
+
+#[test]
 fn no_verb_runs_what_the_repository_names() {
     let bench = Bench::new(&format!(
         "{REPOSITORY}; touch .env; echo '* filter=x diff=x' >.gitattributes
