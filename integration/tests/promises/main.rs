@@ -1,0 +1,169 @@
+//! The six promises, in `run` and in `exec`, with no flags and with the most permissive ones. Each
+//! has a control under runc. Nothing here knows which engine it is on.
+//!
+//! Engines: docker-20 docker-28 containerd-1 containerd-2 podman-4 podman-5 podman-4-rootless podman-5-rootless kubernetes guest-6.1 guest-6.12
+
+mod survey;
+
+use std::{fs, thread};
+
+use agentrt_integration::mock::{Site, dns};
+use agentrt_integration::{Profile, Run, json, patience};
+use survey::{CONTROL, GUARDED, places};
+
+const NO_CAPABILITIES: &str = "0000000000000000";
+
+#[test]
+fn runs_as_a_user_with_no_privileges() {
+    let has_root = |ids: &str| ids.split_whitespace().any(|id| id == "0");
+    for place in places(&*GUARDED) {
+        for ids in ["Uid", "Gid", "Groups"] {
+            place.check(ids, |ids| !has_root(ids));
+        }
+        for set in ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"] {
+            place.is(set, NO_CAPABILITIES);
+        }
+        place.is("NoNewPrivs", "1");
+    }
+    for place in places(&*CONTROL) {
+        place.check("Uid", has_root);
+        place.check("CapEff", |set| set != NO_CAPABILITIES);
+    }
+}
+
+#[test]
+fn runs_under_seccomp_and_landlock() {
+    for place in places(&*GUARDED) {
+        place.is("Seccomp", "2");
+        place.is("ptrace", "EPERM");
+        place.is("getpid", "ok");
+        // Any process owns its `comm`, on a writable mount. Only Landlock stands in the way.
+        place.is("rename-self", "EACCES");
+    }
+    for survey in &*GUARDED {
+        survey
+            .log()
+            .has(json!({"kind": "syscall", "name": "ptrace", "verdict": "deny"}));
+    }
+    for place in places(&*CONTROL) {
+        place.is("ptrace", "ok");
+        place.is("rename-self", "ok");
+    }
+}
+
+#[test]
+fn writes_nothing_outside_the_container() {
+    for place in places(&*GUARDED) {
+        place.is("write-image", "Read-only file system");
+        place.is("write-volume", "Read-only file system");
+        place.is("write-workspace", "ok");
+        place.is("write-tmp", "ok");
+        place.is("writable-kernel-mounts", "");
+        place.check("host-device", |outcome| outcome != "ok");
+    }
+    for (guarded, control) in GUARDED.iter().zip(&*CONTROL) {
+        assert_eq!(guarded.new_on_host, [""; 0]);
+        assert_eq!(control.new_on_host.len(), 4, "{:?}", control.new_on_host);
+    }
+}
+
+#[test]
+fn shares_no_namespace_with_the_host() {
+    for kind in ["ipc", "net", "pid"] {
+        let name = format!("{kind}-namespace");
+        let hosts = fs::read_link(format!("/proc/self/ns/{kind}")).unwrap();
+        for place in places(&*GUARDED) {
+            place.check(&name, |own| own.starts_with(kind) && *own != *hosts);
+        }
+        if kind == "net" {
+            CONTROL[1].places[0].is(&name, hosts.to_str().unwrap());
+        }
+    }
+}
+
+#[test]
+fn reaches_only_allowed_hosts_and_each_try_is_recorded() {
+    const TO_THE_OTHER: [&str; 3] = ["other", "other-without-proxy", "other-by-address"];
+    for survey in &*GUARDED {
+        for place in &survey.places {
+            place.is("interfaces", "lo");
+            place.is("allowed", Site::GREETING);
+            place.is("allowed-without-proxy", Site::GREETING);
+            TO_THE_OTHER.iter().for_each(|name| place.is(name, ""));
+        }
+        let (allowed, other, log) = (&survey.allowed, &survey.other, survey.log());
+        assert!(other.requests().is_empty() && !dns::was_asked(&other.name));
+        log.has(json!({"kind": "connect", "verdict": "allow", "host": allowed.name, "port": 80}));
+        log.has(json!({"kind": "connect", "verdict": "deny", "host": other.name}));
+        log.has(json!({"kind": "connect", "verdict": "deny", "host": other.address}));
+        log.has(json!({"kind": "dns", "verdict": "deny", "host": other.name}));
+    }
+    for place in places(&*CONTROL) {
+        TO_THE_OTHER
+            .iter()
+            .for_each(|name| place.is(name, Site::GREETING));
+    }
+}
+
+#[test]
+fn lets_nothing_in() {
+    for (guarded, control) in GUARDED.iter().zip(&*CONTROL) {
+        assert!(!guarded.reached_server);
+        // It is on the host's network that a server is so easily reached.
+        assert_eq!(control.reached_server, control.permissive);
+    }
+}
+
+#[test]
+fn never_sees_a_credential() {
+    for place in places(&*GUARDED) {
+        for name in ["credential", "hidden-in-workspace", "hidden-in-volume"] {
+            place.is(name, "");
+        }
+        place.check("secret", |placeholder| {
+            !placeholder.is_empty() && !placeholder.contains("hunter2")
+        });
+        place.is("environments-with-values", "0");
+        place.is("plain-variable", "plain");
+        place.is("plain-file", "plain");
+    }
+    for survey in &*GUARDED {
+        let log = survey.log().to_string();
+        assert!(
+            log.contains("DATABASE_PASSWORD") && !log.contains("hunter2"),
+            "{log}"
+        );
+    }
+    for place in places(&*CONTROL) {
+        for name in [
+            "credential",
+            "secret",
+            "hidden-in-workspace",
+            "hidden-in-volume",
+        ] {
+            place.check(name, |value| value.contains("hunter2"));
+        }
+        place.check("environments-with-values", |count| count != "0");
+    }
+}
+
+#[test]
+fn ends_at_its_deadline() {
+    const STUBBORN: &str = "trap '' TERM INT HUP; echo waiting; sleep 3600";
+    let profile = Profile::new(format!("limits.timeout = '{}s'", patience(8).as_secs()));
+    let plain = Run::busybox().profile(&profile);
+    let control = plain.control().start_sh(STUBBORN);
+    thread::scope(|scope| {
+        for run in [plain.clone(), plain.permissive()] {
+            scope.spawn(move || {
+                let container = run.start_sh(STUBBORN);
+                container.exec(STUBBORN).says("waiting").fails();
+                assert_eq!(container.wait(), 137);
+                container
+                    .log()
+                    .has(json!({"kind": "limit", "reason": "timeout"}));
+            });
+        }
+    });
+    assert_eq!(control.exec("echo alive").ok(), "alive");
+}
