@@ -3,7 +3,7 @@
 use std::net::{IpAddr, TcpListener, UdpSocket};
 
 use agentrt_integration::mock::{self, Site, Tcp, dns, trusting_toolbox};
-use agentrt_integration::{Profile, Run, docker, eventually, json, outside};
+use agentrt_integration::{Profile, Run, eventually, json, outside, sh};
 
 use crate::{Network, PROXIED_AND_CAPTURED, connect, python, with_control};
 
@@ -104,14 +104,7 @@ fn a_wildcard_leads_into_a_private_range_only_if_that_is_listed() {
 #[test]
 fn a_name_leads_to_the_host_itself_only_if_that_is_listed() {
     // The machine's loopback, its uplink, and its end of Docker's bridge.
-    let gateway = docker([
-        "network",
-        "inspect",
-        "bridge",
-        "-f",
-        "{{(index .IPAM.Config 0).Gateway}}",
-    ])
-    .ok();
+    let gateway = sh("ip -4 -j address show docker0 | jq -r '.[0].addr_info[0].local'").ok();
     for (network, address) in [
         ("host", "127.0.0.1"),
         ("bridge", "10.199.0.1"),
@@ -188,5 +181,5 @@ fn neither_a_network_connected_later_nor_a_privileged_exec_opens_anything() {
         .says("lo")
         .never_says("eth");
     sealed.log().has(connect("deny", &address));
-    control.exec_with(&as_root, &fetch).run().says("served");
+    control.exec_with(&[], &fetch).run().says("served");
 }

@@ -221,6 +221,26 @@ for host in (sys.argv[1], "other.test", sys.argv[1]):
 }
 
 #[test]
+fn a_body_is_framed_anew_so_that_no_request_hides_in_it() {
+    let site = Site::start();
+    let sealed = trusting_toolbox()
+        .profile(&Profile::allowing(&[&site.name]))
+        .start();
+    let hidden = "GET / HTTP/1.1\r\nHost: other.test\r\n\r\n";
+    let request = format!(
+        "POST http://{}/ HTTP/1.1\r\nContent-Length: 4\r\nTransfer-Encoding: chunked\r\n\r\n\
+         {:x}\r\n{hidden}\r\n0\r\n\r\n",
+        site.name,
+        hidden.len()
+    );
+    python(&sealed, ASK_PROXY, &[&request]).says(" 200 ");
+    let [arrived] = &site.requests()[..] else {
+        panic!("{:?}", site.request_lines())
+    };
+    assert!(arrived.body() == hidden && !arrived.headers().contains_key("content-length"));
+}
+
+#[test]
 fn a_client_hello_in_many_segments_is_checked_whole() {
     let site = Site::start();
     let (sealed, control) = allowing(&[&site.name]);
@@ -273,14 +293,17 @@ fn service_names_resolve_if_allowed() {
 
 #[test]
 fn the_engines_hosts_search_domains_and_network_none_keep_their_meaning() {
-    let (short, domain) = (unique("short"), mock::name());
+    // As in a cluster, where `service.namespace` is completed before it is tried as it stands.
+    let (short, domain) = (format!("{}.team", unique("service")), "svc.cluster.local");
     let site = Site::at(&format!("{short}.{domain}"), mock::private_address().into());
     let run = Run::busybox()
         .profile(&Profile::allowing(&[&short, "added.test"]))
         .flags([
             format!("--dns-search={domain}"),
+            "--dns-option=ndots:5".into(),
             format!("--add-host=added.test:{}", site.address),
         ]);
+    dns::set(&short, &[mock::private_address().into()]);
     for host in [&short, "added.test"] {
         let fetch = format!("wget -qO- http://{host}/");
         run.sh(&fetch).says(Site::GREETING);

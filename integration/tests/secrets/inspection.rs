@@ -9,7 +9,7 @@ const GO: &str = r#"cd /tmp; [ -e get ] || {
     echo 'package main
       import ("io"; "net/http"; "os")
       func main() { r, err := http.Get(os.Args[1]); if err != nil { panic(err) }; io.Copy(os.Stdout, r.Body) }' >get.go
-    CGO_ENABLED=0 go build -gcflags=all='-N -l' get.go
+    go build -ldflags=-w get.go
   }; ./get "$URL""#;
 
 #[test]

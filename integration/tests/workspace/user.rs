@@ -25,8 +25,10 @@ fn an_image_with_no_passwd_and_no_tmp_works() {
 
 #[test]
 fn an_images_own_user_is_kept() {
-    let run = derived("RUN echo app:x:1234:1234::/home/app:/bin/sh >>/etc/passwd; echo app:x:1234: >>/etc/group; \
-         mkdir -p /home/app; chown app:app /home/app\nUSER app");
+    let run = derived(
+        "RUN echo app:x:1234:1234::/home/app:/bin/sh >>/etc/passwd; echo app:x:1234: >>/etc/group; \
+         mkdir -p /home/app; chown app:app /home/app\nUSER app",
+    );
     let seen = run.sh(&format!("{SETTLED_IN}; id -u")).ok();
     assert_eq!(seen, "app\napp\n/home/app\n1234");
     let nameless = Run::busybox().flags(["-u", "4321:4321"]).sh(SETTLED_IN);

@@ -79,6 +79,11 @@ pub fn check_host(destination: &Destination, request: &Parts) -> Result<(), Refu
     if named.is_empty() && request.version > hyper::Version::HTTP_10 {
         return Err(wrong("missing"));
     }
+    // Written after the host in a whole URL, any other target would become part of the name.
+    let whole_server = request.method == Method::OPTIONS && request.uri == "*";
+    if !request.uri.path().starts_with('/') && !whole_server {
+        return Err(Refusal::Ambiguous("the path does not start with a slash"));
+    }
     for authority in named {
         let (host, port) = parse_authority(&authority)?;
         if host != destination.host || port.is_some_and(|port| port != destination.port) {
@@ -220,6 +225,8 @@ pub(super) mod tests {
         };
         assert!(passes("GET /", &["API.test.:443"]));
         assert!(passes("GET https://api.test/", &[]));
+        assert!(passes("OPTIONS *", &["api.test"]));
+        assert!(!passes("GET *", &["api.test"]));
         assert!(!passes("GET /", &[]));
         assert!(!passes("GET /", &["api.test:8443"]));
         assert!(!passes("GET /", &["api.test", "other.test"]));

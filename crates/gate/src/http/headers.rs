@@ -92,7 +92,9 @@ pub fn address(
         usual if usual.port == usual_port => usual.host.to_string(),
         other => other.to_string(),
     };
+    // In a whole URL, the `*` of OPTIONS would run into the host.
     let target = request.uri.path_and_query().cloned();
+    let target = target.filter(|target| !at_proxy || target != "*");
     let mut uri = Uri::builder().path_and_query(target.map_or_else(|| "/".parse(), Ok)?);
     if origin.version2 || at_proxy {
         uri = uri.scheme(scheme).authority(authority.as_str());
