@@ -134,14 +134,14 @@ pub(crate) fn harden(
         mount.set_destination(normal(mount.destination()));
     }
     let mut plan = MountPlan::default();
-    let workspaces = paths::workspaces(&asked, place, profile);
+    // What an earlier hardening added is made anew below.
+    let is_ours =
+        |mount: &&Mount| generated::is_ours(mount, facts) || writable::is_ours(mount, facts);
+    let engines: Vec<_> = asked.iter().filter(|mount| !is_ours(mount)).collect();
+    let workspaces = paths::workspaces(&engines, place, profile);
     let mut decided: Vec<Decided> = Vec::new();
     let mut dropped = Vec::new();
-    for mount in &asked {
-        // What an earlier hardening added is made anew below.
-        if generated::is_ours(mount, facts) || writable::is_ours(mount, facts) {
-            continue;
-        }
+    for mount in engines {
         let decision = if bind::is_bind(mount) {
             bind::decide(mount, &workspaces, profile, facts, &mut plan)?
         } else {

@@ -86,12 +86,12 @@ pub(super) fn expand(entry: &str, place: &Place<'_>) -> PathBuf {
 
 /// The destinations at which a host directory may become a workspace. `$CWD` also stands for the
 /// mount that the working directory lies in, as in `-v "$PWD":/work -w /work/src`.
-pub(super) fn workspaces(asked: &[Mount], place: &Place<'_>, profile: &Profile) -> Vec<PathBuf> {
+pub(super) fn workspaces(asked: &[&Mount], place: &Place<'_>, profile: &Profile) -> Vec<PathBuf> {
     let destination = |entry: &String| {
         let path = expand(entry, place);
         let around = asked
             .iter()
-            .map(Mount::destination)
+            .map(|it| it.destination())
             .filter(|it| entry == "$CWD" && path.starts_with(it));
         around.max().cloned().unwrap_or(path)
     };
