@@ -39,6 +39,12 @@ need() {
     'apt-get -qq update; apt-get -qq install -y --no-install-recommends "$@"' sh "${missing[@]}" >/dev/null
 }
 
+kubernetes_programs=(etcd kube-apiserver kubectl kubelet)
+
+can_get_kubernetes() {
+  type -P "${kubernetes_programs[@]}" >/dev/null || type -P micromamba >/dev/null
+}
+
 binary_under_test() {
   readlink -e "${AGENTRT:-${CARGO_TARGET_DIR:-$checkout/target}/debug/agentrt}" ||
     die "build agentrt first, or name the binary in AGENTRT"
