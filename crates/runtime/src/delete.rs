@@ -62,7 +62,13 @@ pub fn delete(root: &Path, id: &str, force: bool) -> Result<()> {
     {
         agentrt_workspace::remove_tree(&scratch).at("remove", &scratch)?;
     }
-    unregister(root, &dir);
+    unregister(
+        root,
+        &container
+            .as_ref()
+            .map_or_else(|| dir.socket(), |it| it.state.gate.clone()),
+    );
+    unregister(root, &dir.socket());
     remove_directory(&dir)?;
     let Some(Container { state, .. }) = container else {
         return Ok(());
@@ -91,14 +97,16 @@ fn stop_warden(dir: &StateDir) {
     }
 }
 
-/// The warden and its watchdog do this, unless both were killed.
-fn unregister(root: &Path, dir: &StateDir) {
-    let Some(socket) = fs::metadata(dir.socket()).ok().filter(|it| it.nlink() > 1) else {
+/// Removes the registry's names for a `socket` whose warden was killed, with no watchdog to do so.
+fn unregister(root: &Path, socket: &Path) {
+    let is_dead = Channel::connect(socket).is_err();
+    let is_registered = |it: &fs::Metadata| it.nlink() > 1 || socket.parent() == Some(root);
+    let Some(socket) = fs::metadata(socket)
+        .ok()
+        .filter(|it| is_dead && is_registered(it))
+    else {
         return;
     };
-    if Channel::connect(&dir.socket()).is_ok() {
-        return;
-    }
     for entry in fs::read_dir(root).into_iter().flatten().flatten() {
         let is_entry = entry
             .file_name()

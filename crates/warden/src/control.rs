@@ -84,7 +84,7 @@ fn change(warden: &Warden, gate: &Gate, verdict: Verdict, rule: Rule) -> Result<
         Verdict::Deny => ToGate::Revoke(rule),
     })?;
     warden.journal.write_now(&[event]).map_err(|error| {
-        warden.end("log", &error);
+        warden.lose_log(&error);
         error.to_string()
     })
 }

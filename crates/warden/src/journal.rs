@@ -1,6 +1,7 @@
 //! The audit log, as all the warden's threads write to it.
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Instant;
 
@@ -14,6 +15,7 @@ pub(crate) struct Journal {
     log: Mutex<Log>,
     /// Tells the flushing thread that something is due sooner than it thought.
     due: Condvar,
+    has_failed: AtomicBool,
     pub hooks: Hooks,
 }
 
@@ -23,8 +25,13 @@ impl Journal {
         Ok(Self {
             log: Mutex::new(log),
             due: Condvar::new(),
+            has_failed: false.into(),
             hooks,
         })
+    }
+
+    pub fn is_sound(&self) -> bool {
+        !self.has_failed.load(Ordering::Relaxed)
     }
 
     /// Returns once `events`, and all before them, are in the file.
@@ -48,11 +55,17 @@ impl Warden {
         }
         drop(log);
         if let Err(error) = appended {
-            self.end("log", error);
+            self.lose_log(error);
         }
         if event.verdict() == Some(Verdict::Deny) && !matches!(event, Event::Policy { .. }) {
             self.journal.hooks.denied(event);
         }
+    }
+
+    pub(crate) fn lose_log(&self, error: impl ToString) {
+        self.journal.has_failed.store(true, Ordering::Relaxed);
+        self.end("log", error);
+        self.bell.ring();
     }
 
     pub(crate) fn record_limit(&self, reason: &str, detail: String) {
@@ -72,7 +85,7 @@ impl Warden {
         loop {
             if let Err(error) = log.flush() {
                 drop(log);
-                return self.end("log", error);
+                return self.lose_log(error);
             }
             log = match log.flush_due() {
                 Some(time) => {

@@ -3,25 +3,28 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
+
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 use std::time::{Duration, Instant};
 
 use agentrt_protocol::warden::Cgroup;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
+use crate::proc;
+
 pub struct Members {
     pid: i32,
     init: OwnedFd,
-    mark: Mark,
+    /// `None` once released: the cgroup's name may then be another container's.
+    mark: RwLock<Option<Mark>>,
 }
 
 /// What a workload can neither leave nor enter.
 enum Mark {
     Cgroup(Cgroup),
     /// For a rootless container without a cgroup. Holding it keeps its inode from being reused.
-    MountNamespace(Mutex<Option<File>>),
+    MountNamespace(File),
 }
 
 impl Members {
@@ -29,9 +32,13 @@ impl Members {
     pub fn new(pid: i32, init: OwnedFd, cgroup: Option<Cgroup>) -> io::Result<Self> {
         let mark = match cgroup {
             Some(cgroup) => Mark::Cgroup(cgroup),
-            None => Mark::MountNamespace(Some(File::open(format!("/proc/{pid}/ns/mnt"))?).into()),
+            None => Mark::MountNamespace(proc::namespace(pid, "mnt")?),
         };
-        Ok(Self { pid, init, mark })
+        Ok(Self {
+            pid,
+            init,
+            mark: Some(mark).into(),
+        })
     }
 
     pub fn pid(&self) -> i32 {
@@ -42,40 +49,34 @@ impl Members {
         self.init.as_fd()
     }
 
-    pub fn cgroup(&self) -> Option<&Cgroup> {
-        match &self.mark {
-            Mark::Cgroup(cgroup) => Some(cgroup),
-            Mark::MountNamespace(_) => None,
+    fn mark(&self) -> RwLockReadGuard<'_, Option<Mark>> {
+        self.mark.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn cgroup(&self) -> Option<Cgroup> {
+        match &*self.mark() {
+            Some(Mark::Cgroup(cgroup)) => Some(cgroup.clone()),
+            _ => None,
         }
     }
 
     pub fn list(&self) -> Vec<i32> {
-        match &self.mark {
-            Mark::Cgroup(cgroup) => in_cgroup(cgroup),
-            Mark::MountNamespace(namespace) => {
-                let namespace = crate::lock(namespace);
-                let Some(Ok(ours)) = namespace.as_ref().map(File::metadata) else {
-                    return Vec::new();
-                };
-                let shares = |pid: &i32| {
-                    fs::metadata(format!("/proc/{pid}/ns/mnt"))
-                        .is_ok_and(|it| it.ino() == ours.ino())
-                };
-                let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-                entries
-                    .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-                    .filter(shares)
-                    .collect()
-            }
+        match &*self.mark() {
+            Some(Mark::Cgroup(cgroup)) => in_cgroup(cgroup),
+            Some(Mark::MountNamespace(namespace)) => in_mount_namespace(namespace),
+            None => Vec::new(),
         }
     }
 
     /// Kills every process, paused or not. It does not wait.
     pub fn kill(&self) {
         let _ = agentrt_sys::process::signal(self.init(), libc::SIGKILL);
-        match &self.mark {
-            Mark::Cgroup(cgroup) => kill_cgroup(cgroup),
-            Mark::MountNamespace(_) => _ = signal_listed(|| self.list(), libc::SIGKILL),
+        match &*self.mark() {
+            Some(Mark::Cgroup(cgroup)) => kill_cgroup(cgroup),
+            Some(Mark::MountNamespace(namespace)) => {
+                _ = signal_listed(|| in_mount_namespace(namespace), libc::SIGKILL)
+            }
+            None => {}
         }
     }
 
@@ -89,17 +90,27 @@ impl Members {
         }
     }
 
-    /// For a forked copy that has closed every descriptor but init's.
-    pub(crate) fn reopened(&self) -> io::Result<Self> {
-        Self::new(self.pid, self.init.try_clone()?, self.cgroup().cloned())
+    /// For a forked copy: closes every descriptor but ours and `others`.
+    pub(crate) fn close_all_but(&self, others: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let mark = self.mark();
+        let mut keep = [others, &[self.init()]].concat();
+        if let Some(Mark::MountNamespace(namespace)) = &*mark {
+            keep.push(namespace.as_fd());
+        }
+        agentrt_sys::fd::close_all_but(&keep)
     }
 
-    /// Lets go of the container's mounts, once all its processes are dead.
+    /// Lets go of the container's cgroup and mounts, once all its processes are dead.
     pub(crate) fn release(&self) {
-        if let Mark::MountNamespace(namespace) = &self.mark {
-            crate::lock(namespace).take();
-        }
+        *self.mark.write().unwrap_or_else(PoisonError::into_inner) = None;
     }
+}
+
+fn in_mount_namespace(namespace: &File) -> Vec<i32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter(|pid| proc::is_in(*pid, "mnt", namespace))
+        .collect()
 }
 
 pub fn in_cgroup(cgroup: &Cgroup) -> Vec<i32> {

@@ -57,7 +57,7 @@ impl Meter {
     /// Records what the kernel has refused since the last look. Returns whether it has just killed
     /// a process for lack of memory.
     pub fn check_cgroup(&self, warden: &Warden) -> bool {
-        let Some(cgroup) = warden.members.cgroup() else {
+        let Some(cgroup) = &warden.members.cgroup() else {
             return false;
         };
         let mut seen = lock(&self.0);

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 
 /// The fields of `/proc/PID/stat` that agentrt uses.
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +50,22 @@ pub(crate) fn process_of(thread: u32) -> io::Result<(i32, u32)> {
     let outside = last_number("Tgid:").ok_or(io::ErrorKind::InvalidData)?;
     // Only some hundred supplementary groups would push this line out of the buffer.
     Ok((outside as i32, last_number("NStgid:").unwrap_or(0)))
+}
+
+/// The namespace of this `kind` that the process is in. Its first thread may have exited, and has
+/// none then.
+pub(crate) fn namespace(pid: i32, kind: &str) -> io::Result<File> {
+    File::open(format!("/proc/{pid}/ns/{kind}")).or_else(|error| {
+        let mut threads = std::fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
+        threads
+            .find_map(|thread| File::open(thread.path().join("ns").join(kind)).ok())
+            .ok_or(error)
+    })
+}
+
+pub(crate) fn is_in(pid: i32, kind: &str, ours: &File) -> bool {
+    let inode = |namespace: &File| Some(namespace.metadata().ok()?.ino());
+    namespace(pid, kind).is_ok_and(|its| inode(&its) == inode(ours))
 }
 
 /// These files come whole in one read.

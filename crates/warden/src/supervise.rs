@@ -49,6 +49,7 @@ pub(crate) fn supervise(warden: &Arc<Warden>, mut duties: Duties) -> io::Result<
     let status = exit_status(warden);
     lock(&warden.seal).take();
     warden.members.exterminate();
+    let ran_out_of_memory = meter.check_cgroup(warden) && status.is_none_or(|it| it == KILLED);
     warden.members.release();
     drop(warden.answering.write());
     drop((duties.watchdog, duties.entries));
@@ -65,7 +66,6 @@ pub(crate) fn supervise(warden: &Arc<Warden>, mut duties: Duties) -> io::Result<
         duties.network_entries.clear();
         finish_gate(warden, &gate_gone);
     }
-    let ran_out_of_memory = meter.check_cgroup(warden) && status.is_none_or(|it| it == KILLED);
     let exit = Event::Exit {
         status: status.or(reason.as_ref().map(|_| KILLED)),
         reason: reason
@@ -96,7 +96,8 @@ pub(crate) fn supervise(warden: &Arc<Warden>, mut duties: Duties) -> io::Result<
         warden.journal.hooks.exited(&exit);
     }
     if lingers {
-        while is_shared() && gate_gone.try_recv().is_err() {
+        // What the gate does for the others must still be recorded.
+        while is_shared() && gate_gone.try_recv().is_err() && warden.journal.is_sound() {
             readable(&warden.bell.0, None);
             warden.bell.silence();
         }

@@ -26,10 +26,12 @@ impl Watchdog {
         let pid = agentrt_sys::process::fork(|| {
             let _ = rustix::thread::set_name(c"agentrt-watch");
             // Others learn of the warden's death by its sockets closing, so hold none of them.
-            let keep = [warden.as_fd(), members.init(), session_lock.as_fd()];
-            let ready = agentrt_sys::fd::close_all_but(&keep).and_then(|()| members.reopened());
-            let Ok(members) = ready else { return 1 };
-            let _ = rustix::stdio::dup2_stdin(rustix::stdio::stdout());
+            if members
+                .close_all_but(&[warden.as_fd(), session_lock.as_fd()])
+                .is_err()
+            {
+                return 1;
+            }
             crate::readable(&warden, None);
             members.kill();
             members.exterminate();

@@ -29,14 +29,10 @@ pub(crate) struct Origins {
 pub(crate) struct Origin {
     /// 0 for the container's own command.
     number: u32,
-    inode: u64,
-    /// Keeps the inode from being reused.
-    _namespace: File,
-    family: Mutex<Family>,
-}
 
-fn namespace_of(thread: impl std::fmt::Display) -> String {
-    format!("/proc/{thread}/ns/cgroup")
+    /// Holding it keeps its inode from being reused.
+    namespace: File,
+    family: Mutex<Family>,
 }
 
 impl Origins {
@@ -49,13 +45,12 @@ impl Origins {
     }
 
     fn add(&self, pid: i32, number: u32) -> io::Result<Arc<Origin>> {
-        let namespace = File::open(namespace_of(pid))
+        let namespace = proc::namespace(pid, "cgroup")
             .map_err(|_| io::Error::other("the process died before its command ran"))?;
         let inode = namespace.metadata()?.ino();
         let origin = Arc::new(Origin {
             number,
-            inode,
-            _namespace: namespace,
+            namespace,
             family: Mutex::default(),
         });
         let mut known = lock(&self.known);
@@ -66,7 +61,9 @@ impl Origins {
 
     /// `None` for a process of the host that runs one of the container's files.
     pub(super) fn of(&self, thread: u32) -> Option<Arc<Origin>> {
-        let inode = fs::metadata(namespace_of(thread)).ok()?.ino();
+        let inode = fs::metadata(format!("/proc/{thread}/ns/cgroup"))
+            .ok()?
+            .ino();
         lock(&self.known).get(&inode)?.upgrade()
     }
 }
@@ -116,8 +113,7 @@ impl Origin {
             "exec-timeout",
             format!("exec {} ran for {}", self.number, format_duration(allowed)),
         );
-        let is_ours =
-            |pid: &i32| fs::metadata(namespace_of(pid)).is_ok_and(|it| it.ino() == self.inode);
+        let is_ours = |pid: &i32| proc::is_in(*pid, "cgroup", &self.namespace);
         let list = || warden.members.list().into_iter().filter(is_ours).collect();
         while signal_listed(list, libc::SIGKILL) > 0 {
             std::thread::sleep(Duration::from_millis(10));
