@@ -177,7 +177,7 @@ fn the_proxy_leads_localhost_back_inside_and_never_to_the_hosts_loopback() {
     sealed
         .exec("echo served >/tmp/index.html; httpd -p 80 -h /tmp")
         .ok();
-    for host in ["localhost", "127.0.0.1", "[::1]", "0.0.0.0"] {
+    for host in ["localhost", "127.0.0.1", "[::1]", "0.0.0.0", "$(hostname)"] {
         sealed
             .exec(&format!("wget -qO- http://{host}/"))
             .says("served");

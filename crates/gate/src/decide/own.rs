@@ -17,10 +17,15 @@ pub const LOCALHOST: [IpAddr; 3] = [
 
 /// The addresses in the inner namespace that `destination` means, if it means any. A rule that
 /// names it gives it the outer namespace's meaning. The gate never leads to itself.
-pub fn addresses(destination: &Destination, allowlist: &Allowlist) -> Option<Vec<IpAddr>> {
+pub fn addresses(
+    destination: &Destination,
+    hostname: &str,
+    allowlist: &Allowlist,
+) -> Option<Vec<IpAddr>> {
     let addresses = match &destination.host {
         _ if destination.port == PROXY.port() => return None,
         Host::Name(name) if name.as_str() == "localhost" => LOCALHOST.into(),
+        Host::Name(name) if name.as_str().eq_ignore_ascii_case(hostname) => LOCALHOST.into(),
         Host::Address(address) if address.is_unspecified() => LOCALHOST.into(),
         Host::Address(address) if address.is_loopback() && address != PROXY.ip() => vec![*address],
         _ => return None,
@@ -42,9 +47,16 @@ mod tests {
         });
         let inside = |host: &str, port| {
             let host = host.parse().unwrap();
-            addresses(&Destination { host, port }, &allowlist).is_some()
+            addresses(&Destination { host, port }, "Box", &allowlist).is_some()
         };
-        for host in ["localhost", "127.0.0.1", "127.0.1.1", "[::1]", "0.0.0.0"] {
+        for host in [
+            "localhost",
+            "box",
+            "127.0.0.1",
+            "127.0.1.1",
+            "[::1]",
+            "0.0.0.0",
+        ] {
             assert!(inside(host, 80) && !inside(host, PROXY.port()), "{host}");
         }
         for (host, port) in [

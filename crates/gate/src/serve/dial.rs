@@ -117,7 +117,7 @@ impl Drop for Attempt<'_> {
 impl Gate {
     /// Where inside the container `destination` is, if it is one of the workload's own servers.
     pub fn own_addresses(&self, destination: &Destination) -> Option<Vec<IpAddr>> {
-        own::addresses(destination, &self.allowlist.borrow())
+        own::addresses(destination, &self.hostname, &self.allowlist.borrow())
     }
 
     async fn dial_inside(

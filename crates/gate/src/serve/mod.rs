@@ -60,6 +60,8 @@ pub struct Gate {
     pub vault: RefCell<Vault>,
     pub tls: tls::Keys,
     pub requests: Arc<Semaphore>,
+    /// The container's.
+    hostname: String,
     warden: Warden,
     names: RefCell<Names>,
     resolver: Resolver,
@@ -87,6 +89,7 @@ pub async fn run(channel: Channel, parts: Parts) -> Result<(), Error> {
         vault: Vault::new(config.secrets).into(),
         tls,
         requests: Semaphore::new(limits::REQUESTS).into(),
+        hostname: config.hostname,
         warden: Warden::new(channel).during("listen to the warden")?,
         names: RefCell::default(),
         resolver,
