@@ -24,7 +24,9 @@ use oci_spec::runtime::{Process, Root, Spec};
 pub use change::Change;
 pub use error::Error;
 pub use facts::{Engine, Facts, NamespaceOwner, Probe, Source, SourceKind};
-pub use mounts::{MountKind, MountPlan, PlannedMount, SYSTEM_DIRECTORIES, is_system_directory};
+pub use mounts::{
+    MountKind, MountPlan, PlannedMount, SYSTEM_DIRECTORIES, SYSTEM_ROOTS, is_system_directory,
+};
 pub use namespaces::Outer;
 pub use process::{Context, IdMap, Mapping};
 pub use resources::keep_limits;

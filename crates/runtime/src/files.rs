@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use agentrt_harden::SYSTEM_ROOTS;
 use agentrt_protocol::inside;
 use oci_spec::runtime::Spec;
 
@@ -10,13 +11,6 @@ use crate::error::{Context, Result};
 use crate::host::image::Root;
 use crate::prepare::Prepared;
 
-/// Where Debian, Fedora, openSUSE and Alpine keep their roots.
-const SYSTEM_ROOTS: &[&str] = &[
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
 /// By which an image names roots of its own.
 const ROOT_VARIABLES: &[&str] = &[
     "SSL_CERT_FILE",
@@ -72,10 +66,15 @@ pub(crate) fn write_trust(
         roots.push(b'\n');
         roots.extend(more);
     }
-    let files = agentrt_gate::trust::files(&roots, authority);
-    files
-        .iter()
-        .try_for_each(|(name, bytes)| put(&directory(own_dir).join(name), bytes))
+    for (name, bytes) in agentrt_gate::trust::files(&roots, authority) {
+        put(&directory(own_dir).join(name), &bytes)?;
+        // In place, as it is mounted already.
+        if let (inside::TRUST_BUNDLE, Some(file)) = (name, &prepared.hardened.mounts().system_roots)
+        {
+            put(&own_dir.join(file), &bytes)?;
+        }
+    }
+    Ok(())
 }
 
 fn put(path: &Path, bytes: &[u8]) -> Result<()> {

@@ -28,7 +28,7 @@ fn every_client_trusts_the_gate_and_still_trusts_the_images_roots() {
         &rules(&inspected, &["GET /**"]),
     );
     let sealed = trusting_toolbox().profile(&profile).start();
-    let others = [("go", GO)];
+    let others = [("go", GO), ("wget", r#"wget -qO- "$URL""#)];
     for site in [&inspected, &public] {
         let url = format!("export URL=https://{}/", site.name);
         for (client, script) in FETCHERS.iter().chain(&others) {

@@ -6,7 +6,15 @@ use agentrt_protocol::inside;
 use oci_spec::runtime::Mount;
 
 use super::{Decided, MountKind, MountPlan, Place, new_bind};
-use crate::facts::Facts;
+use crate::facts::{Engine, Facts};
+
+/// Where Debian, Fedora, openSUSE and Alpine keep the certificates that they trust.
+pub const SYSTEM_ROOTS: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
 
 pub(super) fn is_ours(mount: &Mount, facts: &Facts<'_>) -> bool {
     *mount == ours(mount.destination(), facts, "").mount
@@ -27,6 +35,7 @@ fn ours(destination: &Path, facts: &Facts<'_>, reason: &'static str) -> Decided 
 pub(super) fn add(
     decided: &mut Vec<Decided>,
     place: &Place<'_>,
+    inspects: bool,
     facts: &Facts<'_>,
     plan: &mut MountPlan,
 ) {
@@ -57,6 +66,30 @@ pub(super) fn add(
                 .push((destination.trim_start_matches('/').into(), text));
             decided.push(ours(destination.as_ref(), facts, reason));
         }
+    }
+    // Some clients, such as GNU wget, read the system's roots and no variable.
+    let in_image = |path: &&str| facts.probe.image_file(path.as_ref()).is_some();
+    let roots = SYSTEM_ROOTS
+        .into_iter()
+        .filter(|_| inspects)
+        .find(in_image)
+        .map(Path::new);
+    // What `sandbox` has mounted there is its image.
+    let is_mounted = |path: &Path| {
+        facts.engine != Engine::Sandbox
+            && decided.iter().any(|it| {
+                path.starts_with(it.mount.destination()) && it.kind != MountKind::Writable
+            })
+    };
+    if let Some(roots) = roots.filter(|path| !is_mounted(path)) {
+        let file = roots.strip_prefix("/").unwrap_or(roots);
+        plan.files.push((file.into(), String::new()));
+        plan.system_roots = Some(file.into());
+        decided.push(ours(
+            roots,
+            facts,
+            "the gate signs for the hosts that it inspects",
+        ));
     }
     decided.push(ours(
         inside::DIRECTORY.as_ref(),

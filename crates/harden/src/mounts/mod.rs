@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use agentrt_policy::Profile;
 use oci_spec::runtime::Mount;
 
+pub use generated::SYSTEM_ROOTS;
 pub(crate) use paths::normal;
 pub use paths::{SYSTEM_DIRECTORIES, is_system_directory};
 
@@ -27,6 +28,9 @@ pub struct MountPlan {
     pub mounts: Vec<PlannedMount>,
     /// Files to write before mounting, by their paths beneath [`Facts::own_dir`].
     pub files: Vec<(PathBuf, String)>,
+    /// The one of `files` that covers the image's trusted roots. It is filled in once the gate has
+    /// made its authority.
+    pub system_roots: Option<PathBuf>,
     /// The engine's files, which the gate reads in the workload's place.
     pub resolv_conf: Option<PathBuf>,
     pub hosts: Option<PathBuf>,
@@ -159,7 +163,7 @@ pub(crate) fn harden(
     }
     special::add_missing(&mut decided);
     writable::add(&mut decided, &asked, place, profile, facts);
-    generated::add(&mut decided, place, facts, &mut plan);
+    generated::add(&mut decided, place, profile.inspects(), facts, &mut plan);
     decided.sort_by_cached_key(|it| {
         (
             it.mount.destination().components().count(),
