@@ -35,8 +35,17 @@ impl Job<'_> {
         let top = fstat(&bind).map_err(Error::at("examine", &source))?;
         // A user's directory is mounted to be read, whatever its modes. What root keeps private in
         // a public directory, such as /etc/shadow, stays private.
-        if !self.staging.rootless && (top.st_uid != 0 || top.st_mode & 0o005 != 0o005) {
-            owners::trade(&bind, (top.st_uid, top.st_gid), self.staging.owner);
+        let is_private = top.st_mode & 0o005 != 0o005;
+        if !self.staging.rootless
+            && (top.st_uid != 0 || is_private)
+            && !owners::trade(&bind, (top.st_uid, top.st_gid), self.staging.owner)
+            && is_private
+        {
+            self.notes.push(format!(
+                "{} is private, on a file system without idmapped mounts, so the workload cannot \
+                 read it: use `chmod o+rX`, or mount it as the workspace",
+                path::quoted(path::bytes(&source))
+            ));
         }
         let lower = Attached::new(bind, self.scratch()?, &source)?;
         let mut hidden = Vec::new();

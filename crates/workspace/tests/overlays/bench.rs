@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -13,8 +13,8 @@ use agentrt_workspace::{
 };
 use rustix::fs::CWD;
 use rustix::mount::{
-    MountFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags, mount, mount_change,
-    move_mount, unmount,
+    MountFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags, mount, mount_bind,
+    mount_change, move_mount, unmount,
 };
 use tempfile::TempDir;
 
@@ -33,14 +33,24 @@ pub struct Bench {
 impl Bench {
     /// `setup` runs as root in the empty host directory.
     pub fn new(setup: &str) -> Self {
+        Self::on(tmpfs, setup)
+    }
+
+    /// For what tmpfs lacks on older kernels: idmaps, and `user.` attributes.
+    pub fn on_disk(setup: &str) -> Self {
+        Self::on(|top| mount_bind(top, top).unwrap(), setup)
+    }
+
+    fn on(mount: impl FnOnce(&Path), setup: &str) -> Self {
         unshare(UnshareFlags::NEWNS).expect("these tests need root");
         mount_change(
             "/",
             MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
         )
         .unwrap();
-        let top = TempDir::new().unwrap();
-        tmpfs(top.path());
+        let top = TempDir::new_in("/var/tmp").unwrap();
+        fs::set_permissions(&top, fs::Permissions::from_mode(0o755)).unwrap();
+        mount(top.path());
         let bench = Self {
             top,
             hide: HIDE.map(String::from).into(),

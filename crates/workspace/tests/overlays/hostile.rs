@@ -139,7 +139,7 @@ fn a_sparse_giant_costs_what_its_data_costs() {
 
 #[test]
 fn the_workloads_own_overlay_attributes_mean_nothing() {
-    let bench = Bench::new("mkdir d; touch d/f");
+    let bench = Bench::on_disk("mkdir d; touch d/f");
     let _mounted = bench.start();
     let dir = bench.path("inside/d");
     rustix::fs::setxattr(

@@ -176,13 +176,20 @@ fn read_only_covers_submounts() {
 
 #[test]
 fn read_only_opens_a_users_files_and_not_roots() {
-    let bench = Bench::new("echo s >shadow; chmod 600 shadow; echo p >passwd");
+    let bench = Bench::on_disk("echo s >shadow; chmod 600 shadow; echo p >passwd");
     let mounted = bench.mount(read_only);
     bench.agent("cat passwd; ! cat shadow");
     drop(mounted);
     bench.host("chown -R 1000:1000 .; chmod 700 .");
     let _mounted = bench.mount(read_only);
     bench.agent("cat passwd shadow");
+}
+
+#[test]
+fn a_private_directory_that_cannot_be_idmapped_is_explained() {
+    let bench = Bench::new("mount -t ramfs ramfs $HOST; chown 1000 $HOST; chmod 700 $HOST");
+    assert!(bench.mount(read_only).notes.contains("chmod o+rX"));
+    assert!(bench.mount(write_through).notes.contains("chown it to"));
 }
 
 #[test]
@@ -231,7 +238,7 @@ fn throw_away_is_writable_and_leaves_the_source() {
 
 #[test]
 fn write_through_writes_as_the_owner_but_never_as_root() {
-    let bench = Bench::new("echo secret >.env; mkdir .ssh; touch .ssh/id; chown -R 1000:0 .");
+    let bench = Bench::on_disk("echo secret >.env; mkdir .ssh; touch .ssh/id; chown -R 1000:0 .");
     let mounted = bench.mount(write_through);
     assert_eq!(
         bench.agent("echo 1 >result; cat .env; ls -A .ssh; ! rm .env"),
