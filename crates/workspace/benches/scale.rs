@@ -1,13 +1,14 @@
 //! What a workspace costs as it grows. Run as root: `cargo bench -p agentrt-workspace`.
 //!
 //! The files are made under `$TMPDIR`, a hundred to a directory, so its file system is what is
-//! measured, with warm caches. Fails if a start on 100,000 files takes 0.3 s or more.
+//! measured, with warm caches. Times are the processor's, user and system, which other load and a
+//! slow disk change little. Fails if a start on 100,000 files takes 0.3 s or more.
 
 use std::error::Error;
 use std::fs;
 use std::os::unix::fs::chown;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use agentrt_sys::namespace::{UnshareFlags, unshare};
 use agentrt_workspace::{
@@ -16,6 +17,7 @@ use agentrt_workspace::{
 use rustix::mount::{
     MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_change, unmount,
 };
+use rustix::time::{ClockId, clock_gettime};
 use tempfile::TempDir;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -79,8 +81,9 @@ impl Site {
 fn timed<T, E: Error + 'static>(
     act: impl FnOnce() -> std::result::Result<T, E>,
 ) -> Result<(T, Duration)> {
-    let started = Instant::now();
-    Ok((act()?, started.elapsed()))
+    let now = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime));
+    let started = now()?;
+    Ok((act()?, now()? - started))
 }
 
 /// Prints a row, and gives the time of a start.

@@ -111,7 +111,8 @@ fn a_linked_worktrees_missing_directory_is_named() {
         ),
     );
     let missing = format!("{}/.git/worktrees/", main.str());
-    let container = in_workspace(&linked).sh("true").container;
+    let (container, command) = in_workspace(&linked).flags(["-t"]).prepare(&["true"]);
+    command.tty().run().exits(0).says(&missing);
     container.log().has(json!({"kind": "exit"}));
     agentrt(["log", container.id()]).run().says(&missing);
 }

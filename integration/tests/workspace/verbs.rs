@@ -129,7 +129,9 @@ fn exports_suit_git_and_tar() {
             out.str()
         ),
     );
-    assert_eq!(agentrt(["diff", id]).ok(), "");
+    for verb in ["diff", "export"] {
+        assert_eq!(agentrt([verb, id]).ok(), "");
+    }
     assert_eq!(fs::read(dir.join("binary")).unwrap(), [0, 255]);
 }
 

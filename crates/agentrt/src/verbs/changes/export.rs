@@ -48,19 +48,23 @@ impl Export {
                 changed.push((layer, paths, changes));
             }
         }
-        let (paths, changes) = match &changed[..] {
-            [] => bail!("session {} holds no changes", session.short_id()),
-            [(_, paths, changes)] => (paths, changes),
-            _ => {
-                let known = names(changed.iter().map(|(layer, ..)| layer));
-                bail!("several workspaces changed: pick one of {known} with --workspace")
-            }
+        if changed.len() > 1 {
+            let known = names(changed.iter().map(|(layer, ..)| layer));
+            bail!("several workspaces changed: pick one of {known} with --workspace");
+        }
+        let Some((_, paths, changes)) = changed.first() else {
+            // No bytes at all are an empty patch, and an empty archive too.
+            self.output.as_deref().map(create).transpose()?;
+            warn(format_args!(
+                "session {} holds no changes",
+                session.short_id()
+            ));
+            return Ok(ExitCode::SUCCESS);
         };
         match &self.output {
             None => self.write(changes, paths, io::stdout().lock())?,
             Some(name) => {
-                let file =
-                    File::create(name).with_context(|| format!("cannot write {}", shown(name)))?;
+                let file = create(name)?;
                 // Half a patch or archive could pass for a whole one.
                 self.write(changes, paths, file.try_clone()?)
                     .inspect_err(|_| drop(file.set_len(0)))?;
@@ -102,4 +106,8 @@ impl Export {
         }
         Ok(())
     }
+}
+
+fn create(name: &Path) -> Result<File> {
+    File::create(name).with_context(|| format!("cannot write {}", shown(name)))
 }
