@@ -188,3 +188,31 @@ fn a_rootfs_of_the_users_is_never_written() {
     );
     assert_eq!(sh("find tmp root -type f").dir(&rootfs).ok(), "tmp/kept");
 }
+
+#[test]
+fn a_restart_without_flags_keeps_those_of_the_last_start() {
+    let (project, name) = (Scratch::new(), unique("kept"));
+    if Engine::current().is_rootless() {
+        project.chown(USER);
+    }
+    let volume = format!("--volume={}:/workspace", project.str());
+    let strictly = [
+        "--runtime-flag=profile=strict",
+        "run",
+        "-d",
+        "--name",
+        &name,
+        &volume,
+    ];
+    podman(&strictly)
+        .args(["lab.test/busybox:1", "sleep", "600"])
+        .ok();
+    let write = || docker(["exec", &name, "touch", "/workspace/new"]).run();
+    docker(["restart", "-t", "0", &name]).ok();
+    write().fails().says("Read-only file system");
+
+    docker(["stop", "-t", "0", &name]).ok();
+    podman(&["--runtime-flag=profile=default", "start", &name]).ok();
+    write().exits(0);
+    docker(["rm", "-f", "-t", "0", &name]).ok();
+}

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use agentrt_runtime::{Settings, host};
-use clap::{Args, Parser};
+use clap::{Args, CommandFactory, Parser};
 use rustix::process::geteuid;
 
 use crate::verbs::Verb;
@@ -76,6 +76,25 @@ pub struct EngineFlags {
     rootless: Option<String>,
 }
 
+impl Cli {
+    pub fn from_arguments() -> Result<Self, clap::Error> {
+        let mut cli = Self::try_parse()?;
+        // Of a global flag on both sides of the verb, clap keeps only the later. This one adds up.
+        if cli.globals.allow.is_empty() {
+            return Ok(cli);
+        }
+        let before_verb = Self::command().mut_arg("allow", |allow| allow.global(false));
+        let matches = before_verb.ignore_errors(true).try_get_matches()?;
+        let earlier = matches.get_many::<String>("allow").into_iter().flatten();
+        let missing: Vec<_> = earlier
+            .filter(|rule| !cli.globals.allow.contains(rule))
+            .cloned()
+            .collect();
+        cli.globals.allow.splice(..0, missing);
+        Ok(cli)
+    }
+}
+
 impl Globals {
     pub fn config_dir(&self) -> PathBuf {
         let default = || default_dir("/etc", "XDG_CONFIG_HOME", ".config");
@@ -116,6 +135,11 @@ impl Globals {
             profile: self.profile.clone(),
             allow: self.allow.clone(),
             timeout: self.timeout.clone(),
+            has_flags: self.profile.is_some()
+                || !self.allow.is_empty()
+                || self.timeout.is_some()
+                || self.config_dir.is_some()
+                || self.data_dir.is_some(),
             systemd_cgroup: self.engine.systemd_cgroup,
         }
     }

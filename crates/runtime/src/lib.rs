@@ -12,6 +12,7 @@ mod delete;
 mod error;
 mod exec;
 mod files;
+mod flags;
 pub mod foreground;
 mod hooks;
 pub mod host;

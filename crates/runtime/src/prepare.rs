@@ -26,6 +26,8 @@ pub struct Settings {
     pub profile: Option<String>,
     pub allow: Vec<String>,
     pub timeout: Option<String>,
+    /// Whether any of agentrt's own flags was given.
+    pub has_flags: bool,
     pub systemd_cgroup: bool,
 }
 

@@ -8,7 +8,7 @@ use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
-use agentrt_harden::IdMap;
+use agentrt_harden::{Engine, IdMap};
 use agentrt_protocol::Channel;
 use agentrt_protocol::warden::Cgroup;
 use agentrt_seal::filter::{self, Filter, Watch};
@@ -30,7 +30,7 @@ use crate::launch::{self, Launch, Launched, Streams, Usher};
 use crate::network::Network;
 use crate::prepare::{Prepared, Settings, Subject, prepare};
 use crate::state::{Claim, State, StateDir, write_whole};
-use crate::{files, hooks, stage};
+use crate::{files, flags, hooks, stage};
 
 #[derive(Default)]
 pub struct Options {
@@ -46,7 +46,15 @@ pub fn create(
     options: Options,
     settings: &Settings,
 ) -> Result<Container> {
-    create_for(Caller::of(bundle), id, bundle, options, settings)
+    let caller = Caller::of(bundle);
+    let recalled = (caller.engine == Engine::Podman).then(|| flags::recall(&bundle.dir, settings));
+    create_for(
+        caller,
+        id,
+        bundle,
+        options,
+        recalled.transpose()?.as_ref().unwrap_or(settings),
+    )
 }
 
 pub(crate) fn create_for(

@@ -1,0 +1,78 @@
+//! Podman passes `--runtime-flag` only for the command that was given it. So a plain
+//! `podman restart` would start a strict container again under the default profile. The flags are
+//! therefore kept in its bundle, a directory of Podman's that lasts as long as the container.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Context, Error, Result};
+use crate::prepare::Settings;
+use crate::state::write_whole;
+
+const FILE: &str = "agentrt-flags.json";
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Kept {
+    agentrt: u32,
+    config_dir: PathBuf,
+    data_dir: PathBuf,
+    profile: Option<String>,
+    allow: Vec<String>,
+    timeout: Option<String>,
+}
+
+/// `settings` if any flag was given, and otherwise those of the container's last start.
+pub(crate) fn recall(bundle: &Path, settings: &Settings) -> Result<Settings> {
+    let path = bundle.join(FILE);
+    if settings.has_flags {
+        let Settings {
+            config_dir,
+            data_dir,
+            profile,
+            allow,
+            timeout,
+            ..
+        } = settings.clone();
+        let kept = Kept {
+            agentrt: VERSION,
+            config_dir,
+            data_dir,
+            profile,
+            allow,
+            timeout,
+        };
+        write_whole(&path, &serde_json::to_vec(&kept).at("write", &path)?)?;
+        return Ok(settings.clone());
+    }
+    let json = match fs::read(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(settings.clone()),
+        read => read.at("read", &path)?,
+    };
+    let Ok(Kept {
+        agentrt: VERSION,
+        config_dir,
+        data_dir,
+        profile,
+        allow,
+        timeout,
+    }) = serde_json::from_slice(&json)
+    else {
+        let cure = "pass its --runtime-flag options again";
+        return Err(Error::Usage(format!(
+            "cannot tell this container's flags from {}; {cure}",
+            path.display()
+        )));
+    };
+    Ok(Settings {
+        config_dir,
+        data_dir,
+        profile,
+        allow,
+        timeout,
+        ..settings.clone()
+    })
+}
