@@ -237,3 +237,21 @@ fn podman_reads_what_is_installed_for_root_and_for_a_user() {
         assert_eq!(runtime(""), usual);
     }
 }
+
+#[test]
+fn a_binary_that_is_missing_or_that_a_user_can_replace_is_pointed_out() {
+    let missing = agentrt(["install", "docker", "--dry-run", "--binary", "/nonesuch"]);
+    missing.run().exits(1).says("no program at /nonesuch");
+
+    let (config, home) = (Config::new("docker", "{}"), Scratch::new());
+    let binary = home.write("agentrt", "");
+    home.chown(1500);
+    config
+        .run("install", &["--binary", "/usr/bin/agentrt"])
+        .exits(0)
+        .never_says("another user");
+    config
+        .run("install", &["--binary", binary.to_str().unwrap()])
+        .exits(0)
+        .says("another user can change");
+}

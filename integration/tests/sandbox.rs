@@ -277,3 +277,43 @@ fn a_host_that_forbids_user_namespaces_gets_the_cure() {
         .says("user namespace")
         .says("AppArmor");
 }
+
+#[test]
+fn it_says_why_it_ended_and_what_is_doubtful() {
+    for_root_and_a_user(|caller| {
+        let slow = caller.sandbox(&["--timeout", "1s"], "sleep 600").run();
+        slow.exits(137).says("ended at its deadline");
+        caller
+            .agentrt(&["sandbox", "--alow", "a.test", "--", "true"])
+            .run()
+            .exits(125)
+            .says("--allow");
+
+        let misspelt = "[network]\nallow = [\"a.test\"]\n[[network.http]]\nhost = \"a.tset\"\nallow = [\"GET /\"]";
+        let profile = caller.data.write("misspelt.toml", misspelt);
+        let doubted = caller
+            .sandbox(&["--profile", profile.to_str().unwrap()], "true")
+            .run();
+        doubted.exits(0).says("a.tset has HTTP rules");
+    });
+}
+
+#[test]
+fn hosts_add_up_on_both_sides_of_the_verb() {
+    for_root_and_a_user(|caller| {
+        let flags = [
+            "--allow",
+            "a.test",
+            "sandbox",
+            "--allow",
+            "b.test,c.test",
+            "--",
+            "true",
+            "--allow",
+            "d.test",
+        ];
+        caller.agentrt(&flags).ok();
+        let start = caller.log().has(json!({"kind": "start"}));
+        assert_eq!(start["allow"], json!(["a.test", "b.test", "c.test"]));
+    });
+}

@@ -37,5 +37,11 @@ pub fn of_usage(error: clap::Error) -> ! {
         );
         std::process::exit(error.exit_code());
     }
+    // `sandbox` passes its command's status on, and 2 could be that.
+    let mut ours = std::env::args_os().take_while(|argument| argument != "--");
+    if error.use_stderr() && ours.any(|argument| argument == "sandbox") {
+        let _ = error.print();
+        std::process::exit(125);
+    }
     error.exit()
 }

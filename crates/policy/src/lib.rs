@@ -21,6 +21,7 @@ macro_rules! serde_as_text {
 }
 
 mod document;
+mod doubts;
 mod draft;
 mod error;
 mod host;

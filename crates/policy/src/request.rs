@@ -85,6 +85,11 @@ fn own_annotations(all: &BTreeMap<String, String>) -> Result<Vec<(Override, &str
                 .parse()
                 .map_err(|error: Error| error.at(format!("annotation {key}")))?;
             own.push((setting, value.trim()));
+        } else if let Some(("agentrt", name)) = key.split_once(['.', '-', '_', ':'])
+            && name.parse::<Override>().is_ok()
+        {
+            // Passed over, `agentrt.profile=strict` would leave the container looser than meant.
+            return Err(Error::new(format!("write {PREFIX}{name}")).at(format!("annotation {key}")));
         }
     }
     Ok(own)
@@ -151,4 +156,14 @@ pub fn expand_rule(config_dir: &Path, text: &str) -> Result<Vec<Rule>, Error> {
 /// The hosts of one rule or of any `@preset`, to revoke them.
 pub fn expand_hosts(config_dir: &Path, text: &str) -> Result<Vec<Rule>, Error> {
     Ok(Library::new(config_dir).grant(text)?.rules)
+}
+
+#[test]
+fn an_annotation_with_another_separator_is_not_passed_over() {
+    let read =
+        |key: &str| own_annotations(&[(key.into(), "strict".into())].into()).map(|own| own.len());
+    let message = read("agentrt.profile").unwrap_err().to_string();
+    assert!(message.contains("write agentrt/profile"), "{message}");
+    assert_eq!(read("agentrt.example.org/team").unwrap(), 0);
+    assert_eq!(read("agentrt/profile").unwrap(), 1);
 }

@@ -121,10 +121,12 @@ fn diagnose(text: &str) -> Option<String> {
         let rule = Rule::parse_exact(host).map_or("example.com".into(), |rule| rule.to_string());
         format!("a rule is a host, not a URL: write \"{rule}\" (paths go in [[network.http]])")
     } else if text.contains([',', ';', ' ']) {
-        format!("{shown} is not one host: give each rule separately, as in [\"a.com\", \"b.com\"]")
+        format!(
+            "{shown} is not one host: give each rule separately, in a profile as [\"a.com\", \"b.com\"]"
+        )
     } else if text.split(':').next()?.trim_matches(['*', '.']).is_empty() && text.starts_with('*') {
         format!(
-            "{shown} would allow every host, which no rule can: write \"example.com\" or \
+            "{shown} would match every host, which no rule can: write \"example.com\" or \
              \"*.example.com\" (`agentrt learn` lists the hosts that a session asked for)"
         )
     } else if text

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use agentrt_protocol::Event;
+use agentrt_protocol::event::NOT_ALLOWED;
 
 use crate::error::Result;
 use crate::session::Session;
@@ -51,6 +52,8 @@ pub struct Refusals {
     hosts: Tally,
     requests: Tally,
     calls: Tally,
+    /// Whether allowing a host would have helped.
+    curable: bool,
 }
 
 impl Refusals {
@@ -68,6 +71,9 @@ impl Session {
         let mut refusals = none.clone();
         for entry in self.records() {
             let record = entry?.record;
+            if let Event::Dns { reason, .. } | Event::Connect { reason, .. } = &record.event {
+                refusals.curable |= reason.as_deref() == Some(NOT_ALLOWED);
+            }
             let (tally, what) = match &record.event {
                 Event::Start { .. } => {
                     refusals = none.clone();
@@ -109,7 +115,7 @@ impl fmt::Display for Refusals {
             tally.write(f, noun)?;
         }
         let id = &self.session;
-        if !self.hosts.0.is_empty() {
+        if self.curable {
             writeln!(
                 f,
                 "agentrt: allow a host with --allow HOST; `agentrt learn {id}` drafts a profile"

@@ -50,6 +50,16 @@ impl Sandbox {
 
 fn sum_up(session: &Session) -> anyhow::Result<()> {
     let _ = write!(io::stderr(), "{}", session.refusals()?);
+    if let Some(limit) = session.ending().and_then(|ending| ending.reason) {
+        say(&match limit.as_str() {
+            "timeout" => "the command was ended at its deadline; --timeout sets another".into(),
+            "log" | "helper" => format!(
+                "the command was ended, as a guard failed; see `agentrt log {}`",
+                session.short_id()
+            ),
+            _ => format!("the command was ended by the profile's limits.{limit}"),
+        });
+    }
     let (changes, id) = (
         agentrt_workspace::summary(&session.workspace_dir())?,
         session.short_id(),

@@ -94,7 +94,8 @@ impl Creation<'_> {
                 )
             });
         let is_read = is_sandbox || hardened.process().process().terminal() == Some(true);
-        let lines = held.iter().chain(advice).filter(|_| is_read);
+        let doubts = self.prepared.profile.doubts();
+        let lines = held.iter().chain(advice).chain(&doubts).filter(|_| is_read);
         lines
             .map(|line| format!("agentrt: {}\n", text::plain(line)))
             .collect()

@@ -168,7 +168,10 @@ impl Creation<'_> {
             user: format!("{}:{}", user.uid, user.gid),
             timeout: (!caller.is_pause).then_some(profile.limits.timeout.as_secs()),
             allow: network.allow.iter().map(ToString::to_string).collect(),
-            notes: fallbacks.chain(init.staged.notes.iter().cloned()).collect(),
+            notes: fallbacks
+                .chain(profile.doubts())
+                .chain(init.staged.notes.iter().cloned())
+                .collect(),
         }
     }
 

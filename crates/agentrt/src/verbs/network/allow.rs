@@ -15,12 +15,19 @@ pub struct Allow {
     /// The session: its id, a prefix of that, its name, or `last`
     id: String,
     /// example.com, *.example.com, db:5432 or @preset
-    rule: String,
+    #[arg(required = true, value_name = "RULE", value_delimiter = ',')]
+    rules: Vec<String>,
 }
 
 impl Allow {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result<ExitCode> {
-        let rules = agentrt_policy::expand_rule(&globals.config_dir(), &self.rule)?;
+        let expand = |rule: &String| agentrt_policy::expand_rule(&globals.config_dir(), rule);
+        let rules = self
+            .rules
+            .iter()
+            .map(expand)
+            .collect::<Result<Vec<_>, _>>()?
+            .concat();
         Control::find(globals, &self.id)?.change(&rules, Request::Allow, "allowed", out)
     }
 }

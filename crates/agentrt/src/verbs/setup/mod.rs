@@ -1,6 +1,6 @@
 //! Verbs that set a host up.
 
-mod install;
+pub(super) mod install;
 mod manual;
 mod profile;
 

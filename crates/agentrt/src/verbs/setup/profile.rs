@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::ExitCode;
 
-use agentrt_policy::{Kind, Library, Listing, Profile, Request, Rule, resolve};
+use agentrt_policy::{Kind, Library, Listing, Profile, Request, resolve};
 use agentrt_session::text::plain;
 use anyhow::Result;
 use clap::Subcommand;
@@ -120,28 +121,6 @@ fn doubts(profile: &Profile) -> Vec<String> {
         hooks,
         ..
     } = profile;
-    let overlaps = |a: &Rule, b: &Rule| {
-        a.host() == b.host() || a.matches_host(b.host()) || b.matches_host(a.host())
-    };
-    let inspected = network
-        .http
-        .iter()
-        .map(|rules| &rules.host)
-        .chain(secrets.iter().flat_map(|secret| &secret.hosts));
-    let unreachable = inspected
-        .filter(|host| !network.allow.iter().any(|allowed| overlaps(allowed, host)))
-        .map(|host| format!("{host} has HTTP rules or a secret, but is not in network.allow"));
-
-    let ruled = || network.http.iter().map(|rules| &rules.host);
-    let unruled = network.allow.iter().filter(|allowed| {
-        let ports = allowed.port().map_or(vec![80, 443], |port| vec![port]);
-        let covered =
-            |&port: &u16| ruled().any(|host| overlaps(host, allowed) && host.matches_port(port));
-        ruled().any(|host| overlaps(host, allowed)) && !ports.iter().all(covered)
-    });
-    let unruled = unruled
-        .map(|allowed| format!("{allowed} is allowed on a port that its HTTP rules do not cover"));
-
     let programs = [&hooks.on_deny, &hooks.on_exit]
         .into_iter()
         .filter_map(|argv| argv.first().map(Path::new));
@@ -149,8 +128,16 @@ fn doubts(profile: &Profile) -> Vec<String> {
         .iter()
         .filter_map(|secret| secret.from_file.as_deref())
         .chain(network.ca_file.as_deref())
-        .chain(programs)
+        .chain(programs.clone())
         .filter(|path| matches!(path.try_exists(), Ok(false)))
         .map(|path| format!("there is no {} on this host", path.display()));
-    unreachable.chain(unruled).chain(missing).collect()
+    let inert = programs
+        .filter(|path| path.metadata().is_ok_and(|it| it.mode() & 0o111 == 0))
+        .map(|path| format!("the hook {} is not executable", path.display()));
+    profile
+        .doubts()
+        .into_iter()
+        .chain(missing)
+        .chain(inert)
+        .collect()
 }

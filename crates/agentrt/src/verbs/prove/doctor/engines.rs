@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 
 use super::Finding;
+use crate::verbs::setup::install::replaceable;
 
 pub(super) fn findings() -> Vec<Finding> {
     let findings: Vec<_> = [docker(), containerd(), podman()]
@@ -58,7 +59,14 @@ fn registered(engine: &str, name: &str, binary: &str) -> Finding {
             format!("run `agentrt install {engine}` again"),
         );
     }
-    Finding::ok(engine, format!("the runtime {name} is {binary}"))
+    match replaceable(binary.as_ref()) {
+        Some(warning) => Finding::note(
+            engine,
+            warning,
+            format!("copy it there, and run `agentrt install {engine}` from there"),
+        ),
+        None => Finding::ok(engine, format!("the runtime {name} is {binary}")),
+    }
 }
 
 fn docker() -> Option<Finding> {

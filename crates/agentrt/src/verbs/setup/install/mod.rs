@@ -8,6 +8,7 @@ mod tables;
 
 use std::env;
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -74,6 +75,7 @@ fn absolute(path: &Path) -> Result<String> {
 impl Install {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result<ExitCode> {
         let binary = absolute(&self.binary.map_or_else(env::current_exe, Ok)?)?;
+        let warning = self.target.check_binary(binary.as_ref())?;
         let registration = Registration {
             binary,
             default: self.default,
@@ -100,9 +102,25 @@ impl Install {
             Engine::Podman => podman::install(file.text(), &registration),
         };
         self.target.finish(&file, edited, out)?;
-        notes.iter().for_each(|note| out.note(note));
+        notes
+            .into_iter()
+            .chain(warning.as_deref())
+            .for_each(|note| out.note(note));
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// A warning, if someone other than root and the caller could replace `binary`.
+pub fn replaceable(binary: &Path) -> Option<String> {
+    let trusted = [0, rustix::process::geteuid().as_raw()];
+    let is_open = |it: std::fs::Metadata| !trusted.contains(&it.uid()) || it.mode() & 0o1002 == 0o2;
+    let open = binary
+        .ancestors()
+        .find(|path| path.metadata().is_ok_and(is_open))?;
+    Some(format!(
+        "another user can change {}, and so the program that the engine runs; install agentrt in /usr/local/bin",
+        open.display()
+    ))
 }
 
 /// The global flags, checked, as the engine must pass them from whatever directory it runs in.
@@ -145,7 +163,20 @@ impl Target {
             Engine::Podman => podman::uninstall(file.text()),
         };
         self.finish(&file, edited, out)?;
+        if self.engine == Engine::Podman {
+            out.note("Podman cannot stop or remove agentrt's containers without the runtime; if any are left, install it again first");
+        }
         Ok(ExitCode::SUCCESS)
+    }
+
+    /// A file given with `--file` may be for another root, where the binary is.
+    fn check_binary(&self, binary: &Path) -> Result<Option<String>> {
+        ensure!(
+            self.file.is_some() || binary.is_file(),
+            "there is no program at {}; correct --binary",
+            binary.display()
+        );
+        Ok(replaceable(binary))
     }
 
     fn open(&self) -> Result<ConfigFile> {
