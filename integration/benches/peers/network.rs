@@ -92,6 +92,6 @@ pub fn rates() {
         )
     });
     row("inspected HTTPS requests", "nginx", "/s").compare(&sides, |(bundle, host)| {
-        requests_a_second(bundle, &format!("https://{host}/small"))
+        requests_a_second(bundle, &format!("https://{host}:443/small"))
     });
 }
