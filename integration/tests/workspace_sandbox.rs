@@ -66,6 +66,38 @@ fn it_ends_by_saying_what_changed_and_how_to_take_it() {
 }
 
 #[test]
+fn last_points_to_the_session_that_holds_changes() {
+    let desk = Desk::new("echo secret >.env");
+    desk.sandbox("touch f .env").exits(0);
+    let diff = desk.verb(&["diff", "last"]);
+    assert!(diff.stderr.contains("left out: .env") && !diff.stdout.contains(".env"));
+    desk.sandbox("true").exits(0);
+    let hints = ["diff", "export", "apply"].map(|verb| {
+        let said = desk.verb(&[verb, "last"]);
+        said.exits(0)
+            .says("the latest session that holds changes is ");
+        said.stderr.split_whitespace().last().unwrap().to_owned()
+    });
+    desk.verb(&["apply", &hints[0]])
+        .exits(0)
+        .says("Applied 1 file");
+}
+
+#[test]
+fn an_export_follows_its_files_name_and_replaces_it_only_when_whole() {
+    let desk = Desk::new("echo kept >out.patch");
+    desk.sandbox("touch f").exits(0);
+    desk.verb(&["export", "last", "typo", "-o", "out.patch"])
+        .fails();
+    desk.verb(&["export", "last", "-o", "out.zip"])
+        .fails()
+        .says(".tar.gz");
+    desk.verb(&["export", "last", "-o", "out.tar.gz"]).ok();
+    let after = desk.host("cat out.patch; tar tzf out.tar.gz; ls -A");
+    assert_eq!(after, "kept\nf\nout.patch\nout.tar.gz");
+}
+
+#[test]
 fn root_gets_the_same() {
     let desk = Desk::new("echo 1 >f");
     let sandbox = desk.agentrt(&["sandbox", "--", "sh", "-c", "echo 2 | tee -a f g"]);

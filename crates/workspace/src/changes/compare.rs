@@ -71,6 +71,7 @@ pub fn compare(view: View, mut patterns: Patterns) -> Result<Changes> {
         }
     }
     let mut list = visible;
+    over_hidden.sort();
     list.sort_by(|one, other| one.path.cmp(&other.path));
     Ok(Changes {
         view,

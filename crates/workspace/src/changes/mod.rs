@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use crate::error::{Error, Result};
 use crate::fs::{Stamp, path};
 use crate::layer::Layer;
-use crate::layer::view::{Node, View};
+use crate::layer::view::{LOST, Node, View};
 
 pub use apply::{Applied, Request, apply};
 pub use export::{Line, Patch};
@@ -55,7 +55,7 @@ pub struct Changes {
     view: View,
     /// Sorted by path.
     list: Vec<Change>,
-    /// The workload's writes to paths that were hidden from it.
+    /// The workload's writes to paths that were hidden from it, sorted.
     over_hidden: Vec<Vec<u8>>,
 }
 
@@ -73,7 +73,13 @@ impl Changes {
     /// The paths that `apply` would not overwrite.
     pub fn conflicts(&self) -> Vec<Remark> {
         let conflicts = self.list.iter();
-        Remark::gather(conflicts.filter_map(|change| Some((&change.path[..], change.conflict?))))
+        let conflicts = conflicts.filter_map(|change| Some((&change.path[..], change.conflict?)));
+        Remark::gather(conflicts.chain(self.unusable(true)))
+    }
+
+    fn unusable(&self, lost: bool) -> impl Iterator<Item = (&[u8], &'static str)> {
+        let all = self.view.unusable.iter().map(|(at, why)| (&at[..], *why));
+        all.filter(move |(_, why)| (*why == LOST) == lost)
     }
 
     /// What `apply` would take only when told to.
@@ -81,16 +87,16 @@ impl Changes {
         Ok(Remark::gather(self.holds()?.into_iter().flatten()))
     }
 
-    /// What can be neither shown nor applied. Hidden paths are counted, not named.
-    pub fn left_out(&self) -> Vec<String> {
-        let unusable = self.view.unusable.iter();
-        let remarks = Remark::gather(unusable.map(|(at, reason)| (&at[..], *reason)));
-        let mut lines: Vec<_> = remarks.iter().map(Remark::to_string).collect();
-        if !self.over_hidden.is_empty() {
-            let writes = crate::count(self.over_hidden.len(), "write");
-            lines.push(format!("{writes} where the host has a hidden file"));
-        }
-        lines
+    /// What can be neither shown nor applied.
+    pub fn left_out(&self) -> Vec<Remark> {
+        let over_hidden = self.over_hidden.iter().filter(|at| {
+            let parent = path::parent(at);
+            self.over_hidden
+                .binary_search_by(|at| at[..].cmp(parent))
+                .is_err()
+        });
+        let over_hidden = over_hidden.map(|at| (&at[..], "the host has a hidden file there"));
+        Remark::gather(self.unusable(false).chain(over_hidden))
     }
 
     /// For each change, whether it is at or beneath one of `paths`. No paths select everything.

@@ -8,7 +8,7 @@ use rustix::fs::{AtFlags, fgetxattr, statat};
 use rustix::io::Errno;
 
 use super::baseline::Baseline;
-use super::view::{Node, Place, View};
+use super::view::{LOST, Node, Place, View};
 use crate::error::Result;
 use crate::fs::{Kind, Stamp, list, path};
 
@@ -188,8 +188,7 @@ impl View {
                 match lower.map(|lower| self.host_stamp(lower)).transpose()? {
                     Some(Some(data)) if data.kind == Kind::File => stamp.size = data.size,
                     _ => {
-                        let reason = "the host removed the file that had its content";
-                        self.unusable.insert(at.into(), reason);
+                        self.unusable.insert(at.into(), LOST);
                         return Ok(());
                     }
                 }
@@ -214,17 +213,17 @@ impl View {
             if !self.nodes.contains_key(path::parent(&at)) || self.add_from_index(&at, &from)? {
                 continue;
             }
+            let was = self.baseline.records[&from].stamp.kind;
             match self.host_stamp(&from)? {
+                _ if was == Kind::Other => {}
                 Some(stamp) if stamp.is_dir() && at.len() > path::DEEPEST => {
                     // Both ends stay as they are, or what could not be moved would be lost.
                     self.unusable.insert(at, "its path is too long");
                     self.unusable
                         .insert(from, "it was moved to a path that is too long");
                 }
-                Some(stamp) if stamp.kind != Kind::Other => {
-                    self.add(&at, stamp, Place::Host, Some(from));
-                }
-                _ => {}
+                Some(stamp) if stamp.kind == was => self.add(&at, stamp, Place::Host, Some(from)),
+                _ => drop(self.unusable.insert(at, LOST)),
             }
         }
         Ok(())

@@ -12,6 +12,10 @@ use super::baseline::{Baseline, Kept};
 use crate::error::{Error, Result};
 use crate::fs::{Kind, Stamp, Tree, content};
 
+/// Why a renamed file, whose content stayed on the host, is unusable.
+pub const LOST: &str =
+    "the workload only moved it or set its mode, and the host has since removed the original";
+
 /// Where a node's inode is.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Place {

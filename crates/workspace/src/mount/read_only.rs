@@ -36,11 +36,10 @@ impl Job<'_> {
         // A user's directory is mounted to be read, whatever its modes. What root keeps private in
         // a public directory, such as /etc/shadow, stays private.
         let is_private = top.st_mode & 0o005 != 0o005;
-        if !self.staging.rootless
+        let is_mapped = !self.staging.rootless
             && (top.st_uid != 0 || is_private)
-            && !owners::trade(&bind, (top.st_uid, top.st_gid), self.staging.owner)
-            && is_private
-        {
+            && owners::trade(&bind, (top.st_uid, top.st_gid), self.staging.owner);
+        if is_private && !is_mapped && !self.staging.rootless {
             self.notes.push(format!(
                 "{} is private, on a file system without idmapped mounts, so the workload cannot \
                  read it: use `chmod o+rX`, or mount it as the workspace",

@@ -94,6 +94,23 @@ fn what_the_host_changed_meanwhile_is_named_and_kept() {
 }
 
 #[test]
+fn a_renamed_directory_whose_files_the_host_removed_is_a_conflict_until_they_are_back() {
+    let bench = Bench::new("mkdir -p src/sub; echo 1 | tee src/{gone,stays,sub/f}");
+    bench.session("mv src lib");
+    bench.host("mv src/{gone,sub} ../data");
+    for conflicts in [bench.changes().conflicts(), bench.apply().conflicts] {
+        let named: Vec<_> = conflicts
+            .iter()
+            .map(|it| it.path.to_str().unwrap())
+            .collect();
+        assert_eq!(named, ["lib/gone", "lib/sub"]);
+    }
+    bench.host("mkdir src; mv ../data/{gone,sub} src");
+    bench.apply();
+    assert_eq!(bench.host("cat lib/{gone,stays,sub/f}"), "1\n1\n1");
+}
+
+#[test]
 fn a_commit_on_the_host_keeps_the_repository_whole() {
     let bench = Bench::new(REPOSITORY);
     let commit = bench.session("echo 2 >>src/a; git commit -qam agent; git rev-parse HEAD");
@@ -222,7 +239,7 @@ fn hidden_files_are_never_touched() {
     let applied = bench.try_apply(&[], true).unwrap();
     assert_eq!(
         applied.notes,
-        ["left out: 3 writes where the host has a hidden file"]
+        [".env", ".ssh"].map(|at| format!("left out: {at}: the host has a hidden file there"))
     );
     assert_eq!(
         bench.host("find . -type f -printf '%P:%s\\n' | sort | xargs"),

@@ -42,6 +42,7 @@ impl Apply {
             has_conflicts |= !applied.conflicts.is_empty();
         }
         if !has_changes {
+            self.target.suggest_another(globals);
             say(format_args!(
                 "Session {} holds no changes.",
                 session.short_id()

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use agentrt_workspace::{Changes, Patch};
 use clap::Args;
 
-use super::output::{Printer, warnings};
+use super::output::{Printer, left_out, warn, warnings};
 use super::target::{Target, shown};
 use crate::cli::Globals;
 
@@ -30,8 +30,11 @@ impl Diff {
         let session = self.target.session(globals)?;
         let chosen = self.target.choose(&session, &self.paths)?;
         let mut out = Printer::new(io::stdout().lock());
+        let (mut has_changes, mut remarks) = (false, Vec::new());
         for (layer, paths) in &chosen {
             let changes = Changes::of(layer)?;
+            has_changes |= !changes.is_empty();
+            remarks.extend(left_out(&changes));
             if chosen.len() > 1 && !changes.is_empty() {
                 let (inside, host) = (shown(layer.destination()), shown(layer.source()));
                 out.comment(&format!("workspace {inside}, which is {host} on the host"))?;
@@ -48,6 +51,10 @@ impl Diff {
             }
         }
         out.finish()?;
+        remarks.iter().for_each(warn);
+        if !has_changes {
+            self.target.suggest_another(globals);
+        }
         Ok(ExitCode::SUCCESS)
     }
 }

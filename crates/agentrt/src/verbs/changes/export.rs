@@ -1,7 +1,9 @@
 //! `agentrt export`
 
-use std::fs::File;
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::fs::{File, Permissions};
+use std::io::{self, BufWriter, IsTerminal};
+use std::os::fd::AsFd;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -9,7 +11,7 @@ use agentrt_workspace::{Changes, Patch};
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 
-use super::output::{Printer, warn, warnings};
+use super::output::{Printer, left_out, warn, warnings};
 use super::target::{Target, names, shown};
 use crate::cli::Globals;
 
@@ -19,7 +21,7 @@ pub struct Export {
     target: Target,
     /// Only these files or directories, relative to the workspace or absolute
     paths: Vec<PathBuf>,
-    /// [default: tar if the output's name ends in .tar, else patch]
+    /// [default: by the output's name (.tar, .tar.gz), else patch]
     #[arg(long, value_enum)]
     format: Option<Format>,
     /// Write to this file, in place of standard output
@@ -36,6 +38,8 @@ enum Format {
     Patch,
     /// Every changed file, and `.wh.NAME` for each deleted one
     Tar,
+    /// The same, through gzip
+    Tgz,
 }
 
 impl Export {
@@ -52,43 +56,60 @@ impl Export {
             let known = names(changed.iter().map(|(layer, ..)| layer));
             bail!("several workspaces changed: pick one of {known} with --workspace");
         }
+        let format = self.format()?;
         let Some((_, paths, changes)) = changed.first() else {
             // No bytes at all are an empty patch, and an empty archive too.
-            self.output.as_deref().map(create).transpose()?;
+            self.to_output(|_| Ok(()))?;
             warn(format_args!(
                 "session {} holds no changes",
                 session.short_id()
             ));
+            self.target.suggest_another(globals);
             return Ok(ExitCode::SUCCESS);
         };
-        match &self.output {
-            None => self.write(changes, paths, io::stdout().lock())?,
-            Some(name) => {
-                let file = create(name)?;
-                // Half a patch or archive could pass for a whole one.
-                self.write(changes, paths, file.try_clone()?)
-                    .inspect_err(|_| drop(file.set_len(0)))?;
-            }
-        }
+        self.to_output(|out| self.write(changes, paths, format, out))?;
         warnings(changes)?.iter().for_each(warn);
+        left_out(changes).for_each(warn);
         Ok(ExitCode::SUCCESS)
     }
 
-    fn write(
-        &self,
-        changes: &Changes,
-        paths: &[PathBuf],
-        out: impl Write + IsTerminal,
-    ) -> Result<()> {
-        let is_tar = self.output.as_deref().and_then(Path::extension) == Some("tar".as_ref());
-        match self
-            .format
-            .unwrap_or(if is_tar { Format::Tar } else { Format::Patch })
-        {
-            Format::Tar if out.is_terminal() => {
+    fn format(&self) -> Result<Format> {
+        let extension = self.output.as_deref().and_then(Path::extension);
+        Ok(match (self.format, extension.and_then(|it| it.to_str())) {
+            (None | Some(Format::Tar), Some("gz" | "tgz")) => Format::Tgz,
+            (Some(format), _) => format,
+            (None, Some("tar")) => Format::Tar,
+            (None, Some(other @ ("zip" | "xz" | "zst" | "bz2"))) => {
+                bail!("export cannot write .{other}: name a .patch, .tar or .tar.gz file")
+            }
+            (None, _) => Format::Patch,
+        })
+    }
+
+    /// A file is replaced only by a whole export, as half of one could pass for it.
+    fn to_output(&self, write: impl FnOnce(File) -> Result<()>) -> Result<()> {
+        let Some(name) = &self.output else {
+            return write(io::stdout().as_fd().try_clone_to_owned()?.into());
+        };
+        let failed = || format!("cannot write {}", shown(name));
+        if name.symlink_metadata().is_ok_and(|it| !it.is_file()) {
+            return write(File::create(name).with_context(failed)?);
+        }
+        let mut new = tempfile::Builder::new();
+        let new = new.permissions(Permissions::from_mode(0o666));
+        let dir = name.parent().unwrap_or(name);
+        let new = new.tempfile_in(dir).with_context(failed)?;
+        write(new.as_file().try_clone()?)?;
+        new.persist(name).with_context(failed).map(drop)
+    }
+
+    fn write(&self, changes: &Changes, paths: &[PathBuf], format: Format, out: File) -> Result<()> {
+        match format {
+            Format::Tar | Format::Tgz if out.is_terminal() => {
                 bail!("a tar archive is not for a terminal: give --output FILE, or a pipe")
             }
             Format::Tar => changes.archive(paths, BufWriter::new(out))?,
+            Format::Tgz => changes.compressed_archive(paths, BufWriter::new(out))?,
             Format::Patch => {
                 let mut out = Printer::new(out);
                 let options = Patch {
@@ -106,8 +127,4 @@ impl Export {
         }
         Ok(())
     }
-}
-
-fn create(name: &Path) -> Result<File> {
-    File::create(name).with_context(|| format!("cannot write {}", shown(name)))
 }

@@ -70,11 +70,15 @@ fn harmless(text: &[u8]) -> String {
 pub fn warnings(changes: &Changes) -> Result<Vec<String>, Error> {
     let held = changes.held_back()?.into_iter();
     let conflicts = changes.conflicts().into_iter();
-    let left_out = changes.left_out().into_iter();
     Ok((held.map(|remark| format!("held back by apply: {remark}")))
         .chain(conflicts.map(|remark| format!("conflict: {remark}")))
-        .chain(left_out.map(|line| format!("left out: {line}")))
         .collect())
+}
+
+/// For standard error, so that no hidden path is in a patch even by name.
+pub fn left_out(changes: &Changes) -> impl Iterator<Item = String> {
+    let remarks = changes.left_out().into_iter();
+    remarks.map(|remark| format!("left out: {remark}"))
 }
 
 /// A line on standard output. The work is done by now, so a closed pipe must not hide its status.

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use agentrt_session::text::plain;
 use agentrt_session::{Lock, Session, Store};
-use agentrt_workspace::Layer;
+use agentrt_workspace::{Layer, holds_changes};
 use anyhow::{Result, bail};
 use clap::Args;
 
+use super::output::warn;
 use crate::cli::Globals;
 
 #[derive(Args)]
@@ -33,6 +34,23 @@ impl Target {
         let session = self.session(globals)?;
         let lock = session.exclusive()?;
         Ok((session, lock))
+    }
+
+    /// For when there were no changes: `last` may have moved on to a container that made none.
+    pub fn suggest_another(&self, globals: &Globals) {
+        if self.id != "last" || !self.is_whole_session() {
+            return;
+        }
+        let sessions = Store::new(&globals.data_dir()).list().unwrap_or_default();
+        if let Some(other) = sessions
+            .iter()
+            .find(|it| holds_changes(&it.workspace_dir()))
+        {
+            let id = other.short_id();
+            warn(format_args!(
+                "the latest session that holds changes is {id}"
+            ));
+        }
     }
 
     pub fn is_whole_session(&self) -> bool {

@@ -91,6 +91,12 @@ impl<'a> Run<'a> {
             conflicts: Vec::new(),
             held: Vec::new(),
         };
+        let is_asked_for = |(at, _): &(&[u8], _)| {
+            let mut named = request.paths.iter().filter_map(|named| path::normal(named));
+            request.paths.is_empty() || named.any(|dir| path::below(at, &dir).is_some())
+        };
+        run.conflicts
+            .extend(changes.unusable(true).filter(is_asked_for));
         let mut torn = HashSet::new();
         for (index, (change, hold)) in changes.list.iter().zip(changes.holds()?).enumerate() {
             match (hold.filter(|_| !request.include_held), change.conflict) {

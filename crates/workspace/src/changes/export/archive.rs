@@ -5,6 +5,8 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use tar::{Builder, EntryType, Header, HeaderMode};
 
 use crate::changes::{Change, Changes};
@@ -15,6 +17,13 @@ use crate::fs::{Kind, path};
 const SPARSE: u64 = 1 << 20;
 
 impl Changes {
+    /// [`Self::archive`], through gzip.
+    pub fn compressed_archive(&self, paths: &[PathBuf], out: impl Write) -> Result<()> {
+        let mut gzip = GzEncoder::new(out, Compression::default());
+        self.archive(paths, &mut gzip)?;
+        (gzip.finish().and_then(|mut out| out.flush())).map_err(Error::Output)
+    }
+
     /// Writes the changes at and beneath `paths`, or all of them, with git's own files and those
     /// that it ignores. No file in the archive is setuid or setgid.
     pub fn archive(&self, paths: &[PathBuf], out: impl Write) -> Result<()> {
