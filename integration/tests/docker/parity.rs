@@ -141,13 +141,10 @@ fn one_exec_can_stop_the_server_of_another() {
         container
             .exec("echo page >/tmp/index.html; httpd -p 80 -h /tmp")
             .ok();
-        assert_eq!(
-            container.exec("wget -Y off -qO- http://localhost/").ok(),
-            "page"
-        );
+        assert_eq!(container.exec("wget -qO- http://localhost/").ok(), "page");
         container.exec("kill $(pidof httpd)").ok();
         eventually("the server is gone", || {
-            container.exec("wget -Y off -qO- http://localhost/").status != 0
+            container.exec("wget -qO- http://localhost/").status != 0
         });
     });
 }
