@@ -12,9 +12,10 @@ fn alone() -> MutexGuard<'static, ()> {
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Processes, mounts, cgroups and files under /run.
+/// Processes, mounts, cgroups and files under /run. Docker 20 unmounts its network namespaces at
+/// once, but removes their mount points only later.
 fn census() -> String {
-    sh("ps -eo comm=; cut -d ' ' -f 2 /proc/mounts; find /sys/fs/cgroup -type d; find /run").ok()
+    sh("ps -eo comm=; cut -d ' ' -f 2 /proc/mounts; find /sys/fs/cgroup -type d; find /run ! -path '/run/docker/netns/*'").ok()
 }
 
 #[track_caller]
