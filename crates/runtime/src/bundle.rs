@@ -18,6 +18,13 @@ pub struct Bundle {
 impl Bundle {
     pub fn read(dir: &Path) -> Result<Self> {
         let path = dir.join("config.json");
+        // Opening a FIFO would block.
+        if fs::metadata(&path).is_ok_and(|it| !it.is_file()) {
+            return Err(Error::Bundle {
+                path,
+                problem: "it is not a regular file".into(),
+            });
+        }
         let spec: Spec = parse(&path, &read(&path)?, "/process/capabilities")?;
         if !spec.version().starts_with("1.") {
             let problem = format!("ociVersion is {:?}, and agentrt runs 1.x", spec.version());

@@ -105,7 +105,8 @@ pub(crate) fn supervise(warden: &Arc<Warden>, mut duties: Duties) -> io::Result<
         finish_gate(warden, &gate_gone);
         warden.journal.write_now(&[])?;
     }
-
+    // Last, as the kernel takes a while to close the gate's sockets, and `delete` need not wait.
+    warden.gate.iter().for_each(gate::Gate::stop);
     written
 }
 
@@ -211,7 +212,8 @@ fn exit_status(warden: &Warden) -> Option<i32> {
 fn finish_gate(warden: &Warden, gone: &Receiver<()>) {
     if let Some(gate) = &warden.gate {
         let _ = gate.send(&ToGate::Finish);
-        let _ = gone.recv_timeout(Duration::from_secs(2));
-        gate.stop();
+        if gone.recv_timeout(Duration::from_secs(2)).is_err() {
+            gate.stop();
+        }
     }
 }
