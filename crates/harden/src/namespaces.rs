@@ -98,7 +98,7 @@ pub(crate) fn force_private(
         return refuse(
             "network.ports on the host's network",
             "they would listen on every address of the host",
-            "give the container a network of its own, and publish the ports with -p",
+            "give the container or pod a network of its own, or use a profile without ports",
         );
     }
     Ok(outer)

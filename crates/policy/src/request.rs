@@ -85,7 +85,8 @@ fn own_annotations(all: &BTreeMap<String, String>) -> Result<Vec<(Override, &str
                 .parse()
                 .map_err(|error: Error| error.at(format!("annotation {key}")))?;
             own.push((setting, value.trim()));
-        } else if let Some(("agentrt", name)) = key.split_once(['.', '-', '_', ':'])
+        } else if let Some((front, name)) = key.rsplit_once(['.', '-', '_', ':', '/'])
+            && matches!(front, "agentrt" | "agentrt.io")
             && name.parse::<Override>().is_ok()
         {
             // Passed over, `agentrt.profile=strict` would leave the container looser than meant.
@@ -164,6 +165,7 @@ fn an_annotation_with_another_separator_is_not_passed_over() {
         |key: &str| own_annotations(&[(key.into(), "strict".into())].into()).map(|own| own.len());
     let message = read("agentrt.profile").unwrap_err().to_string();
     assert!(message.contains("write agentrt/profile"), "{message}");
+    assert!(read("agentrt.io/timeout").is_err());
     assert_eq!(read("agentrt.example.org/team").unwrap(), 0);
     assert_eq!(read("agentrt/profile").unwrap(), 1);
 }

@@ -111,7 +111,15 @@ fn exec(warden: &Arc<Warden>, client: &Channel, rewrites: &[Event]) -> io::Resul
     }
     let (Follow { pid }, fds) = client.receive_with()?.ok_or(io::ErrorKind::UnexpectedEof)?;
     let [pidfd, process] = <[OwnedFd; 2]>::try_from(fds).map_err(|_| io::ErrorKind::InvalidData)?;
-    let origin = warden.origins.exec(pid)?;
+    let process = Channel::from(process);
+    // One whose command is missing may have said so and exited already.
+    let origin = warden.origins.exec(pid).map_err(|error| {
+        let _ = agentrt_sys::process::signal(pidfd.as_fd(), libc::SIGKILL);
+        match process.receive() {
+            Ok(Some(Report::Failed(problem))) => io::Error::other(problem),
+            _ => error,
+        }
+    })?;
     if let Some(allowed) = warden.limits.exec_timeout {
         let origin = Arc::clone(&origin);
         warden.spawn(move |warden| {
@@ -119,7 +127,7 @@ fn exec(warden: &Arc<Warden>, client: &Channel, rewrites: &[Event]) -> io::Resul
             Ok(())
         });
     }
-    Ok((process.into(), origin))
+    Ok((process, origin))
 }
 
 /// Has `process` seal itself, and returns once its command runs.

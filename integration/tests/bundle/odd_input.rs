@@ -53,7 +53,7 @@ fn a_damaged_config_is_named() {
         bundle.directory.write("config.json", damaged);
         clear_error(&bundle.verb(&["run"]).run()).says("config.json");
     }
-    for stand_in in ["true", "mkdir config.json"] {
+    for stand_in in ["true", "mkfifo config.json", "mkdir config.json"] {
         bundle
             .script(&format!("rm -f config.json; {stand_in}"))
             .ok();

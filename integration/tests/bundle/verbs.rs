@@ -323,3 +323,13 @@ fn an_engines_hooks_run_in_order_with_the_state() {
     clear_error(&bundle.run()).says("hook");
     bundle.leaves_nothing();
 }
+
+/// The process can exit before the warden has looked at it.
+#[test]
+fn an_exec_of_a_missing_command_always_says_so() {
+    let bundle = Bundle::running();
+    for _ in 0..100 {
+        let output = bundle.verb(&["exec"]).arg("nonesuch").run();
+        output.fails().says("executable file not found");
+    }
+}
