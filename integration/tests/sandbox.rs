@@ -205,8 +205,12 @@ fn statuses_tell_the_command_the_deadline_and_a_refusal_apart() {
 #[test]
 fn a_terminal_works_and_is_not_the_callers() {
     for_root_and_a_user(|caller| {
+        // No program is started at the end: dash loses a Ctrl-C that comes just as it forks.
         let mut shell = caller
-            .sandbox(&[], "stty size; read -r word; echo got-$word; sleep 3600")
+            .sandbox(
+                &[],
+                "stty size; read -r word; echo got-$word; read -r never",
+            )
             .tty()
             .spawn();
         shell.wait_for("24 80");

@@ -3,13 +3,14 @@
 use std::ffi::{CStr, OsString};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
 use agentrt_protocol::Channel;
 use agentrt_runtime::foreground::shell_status;
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::SignalFd;
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
+use rustix::process::{Signal, WaitOptions, kill_process, wait};
 
 /// `None` unless the command line is `agentrt warden|gate|init|probe -- …`.
 pub fn run() -> Option<ExitCode> {
@@ -49,22 +50,18 @@ fn init(command: &[OsString]) -> io::Result<u8> {
     // A sandbox does not outlive the command that attends it.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
     let (program, arguments) = command.split_first().ok_or(ErrorKind::InvalidInput)?;
-    let child = match Command::new(program).args(arguments).spawn() {
-        Ok(child) => Pid::from_child(&child),
-        Err(error) => {
-            let hint = "the sandbox shows the system's directories and this one, and not your home";
-            let missing = error.kind() == ErrorKind::NotFound;
-            let cause = if missing {
-                format!("command not found; {hint}")
-            } else {
-                error.to_string()
-            };
-            crate::failure::report(&format!("{}: {cause}", program.display()), None);
-            return Ok(if missing { 127 } else { 126 });
-        }
-    };
-    // Only now, as the child would inherit the mask.
+    // Before the child exists: pid 1 would lose a signal that it neither blocks nor handles.
     SigSet::all().thread_block()?;
+    let child = agentrt_sys::process::fork(|| {
+        agentrt_sys::process::reset_signals();
+        let error = Command::new(program).args(arguments).exec();
+        let (cause, status) = match error.kind() {
+            ErrorKind::NotFound => ("command not found; the sandbox shows the system's directories and this one, and not your home".into(), 127),
+            _ => (error.to_string(), 126),
+        };
+        crate::failure::report(&format!("{}: {cause}", program.display()), None);
+        status
+    })?;
     let signals = SignalFd::new(&SigSet::all())?;
     loop {
         while let Some((pid, status)) = wait(WaitOptions::NOHANG)? {

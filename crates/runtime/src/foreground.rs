@@ -64,10 +64,11 @@ impl Relay {
         let child = pidfd_open(pid, PidfdFlags::empty())?;
         let (terminal, outputs) = match self {
             Self::Terminal(socket) => {
-                let master = receive_master(&socket)?;
+                let terminal = Terminal::new(receive_master(&socket)?);
+                let master = &terminal.master;
                 copy_input(master.try_clone()?, true);
                 let output = copy_output(master.try_clone()?, stdout(), child.try_clone()?);
-                (Some(Terminal::new(master)), vec![output])
+                (Some(terminal), vec![output])
             }
             Self::Pipes(input, output, errors) => {
                 copy_input(input, false);
