@@ -143,15 +143,11 @@ pub fn mounts_beneath(source: &Path, scratch: &Path) -> Result<Vec<Vec<u8>>> {
     let own_device = format!("{}:{}", major(scratch.dev()), minor(scratch.dev()));
     let mut points = Vec::new();
     let mut own = Vec::new();
-    for line in table.split(|&byte| byte == b'\n') {
-        let mut fields = line.split(|&byte| byte == b' ');
-        let (Some(device), Some(point)) = (fields.nth(2), fields.nth(1)) else {
-            continue;
-        };
-        if let Ok(rest) = path::native(&unescape(point)).strip_prefix(source)
+    for mount in agentrt_sys::mountinfo::parse(&table) {
+        if let Ok(rest) = mount.point().strip_prefix(source)
             && !rest.as_os_str().is_empty()
         {
-            let is_own = device == own_device.as_bytes();
+            let is_own = mount.device() == own_device.as_bytes();
             (if is_own { &mut own } else { &mut points }).push(path::bytes(rest).to_vec());
         }
     }
@@ -159,28 +155,4 @@ pub fn mounts_beneath(source: &Path, scratch: &Path) -> Result<Vec<Vec<u8>>> {
     points.sort();
     points.dedup();
     Ok(points)
-}
-
-/// mountinfo writes a space, a tab, a newline and a backslash as `\` and three octal digits.
-fn unescape(mut field: &[u8]) -> Vec<u8> {
-    let mut plain = Vec::with_capacity(field.len());
-    loop {
-        field = match field {
-            [
-                b'\\',
-                a @ b'0'..=b'3',
-                b @ b'0'..=b'7',
-                c @ b'0'..=b'7',
-                rest @ ..,
-            ] => {
-                plain.push((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'));
-                rest
-            }
-            [byte, rest @ ..] => {
-                plain.push(*byte);
-                rest
-            }
-            [] => return plain,
-        }
-    }
 }
