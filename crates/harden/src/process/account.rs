@@ -101,9 +101,11 @@ fn with_home(passwd: &str, entry: &str, home: &str) -> String {
     fields.resize(7, "");
     fields[5] = home;
     let rewritten = fields.join(":");
+    // Only the first, which is the one that counts. An image can repeat it a million times.
+    let mut rewritten = Some(rewritten.as_str());
     passwd
         .lines()
-        .flat_map(|line| [if line == entry { &rewritten } else { line }, "\n"])
+        .flat_map(|line| [rewritten.take_if(|_| line == entry).unwrap_or(line), "\n"])
         .collect()
 }
 
@@ -120,4 +122,16 @@ fn with_line(file: &str, rest: &str, id: u32) -> String {
         .chain([line.as_str()])
         .flat_map(|line| [line, "\n"])
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_repeated_entry_does_not_multiply_the_home() {
+        let (entry, home) = ("a::7:", "/h".repeat(2000));
+        let passwd = format!("{entry}\n").repeat(1000);
+        let new = super::with_home(&passwd, entry, &home);
+        assert!(new.starts_with(&format!("a::7:::{home}:\n")));
+        assert!(new.len() < passwd.len() + 2 * home.len());
+    }
 }
