@@ -40,15 +40,30 @@ pub enum Error {
     Newer { path: PathBuf, version: u32 },
 }
 
+impl Error {
+    pub(crate) fn is_full(&self) -> bool {
+        matches!(self, Self::Io { cause, .. } if is_full(cause))
+    }
+}
+
+fn is_full(cause: &io::Error) -> bool {
+    matches!(
+        cause.kind(),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+    )
+}
+
 /// In words of our own where an engine would read the system's as "the command cannot be run".
-fn explain(cause: &io::Error) -> String {
+pub(crate) fn explain(cause: &io::Error) -> String {
     match cause.kind() {
         io::ErrorKind::NotFound => "it is gone".into(),
         io::ErrorKind::PermissionDenied => {
             "it is another user's; run as its owner, or give --data-dir".into()
         }
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-            "the data directory is full; make room, as with `agentrt prune`".into()
+        _ if is_full(cause) => {
+            "the data directory is full; make room, as with `agentrt prune --all`, which spares \
+             held changes"
+                .into()
         }
         _ => cause.to_string(),
     }

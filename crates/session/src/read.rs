@@ -188,8 +188,17 @@ impl Session {
         self.is_running() || self.is_held(Subject::Log)
     }
 
-    /// How the latest start ended, if the end of the log says.
+    /// How the latest start ended, if that is known.
     pub fn ending(&self) -> Option<Ending> {
+        let unrecorded = |_| Ending {
+            status: Some(128 + libc::SIGKILL),
+            reason: Some("log".into()),
+        };
+        self.recorded_ending()
+            .or_else(|| self.log_failure().map(unrecorded))
+    }
+
+    fn recorded_ending(&self) -> Option<Ending> {
         let file = File::open(self.log_path()).ok()?;
         let tail = tail(&file, file.metadata().ok()?.len(), 16 << 10).ok()?;
         let lines = tail.rsplit(|&byte| byte == b'\n');

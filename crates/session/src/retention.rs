@@ -69,8 +69,11 @@ impl Store {
         }
         let mut stamp = private_file().open(&path).cannot("write", &path)?;
         if stamp.try_lock().is_ok() {
-            self.remove(self.expired(Retention::STANDARD)?, holds_changes)?;
+            let expired = self.expired(Retention::STANDARD);
+            let removed = expired.and_then(|expired| self.remove(expired, holds_changes));
+            // After a failure too, or every container would pay for trying again.
             stamp.write_all(b"\n").cannot("write", &path)?;
+            removed?;
         }
         Ok(())
     }
@@ -128,9 +131,16 @@ impl Store {
         {
             let locks =
                 [Subject::Container, Subject::Log].map(|subject| session.lock(subject, true));
-            match locks.into_iter().collect::<Result<Vec<_>>>() {
-                Err(Error::Running(_)) => pruned.spared.push((session, Spared::InUse)),
-                Err(error) => return Err(error),
+            // On a full disk a missing lock file cannot be made. Then nobody holds it, either.
+            let is_missing = |lock: &Result<_>| matches!(lock, Err(error) if error.is_full());
+            match locks
+                .into_iter()
+                .filter(|lock| !is_missing(lock))
+                .collect::<Result<Vec<_>>>()
+            {
+                Err(error @ Error::Io { .. }) => return Err(error),
+                Err(_) => pruned.spared.push((session, Spared::InUse)),
+
                 Ok(_held) if holds_changes(&session.workspace_dir()) => {
                     pruned.spared.push((session, Spared::HoldsChanges));
                 }

@@ -1,14 +1,18 @@
-//! The data directory: `sessions/ID/`, and a link `last` that holds the latest id.
+//! The data directory: `sessions/ID/`, and a link `last` that holds the latest id. Each session
+//! keeps the link that it displaced, so the latest few are found without looking at the rest.
 
 use std::cmp::Reverse;
 use std::fs::{self, DirBuilder};
-use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use crate::error::{Context, Error, Result, if_present};
 use crate::session::{META, Meta, Session, modified};
 
 const LAST: &str = "last";
+const PREVIOUS: &str = "previous";
 
 #[derive(Clone, Debug)]
 pub struct Store {
@@ -18,6 +22,11 @@ pub struct Store {
 fn is_id(text: &str) -> bool {
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_+-.".contains(&byte);
     (1..=255).contains(&text.len()) && text.bytes().all(plain) && !matches!(text, "." | "..")
+}
+
+fn linked_id(link: &Path) -> Option<String> {
+    let target = fs::read_link(link).ok()?;
+    Some(target.file_name()?.to_str().filter(|id| is_id(id))?.into())
 }
 
 fn make_private_dir(path: &Path) -> Result<()> {
@@ -48,10 +57,13 @@ impl Store {
         make_private_dir(&dir)?;
         let session = Session::start(dir, meta)?;
 
-        let (draft, last) = (session.dir().join(".last.new"), self.root.join(LAST));
+        let (draft, last) = (session.dir().join(PREVIOUS), self.root.join(LAST));
         if_present(fs::remove_file(&draft))
             .and_then(|_| symlink(Path::new("sessions").join(&session.meta().id), &draft))
-            .and_then(|()| fs::rename(&draft, &last))
+            .and_then(|()| {
+                renameat_with(CWD, &draft, CWD, &last, RenameFlags::EXCHANGE)
+                    .or_else(|_| fs::rename(&draft, &last))
+            })
             .cannot("write", &last)?;
         Ok(session)
     }
@@ -70,11 +82,10 @@ impl Store {
 
     /// By `last`, else by id, else the latest of that name, else by a unique prefix of an id.
     pub fn find(&self, query: &str) -> Result<Session> {
-        let link = (query == LAST)
-            .then(|| fs::read_link(self.root.join(LAST)).ok())
+        let id = (query == LAST)
+            .then(|| linked_id(&self.root.join(LAST)))
             .flatten();
-        let id = link.as_deref().and_then(|link| link.file_name()?.to_str());
-        match self.session(id.unwrap_or(query)) {
+        match self.session(id.as_deref().unwrap_or(query)) {
             Err(Error::Unknown { .. }) if !query.is_empty() => {}
             found => return found,
         }
@@ -114,6 +125,32 @@ impl Store {
             .collect();
         ids.sort_by_cached_key(|id| Reverse(modified(&dir.join(id).join(META))));
         Ok(ids)
+    }
+
+    /// The first `count` of [`Store::ids`], and how many more there are.
+    pub fn latest(&self, count: usize) -> Result<(Vec<String>, usize)> {
+        if let Some(found) = self.follow_links(count) {
+            return Ok(found);
+        }
+        let mut ids = self.ids()?;
+        let more = ids.drain(count.min(ids.len())..).len();
+        Ok((ids, more))
+    }
+
+    /// `None` where a removal has broken the chain, or a restart has made it a loop.
+    fn follow_links(&self, count: usize) -> Option<(Vec<String>, usize)> {
+        let (dir, mut link, mut ids) = (self.sessions_dir(), self.root.join(LAST), Vec::new());
+        while ids.len() < count {
+            let id = linked_id(&link).filter(|id| !ids.contains(id) && dir.join(id).exists())?;
+            link = dir.join(&id).join(PREVIOUS);
+            ids.push(id);
+        }
+        // Most file systems count a directory's subdirectories among its links.
+        let total = match dir.metadata().ok()?.nlink() {
+            links @ 3.. => links as usize - 2,
+            _ => fs::read_dir(&dir).ok()?.count(),
+        };
+        Some((ids, total.saturating_sub(count)))
     }
 
     /// Every session that this release can read, the latest started first.

@@ -215,3 +215,31 @@ fn removal_takes_any_depth_and_follows_no_link() {
     );
     assert!(outside.join("kept").exists() && !dir.path().join("data/trash").exists());
 }
+
+#[test]
+fn the_latest_are_found_without_looking_at_the_rest() {
+    let (_dir, store) = store();
+    let as_listed = |count: usize| {
+        let all = store.ids().unwrap();
+        let (latest, more) = store.latest(count).unwrap();
+        assert_eq!(latest, all[..count.min(all.len())]);
+        assert_eq!(more, all.len().saturating_sub(count));
+    };
+    as_listed(3);
+    for id in ["a", "b", "c", "d", "e", "c", "c", "a", "f"] {
+        begin(&store, id);
+        (0..8).for_each(as_listed);
+    }
+    store
+        .remove(vec![store.find("a").unwrap()], |_| false)
+        .unwrap();
+    (0..8).for_each(as_listed);
+
+    // Only a look at every session can tell that this one claims to be the newest.
+    let meta = File::open(store.find("b").unwrap().dir().join("meta.json")).unwrap();
+    meta.set_modified(SystemTime::now() + Duration::from_secs(60))
+        .unwrap();
+    begin(&store, "g");
+    assert_eq!(store.ids().unwrap()[0], "b");
+    assert_eq!(store.latest(2).unwrap(), (vec!["g".into(), "f".into()], 4));
+}

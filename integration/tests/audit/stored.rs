@@ -258,3 +258,19 @@ fn the_table_of_sessions_is_short_and_names_a_newer_format() {
     assert_eq!(store.verb("prune").ok(), "removed 0 sessions");
     assert_eq!(store.verb("prune --all").ok(), "removed 60 sessions");
 }
+
+#[test]
+fn a_flood_of_denials_does_not_swell_the_report() {
+    let size = |denials: usize| {
+        let denied = |name| json!({"kind": "syscall", "verdict": "deny", "name": name, "pid": 1, "command": 1});
+        let flood = ["mount", "bpf"]
+            .into_iter()
+            .cycle()
+            .take(denials)
+            .map(denied);
+        let store = Store::with([start(), exec(1, None, "sh")].into_iter().chain(flood));
+        store.verb("report s").ok().len()
+    };
+    let [few, many, more] = [1000, 21_000, 42_000].map(size);
+    assert!(few < many && more < many + 100, "{few} {many} {more}");
+}

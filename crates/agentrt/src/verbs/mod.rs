@@ -4,6 +4,7 @@ mod audit;
 mod changes;
 mod network;
 mod oci;
+mod progress;
 pub mod prove;
 mod sandbox;
 mod setup;
@@ -15,6 +16,7 @@ use clap::Subcommand;
 use crate::cli::Globals;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Run a command behind the same walls, with no engine and no image
     Sandbox(sandbox::Sandbox),

@@ -53,6 +53,9 @@ fn sum_up(session: &Session) -> anyhow::Result<()> {
     if let Some(limit) = session.ending().and_then(|ending| ending.reason) {
         say(&match limit.as_str() {
             "timeout" => "the command was ended at its deadline; --timeout sets another".into(),
+            "log" if let Some(why) = session.log_failure() => {
+                format!("the command was ended, as its log could not be written: {why}")
+            }
             "log" | "helper" => format!(
                 "the command was ended, as a guard failed; see `agentrt log {}`",
                 session.short_id()

@@ -10,10 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::budget::{Lane, Usage};
 use crate::FORMAT_VERSION;
 use crate::chain::{HASH_MEMBER, Link};
-use crate::error::{Context, Result};
+use crate::error::{Context, Result, explain};
 use crate::lock::{Lock, Subject};
 use crate::read::{MAX_LINE, tail};
 use crate::session::{HEAD, Session, private_file};
+use crate::text::shorten;
 
 /// At least what [`LogFile::write`] adds around a record's members.
 pub(super) const FRAMING: u64 = 112;
@@ -26,6 +27,26 @@ struct Head {
     #[serde(flatten)]
     link: Link,
     used: Usage,
+    /// Why the log stops here, until it goes on. It cannot say so itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    failure: Option<String>,
+}
+
+impl Head {
+    fn write(&self, file: &File) -> io::Result<()> {
+        let mut json = serde_json::to_vec(self)?;
+        json.resize(HEAD_BYTES - 1, b' ');
+        json.push(b'\n');
+        file.write_all_at(&json, 0)
+    }
+}
+
+impl Session {
+    /// Why the end of the log is missing, if a write to it failed.
+    pub fn log_failure(&self) -> Option<String> {
+        let json = std::fs::read(self.dir().join(HEAD)).ok()?;
+        serde_json::from_slice::<Head>(&json).ok()?.failure
+    }
 }
 
 pub(super) struct LogFile {
@@ -50,6 +71,7 @@ impl LogFile {
                 v: FORMAT_VERSION,
                 link: Link::origin(session),
                 used: Usage::new(),
+                failure: None,
             },
             // No file is this long, so the first write looks at what is there.
             size: u64::MAX,
@@ -110,7 +132,10 @@ impl LogFile {
     }
 
     fn append(&mut self, records: &[(Lane, String)]) -> io::Result<()> {
-        let mut head = self.head.clone();
+        let mut head = Head {
+            failure: None,
+            ..self.head.clone()
+        };
         let mut lines = String::new();
         for run in records.chunk_by(|a, b| a.0 == b.0) {
             let before = lines.len();
@@ -123,12 +148,14 @@ impl LogFile {
             let used = head.used.entry(run[0].0.name()).or_default();
             *used = used.saturating_add((lines.len() - before) as u64);
         }
-        let mut json = serde_json::to_vec(&head)?;
-        json.resize(HEAD_BYTES - 1, b' ');
-        json.push(b'\n');
-
         let written = self.log.write_all_at(lines.as_bytes(), self.size);
-        if let Err(error) = written.and_then(|()| self.head_file.write_all_at(&json, 0)) {
+        if let Err(error) = written.and_then(|()| head.write(&self.head_file)) {
+            let failure = Some(shorten(&explain(&error), 120).into());
+            let _ = Head {
+                failure,
+                ..self.head.clone()
+            }
+            .write(&self.head_file);
             self.log.set_len(self.size)?;
             return Err(error);
         }

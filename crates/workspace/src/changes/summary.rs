@@ -48,7 +48,10 @@ pub fn summary(workspace_dir: &Path) -> Result<Summary> {
 
 /// Whether deleting a session's `workspace_dir` would lose something. True when in doubt.
 pub fn holds_changes(workspace_dir: &Path) -> bool {
-    !summary(workspace_dir).is_ok_and(|summary| summary.is_empty())
+    let holds = |layer: &Layer| {
+        layer.has_plain_change() || !Changes::of(layer).is_ok_and(|changes| changes.is_empty())
+    };
+    Layer::all(workspace_dir).map_or(true, |layers| layers.iter().any(holds))
 }
 
 impl Summary {

@@ -30,6 +30,7 @@ impl View {
             .filter(|(_, node)| is_loose(node))
             .map(|(at, node)| (at.clone(), node.clone()))
             .collect();
+        self.fill_metacopies(&loose)?;
         let mut first_names = HashMap::new();
         for (at, node) in &loose {
             let first = node.link_group().filter(|_| node.place == Place::Host);
@@ -61,21 +62,16 @@ impl View {
             let (from_dir, from) = tree.entry(from)?;
             Ok(linkat(from_dir, from, &dir, name, AtFlags::empty())?)
         };
-        if node.place != Place::Host && node.borrowed.is_some() {
-            let data = self.file(at, node)?;
-            match &node.place {
-                Place::Index(entry) => self.fill(&self.store, entry, &data),
-                _ => self.fill(upper, at, &data),
-            }
-            .map_err(failed)?;
-        }
         match (&node.place, same_as) {
             (Place::Upper, _) => {}
             (Place::Index(entry), _) => link(&self.store, entry).map_err(failed)?,
             (Place::Host, Some(first)) => link(upper, first).map_err(failed)?,
             (Place::Host, None) => {
-                self.copy_in(at, node)?;
-                renameat(&self.store, UNFINISHED, &dir, name).map_err(upper.failed("store", at))?;
+                let stored = self.copy_in(at, node).and_then(|()| {
+                    renameat(&self.store, UNFINISHED, &dir, name).map_err(upper.failed("store", at))
+                });
+                // Half a copy would keep the disk full, and end other containers.
+                stored.inspect_err(|_| self.clear_unfinished())?;
             }
         }
         let stat = upper.stat(at).map_err(upper.failed("examine", at))?;
@@ -88,11 +84,15 @@ impl View {
         })
     }
 
+    fn clear_unfinished(&self) {
+        let _ = unlinkat(&self.store, UNFINISHED, AtFlags::empty());
+        let _ = unlinkat(&self.store, UNFINISHED, AtFlags::REMOVEDIR);
+    }
+
     /// Makes `UNFINISHED` a copy of what the host has for `node`.
     fn copy_in(&self, at: &[u8], node: &Node) -> Result<()> {
         let (store, upper) = (&self.store, self.upper()?);
-        let _ = unlinkat(store, UNFINISHED, AtFlags::empty());
-        let _ = unlinkat(store, UNFINISHED, AtFlags::REMOVEDIR);
+        self.clear_unfinished();
         let mode = Mode::from_raw_mode(node.stamp.mode);
         match node.stamp.kind {
             Kind::File => {
@@ -124,15 +124,37 @@ impl View {
         .map_err(upper.failed("store", at))
     }
 
-    /// Gives a metacopy file its data, in place, since it may have other names.
-    fn fill(&self, tree: &Tree, at: &[u8], data: &File) -> io::Result<()> {
-        let file = File::from(tree.open_at(at, OFlags::WRONLY)?);
-        let modified = file.metadata()?.modified()?;
-        content::copy(data, &file)?;
-        file.set_modified(modified)?;
-        file.sync_data()?;
-        self.unmark(&file, "metacopy")?;
-        Ok(self.unmark(&file, "redirect")?)
+    /// Gives each metacopy file its data, in place, since it may have other names. The marks go
+    /// only once all of it is on the disk.
+    fn fill_metacopies(&self, loose: &[(Vec<u8>, Node)]) -> Result<()> {
+        let upper = self.upper()?;
+        let is_metacopy = |it: &&(_, Node)| it.1.place != Place::Host && it.1.borrowed.is_some();
+        let metacopies: Vec<_> = loose.iter().filter(is_metacopy).collect();
+        let open = |at: &[u8], node: &Node| {
+            let opened = match &node.place {
+                Place::Index(entry) => self.store.open_at(entry, OFlags::WRONLY),
+                _ => upper.open_at(at, OFlags::WRONLY),
+            };
+            opened.map(File::from).map_err(upper.failed("store", at))
+        };
+        let mut filled = Vec::new();
+        for (at, node) in &metacopies {
+            fill(&open(at, node)?, &self.file(at, node)?).map_err(upper.failed("store", at))?;
+            filled.push(match &node.place {
+                Place::Index(entry) => entry.clone(),
+                _ => path::join(super::UPPER.as_bytes(), at),
+            });
+        }
+        if !filled.is_empty() {
+            self.store.flush(filled.iter())?;
+        }
+        for (at, node) in metacopies {
+            let file = open(at, node)?;
+            (self.unmark(&file, "metacopy"))
+                .and_then(|()| self.unmark(&file, "redirect"))
+                .map_err(upper.failed("store", at))?;
+        }
+        Ok(())
     }
 
     /// Turns renamed and opaque directories into plain ones, with whiteouts for what they lack.
@@ -214,6 +236,16 @@ impl View {
             result => result,
         }
     }
+}
+
+/// After a failure, gives the room back: the data of a file that is still marked is never read.
+fn fill(file: &File, data: &File) -> io::Result<()> {
+    let before = file.metadata()?;
+    let copied = content::copy(data, file);
+    if copied.is_err() {
+        let _ = file.set_len(0).and_then(|()| file.set_len(before.len()));
+    }
+    copied.and(file.set_modified(before.modified()?))
 }
 
 fn chown(dir: impl AsFd, name: &[u8], (uid, gid): (u32, u32)) -> rustix::io::Result<()> {

@@ -6,6 +6,7 @@
 
 pub mod baseline;
 mod flatten;
+mod glance;
 mod upper;
 pub mod view;
 
@@ -169,17 +170,21 @@ impl Layer {
         }
     }
 
+    /// `None` if the source is gone.
+    fn host(&self) -> Result<Option<Tree>> {
+        // The path was canonical when it was recorded, so a link on it now leads somewhere else.
+        let (flags, resolve) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
+        match openat2(CWD, self.source(), flags, Mode::empty(), resolve) {
+            Ok(fd) => Ok(Some(Tree::new(fd, self.source()))),
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
+            Err(errno) => Err(Error::at("open", self.source())(errno)),
+        }
+    }
+
     /// What the workload left.
     pub(crate) fn view(&self) -> Result<View> {
         let store = Tree::open(&self.dir)?;
-        // The path was canonical when it was recorded, so a link on it now leads somewhere else.
-        let (flags, resolve) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
-        let host = match openat2(CWD, self.source(), flags, Mode::empty(), resolve) {
-            Ok(fd) => Some(Tree::new(fd, self.source())),
-            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => None,
-            Err(errno) => return Err(Error::at("open", self.source())(errno)),
-        };
-        let mut view = View::empty(store, host, self.description.user_attributes);
+        let mut view = View::empty(store, self.host()?, self.description.user_attributes);
         if !self.is_untouched()? {
             view.read(Baseline::load(self)?)?;
         }

@@ -220,6 +220,8 @@ fn a_full_disk_is_explained_and_loses_nothing() {
         let error = bench.try_apply(&[], false).unwrap_err().to_string();
         assert!(error.contains("big: the disk is full"), "{error}");
         assert!(bench.snapshot("host") == before);
+        // The attempt has not kept the room that it took.
+        bench.root_in(full, "head -c 512k /dev/zero >room && rm room");
         bench.root_in(".", &format!("mount -o remount,size=16m {full}"));
         bench.apply();
         assert!(bench.snapshot("host") == seen);

@@ -15,7 +15,8 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::describe::{Line, times};
-use super::output::{Output, Progress, Tone};
+use super::output::{Output, Tone, tracked};
+use crate::verbs::progress::{showing, showing_beside_output};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -94,30 +95,31 @@ impl Log {
         loop {
             // Asked before reading, so that nothing written before the end is missed.
             let more_may_come = self.follow && session.is_recording();
-            let (mut waiting, mut progress) = (None::<Line>, Progress::new());
-            while let Some(entry) = records.next() {
-                progress.show(|| records.progress());
-                let entry = entry?;
-                if !self.filter.passes(&entry.record) {
-                    if let Event::Dropped { records, .. } = entry.record.event {
-                        unshown_drops = unshown_drops.saturating_add(records);
-                    }
-                } else if self.json {
-                    writeln!(out, "{}", text::json(entry.line.trim()))?;
-                } else {
-                    let mut line = Line::of(&entry.record);
-                    if fold_rewrites && matches!(entry.record.event, Event::Rewrite { .. }) {
-                        line.text = "(`--kind rewrite` lists them)".into();
-                    }
-                    if !waiting
-                        .as_mut()
-                        .is_some_and(|waiting| waiting.absorb(&line))
-                    {
-                        print(out, waiting.replace(line))?;
+            showing_beside_output("reading", |progress| -> Result<()> {
+                let mut waiting = None::<Line>;
+                for entry in tracked(&mut records, progress) {
+                    let entry = entry?;
+                    if !self.filter.passes(&entry.record) {
+                        if let Event::Dropped { records, .. } = entry.record.event {
+                            unshown_drops = unshown_drops.saturating_add(records);
+                        }
+                    } else if self.json {
+                        writeln!(out, "{}", text::json(entry.line.trim()))?;
+                    } else {
+                        let mut line = Line::of(&entry.record);
+                        if fold_rewrites && matches!(entry.record.event, Event::Rewrite { .. }) {
+                            line.text = "(`--kind rewrite` lists them)".into();
+                        }
+                        if !waiting
+                            .as_mut()
+                            .is_some_and(|waiting| waiting.absorb(&line))
+                        {
+                            print(out, waiting.replace(line))?;
+                        }
                     }
                 }
-            }
-            print(out, waiting)?;
+                Ok(print(out, waiting)?)
+            })?;
             if !more_may_come {
                 break;
             }
@@ -125,6 +127,12 @@ impl Log {
             thread::sleep(FOLLOW_INTERVAL);
         }
         out.note_unreadable(&records);
+        if let Some(why) = session.log_failure() {
+            out.note(&format!(
+                "the log could not be written past here, so the container was ended: {}",
+                text::plain(&why)
+            ));
+        }
         if unshown_drops > 0 {
             let dropped = counted(unshown_drops, "record");
             out.note(&format!(
@@ -135,11 +143,10 @@ impl Log {
     }
 
     fn check(&self, session: &Session, out: &mut Output) -> Result<ExitCode> {
-        let mut progress = Progress::new();
         let size = session.log_path().metadata().map_or(0, |log| log.len());
-        let check = session
-            .check_with_progress(self.head.as_deref(), |done| progress.show(|| (done, size)))?;
-        drop(progress);
+        let check = showing("checking", |progress| {
+            session.check_with_progress(self.head.as_deref(), |done| progress.set(done, size))
+        })?;
         let intact = check.faults.is_empty();
         let mut faults: Vec<_> = check.faults.iter().map(ToString::to_string).collect();
         if check.unlisted_faults > 0 {

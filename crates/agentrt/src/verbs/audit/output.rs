@@ -4,11 +4,12 @@ use std::borrow::Cow;
 use std::env;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
 
 use agentrt_session::text::counted;
-use agentrt_session::{Record, Records, Session};
+use agentrt_session::{Entry, Record, Records, Session};
 use anyhow::Result;
+
+use crate::verbs::progress::{Progress, showing};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tone {
@@ -99,15 +100,27 @@ impl Output {
         session: &Session,
         mut each: impl FnMut(Record) -> Result<()>,
     ) -> Result<()> {
-        let (mut records, mut progress) = (session.records(), Progress::new());
-        while let Some(entry) = records.next() {
-            progress.show(|| records.progress());
-            each(entry?.record)?;
-        }
-        drop(progress);
+        let mut records = session.records();
+        showing("reading", |progress| {
+            tracked(&mut records, progress).try_for_each(|entry| each(entry?.record))
+        })?;
         self.note_unreadable(&records);
         Ok(())
     }
+}
+
+/// What `records` has for now, with `progress` kept up to date.
+pub fn tracked<'a>(
+    records: &'a mut Records,
+    progress: &'a Progress,
+) -> impl Iterator<Item = agentrt_session::Result<Entry>> + 'a {
+    (0_u64..).map_while(|count| {
+        if count % 1024 == 0 {
+            let (done, total) = records.progress();
+            progress.set(done, total);
+        }
+        records.next()
+    })
 }
 
 impl Write for Output {
@@ -117,39 +130,5 @@ impl Write for Output {
 
     fn flush(&mut self) -> io::Result<()> {
         self.stdout.flush()
-    }
-}
-
-/// A percentage on a terminal's standard error, from the second second on.
-pub struct Progress {
-    due: Option<Instant>,
-    shown: bool,
-}
-
-impl Progress {
-    pub fn new() -> Self {
-        let due = io::stderr()
-            .is_terminal()
-            .then(|| Instant::now() + Duration::from_secs(1));
-        Self { due, shown: false }
-    }
-
-    /// `measure` gives how much is done, and how much there is.
-    pub fn show(&mut self, measure: impl FnOnce() -> (u64, u64)) {
-        if self.due.is_some_and(|due| due <= Instant::now()) {
-            let (done, total) = measure();
-            // The cursor goes back, so that any other output overwrites this.
-            let _ = write!(io::stderr(), "reading: {}%\r", done * 100 / total.max(1));
-            self.due = Some(Instant::now() + Duration::from_millis(250));
-            self.shown = true;
-        }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if self.shown {
-            let _ = write!(io::stderr(), "\x1b[K");
-        }
     }
 }

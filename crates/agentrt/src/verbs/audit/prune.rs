@@ -11,6 +11,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::output::Output;
+use crate::verbs::progress::showing;
 
 #[derive(Args)]
 pub struct Prune {
@@ -44,8 +45,10 @@ impl Prune {
                 .map(|id| store.find(id))
                 .collect::<Result<_, _>>()?
         };
-        let pruned = store.remove(sessions, |dir| {
-            !self.discard_changes && agentrt_workspace::holds_changes(dir)
+        let pruned = showing("removing", |_| {
+            store.remove(sessions, |dir| {
+                !self.discard_changes && agentrt_workspace::holds_changes(dir)
+            })
         })?;
         for (session, why) in &pruned.spared {
             let why = match why {

@@ -28,14 +28,13 @@ pub struct Sessions {
 
 impl Sessions {
     pub fn run(self, store: &Store, out: &mut Output) -> Result<ExitCode> {
-        let ids = store.ids()?;
-        let limit = if self.all || self.json {
-            ids.len()
+        let (ids, more) = if self.all || self.json {
+            (store.ids()?, 0)
         } else {
-            LATEST
+            store.latest(LATEST)?
         };
         let mut rows = Vec::new();
-        for id in ids.iter().take(limit) {
+        for id in &ids {
             match store.session(id) {
                 Ok(session) if self.json => writeln!(out, "{}", text::json(&as_json(&session)))?,
                 Ok(session) => rows.push(as_row(&session)),
@@ -52,8 +51,8 @@ impl Sessions {
                 &rows,
             )?;
         }
-        if ids.len() > limit {
-            out.note(&format!("--all lists {} more", ids.len() - limit));
+        if more > 0 {
+            out.note(&format!("--all lists {more} more"));
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -6,9 +6,10 @@ use std::process::ExitCode;
 use agentrt_workspace::{Applied, Request, count};
 use clap::Args;
 
-use super::output::{Progress, say};
+use super::output::say;
 use super::target::{Target, shown};
 use crate::cli::Globals;
+use crate::verbs::progress::showing;
 
 #[derive(Args)]
 pub struct Apply {
@@ -30,11 +31,11 @@ impl Apply {
                 paths: &paths,
                 include_held: self.include_held,
             };
-            let mut progress = Progress::new();
-            let applied = agentrt_workspace::apply(&layer, request, &mut |done, total| {
-                progress.show(done, total);
+            let applied = showing("applying", |progress| {
+                let mut tell =
+                    |done: usize, total: usize| progress.set(done as u64 + 1, total as u64);
+                agentrt_workspace::apply(&layer, request, &mut tell)
             })?;
-            drop(progress);
             if applied.files + applied.others + applied.remaining > 0 {
                 report(&applied, &shown(layer.source()), session.short_id());
                 has_changes = true;

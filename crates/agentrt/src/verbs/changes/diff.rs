@@ -10,6 +10,7 @@ use clap::Args;
 use super::output::{Printer, left_out, warn, warnings};
 use super::target::{Target, shown};
 use crate::cli::Globals;
+use crate::verbs::progress::{showing, showing_beside_output};
 
 #[derive(Args)]
 pub struct Diff {
@@ -32,7 +33,7 @@ impl Diff {
         let mut out = Printer::new(io::stdout().lock());
         let (mut has_changes, mut remarks) = (false, Vec::new());
         for (layer, paths) in &chosen {
-            let changes = Changes::of(layer)?;
+            let changes = showing("comparing", |_| Changes::of(layer))?;
             has_changes |= !changes.is_empty();
             remarks.extend(left_out(&changes));
             if chosen.len() > 1 && !changes.is_empty() {
@@ -45,7 +46,9 @@ impl Diff {
                 ignored: self.ignored,
                 stat: self.stat,
             };
-            let summed_up = changes.patch(options, &mut |kind, text| out.line(kind, text))?;
+            let summed_up = showing_beside_output("writing", |_| {
+                changes.patch(options, &mut |kind, text| out.line(kind, text))
+            })?;
             for line in summed_up.iter().chain(&warnings(&changes)?) {
                 out.comment(line)?;
             }

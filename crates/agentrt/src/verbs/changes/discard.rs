@@ -7,6 +7,7 @@ use clap::Args;
 use super::output::say;
 use super::target::{Target, shown};
 use crate::cli::Globals;
+use crate::verbs::progress::showing;
 
 #[derive(Args)]
 pub struct Discard {
@@ -32,7 +33,7 @@ impl Discard {
             chosen => chosen?,
         };
         for (layer, _) in &chosen {
-            layer.remove()?;
+            showing("discarding", |_| layer.remove())?;
             say(format_args!(
                 "Discarded the changes to {}.",
                 shown(layer.source())

@@ -14,6 +14,7 @@ use clap::{Args, ValueEnum};
 use super::output::{Printer, left_out, warn, warnings};
 use super::target::{Target, names, shown};
 use crate::cli::Globals;
+use crate::verbs::progress::{showing, showing_beside_output};
 
 #[derive(Args)]
 pub struct Export {
@@ -47,7 +48,7 @@ impl Export {
         let session = self.target.session(globals)?;
         let mut changed = Vec::new();
         for (layer, paths) in self.target.choose(&session, &self.paths)? {
-            let changes = Changes::of(&layer)?;
+            let changes = showing("comparing", |_| Changes::of(&layer))?;
             if !changes.is_empty() {
                 changed.push((layer, paths, changes));
             }
@@ -67,7 +68,20 @@ impl Export {
             self.target.suggest_another(globals);
             return Ok(ExitCode::SUCCESS);
         };
-        self.to_output(|out| self.write(changes, paths, format, out))?;
+        let mut summed_up = Vec::new();
+        let write = |_: &_| {
+            self.to_output(|out| {
+                self.write(changes, paths, format, out)
+                    .map(|lines| summed_up = lines)
+            })
+        };
+        match self.output {
+            Some(_) => showing("writing", write)?,
+            None => showing_beside_output("writing", write)?,
+        }
+        for line in summed_up {
+            warn(format_args!("not in the patch: {line}"));
+        }
         warnings(changes)?.iter().for_each(warn);
         left_out(changes).for_each(warn);
         Ok(ExitCode::SUCCESS)
@@ -103,7 +117,14 @@ impl Export {
         new.persist(name).with_context(failed).map(drop)
     }
 
-    fn write(&self, changes: &Changes, paths: &[PathBuf], format: Format, out: File) -> Result<()> {
+    /// Returns lines that sum up what a patch leaves out.
+    fn write(
+        &self,
+        changes: &Changes,
+        paths: &[PathBuf],
+        format: Format,
+        out: File,
+    ) -> Result<Vec<String>> {
         match format {
             Format::Tar | Format::Tgz if out.is_terminal() => {
                 bail!("a tar archive is not for a terminal: give --output FILE, or a pipe")
@@ -120,11 +141,9 @@ impl Export {
                 };
                 let summed_up = changes.patch(options, &mut |kind, text| out.line(kind, text))?;
                 out.finish()?;
-                for line in summed_up {
-                    warn(format_args!("not in the patch: {line}"));
-                }
+                return Ok(summed_up);
             }
         }
-        Ok(())
+        Ok(Vec::new())
     }
 }

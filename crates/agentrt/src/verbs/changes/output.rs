@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::time::{Duration, Instant};
 
 use agentrt_session::text::plain;
 use agentrt_workspace::{Changes, Error, Line};
@@ -89,36 +88,4 @@ pub fn say(text: impl Display) {
 /// A line on standard error.
 pub fn warn(text: impl Display) {
     let _ = writeln!(io::stderr(), "agentrt: {text}");
-}
-
-/// A counter on a terminal, once the work has taken long enough to wonder.
-pub struct Progress {
-    next: Option<Instant>,
-    is_shown: bool,
-}
-
-impl Progress {
-    const PAUSE: Duration = Duration::from_millis(250);
-
-    pub fn new() -> Self {
-        Self {
-            next: (io::stderr().is_terminal()).then(|| Instant::now() + 2 * Self::PAUSE),
-            is_shown: false,
-        }
-    }
-
-    pub fn show(&mut self, done: usize, total: usize) {
-        if self.next.is_some_and(|next| Instant::now() >= next) {
-            let _ = write!(io::stderr(), "\rapplying: {done} of {total}");
-            (self.next, self.is_shown) = (Some(Instant::now() + Self::PAUSE), true);
-        }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if self.is_shown {
-            let _ = write!(io::stderr(), "\r\x1b[K");
-        }
-    }
 }

@@ -23,6 +23,7 @@ use liboci_cli as runc;
 use crate::cli::Globals;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Show what would be changed in a bundle's spec, and why
     Explain(explain::Explain),

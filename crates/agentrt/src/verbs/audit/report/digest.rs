@@ -15,6 +15,7 @@ use crate::verbs::audit::process_tree::ProcessTree;
 /// No list is longer, and no text in one.
 pub const ROWS: usize = 1000;
 pub const CHARACTERS: usize = 600;
+/// The tree has this many commands, and as many other lines.
 const COMMANDS: u64 = 20_000;
 
 /// The first [`ROWS`] of a list, and how many more there were.
@@ -70,9 +71,11 @@ impl Digest {
     pub fn add(&mut self, record: &Record) -> io::Result<()> {
         self.span.get_or_insert((record.time, record.time)).1 = record.time;
         self.total(record);
-        if self.totals.commands <= COMMANDS {
+        let is_command = matches!(record.event, Event::Exec { .. });
+        let has_room = is_command || self.tree.lines() < self.totals.commands + COMMANDS;
+        if self.totals.commands <= COMMANDS && has_room {
             self.tree.add(record)?;
-        } else if matches!(record.event, Event::Exec { .. }) {
+        } else if is_command {
             self.omitted_commands += 1;
         }
         match &record.event {

@@ -16,6 +16,7 @@ use clap::Args;
 use self::digest::Digest;
 use super::output::Output;
 use super::process_tree::NO_ROOM;
+use crate::verbs::progress::showing;
 
 #[derive(Args)]
 pub struct Report {
@@ -32,7 +33,7 @@ impl Report {
         agentrt_workspace::gain_access()?;
         let mut digest = Digest::new().context(NO_ROOM)?;
         out.scan(&session, |record| digest.add(&record).context(NO_ROOM))?;
-        let page = page::render(&session, &digest)?;
+        let page = showing("writing the report", |_| page::render(&session, &digest))?;
 
         let named = || format!("agentrt-{}.html", session.short_id()).into();
         match self

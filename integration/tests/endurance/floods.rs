@@ -1,0 +1,75 @@
+//! A workload that does all it can to keep the helpers busy.
+
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use agentrt_integration::{Bundle, json, sh};
+
+use crate::scaled;
+
+#[test]
+fn a_flood_slows_no_deadline_and_swells_no_helper() {
+    // As docs/performance.md states them.
+    const MOST: [(&str, u64); 3] = [("RssAnon:", 32 << 10), ("Threads:", 16), ("FDSize:", 8192)];
+    let seconds = scaled(3);
+    let acts = [
+        "wget -qO- http://n$i.test/",
+        "nslookup n$i.test",
+        "/bin/true $i",
+        "unshare --user true",
+        // Calls whose callers are killed while they wait, and connections that are left open.
+        "(unshare --user true & kill -9 $!)",
+        "[ $i -gt 200 ] && sleep 1 || (sleep 60 | nc 127.0.0.53 65053 &)",
+    ];
+    let floods =
+        acts.map(|act| format!("(i=0; while :; do i=$((i + 1)); {act}; done) >/dev/null 2>&1 &"));
+    let [flooder, neighbour] =
+        [floods.concat() + " wait", "exec sleep 3600".into()].map(|script| {
+            let mut bundle = Bundle::new(&script);
+            bundle.config["annotations"] = json!({"agentrt/timeout": format!("{seconds}s")});
+            bundle.create().ok();
+            bundle
+        });
+    let helpers = sh(&format!(
+        "exec pgrep -f 'agentrt (warden|gate) -- {}'",
+        flooder.id
+    ))
+    .ok();
+    let began = Instant::now();
+    let mut largest = [0; 3];
+    for bundle in [&flooder, &neighbour] {
+        bundle.verb(&["start"]).ok();
+    }
+    while [&flooder, &neighbour]
+        .iter()
+        .any(|bundle| bundle.status() != "stopped")
+    {
+        assert!(
+            began.elapsed() < Duration::from_secs(u64::from(seconds) + 3),
+            "a deadline is late"
+        );
+        for pid in helpers.lines() {
+            let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+            for ((key, _), largest) in MOST.iter().zip(&mut largest) {
+                let value = status.lines().find_map(|line| line.strip_prefix(key));
+                *largest = value
+                    .map_or(0, |text| {
+                        text.trim_end_matches("kB").trim().parse().unwrap()
+                    })
+                    .max(*largest);
+            }
+        }
+        thread::sleep(Duration::from_millis(200));
+    }
+    for ((key, most), largest) in MOST.into_iter().zip(largest) {
+        assert!(
+            (1..=most).contains(&largest),
+            "a helper had {key} {largest}"
+        );
+    }
+    let log = agentrt_integration::Log::of(&flooder.id);
+    for kind in ["connect", "dns", "exec", "syscall"] {
+        log.has(json!({"kind": kind}));
+    }
+    log.has(json!({"kind": "exit", "reason": "timeout"}));
+}

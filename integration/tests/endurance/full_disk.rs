@@ -1,0 +1,115 @@
+//! A data directory with no room left: in bytes, or in inodes.
+
+use agentrt_integration::{Cmd, Output, Scratch, agentrt, sh};
+
+/// A small data directory, and a project.
+struct Site {
+    data: Scratch,
+    project: Scratch,
+}
+
+impl Site {
+    fn new() -> Self {
+        let (data, project) = (Scratch::new(), Scratch::new());
+        let mount = "mount -t tmpfs -o size=2m,nr_inodes=300,mode=700 tmpfs";
+        sh(&format!("{mount} {}", data.str())).ok();
+        project.write("file", "old\n");
+        Self { data, project }
+    }
+
+    fn verb(&self, words: &str) -> Cmd {
+        agentrt(["--data-dir", self.data.str()])
+            .args(words.split(' '))
+            .dir(&self.project)
+    }
+
+    fn sandbox(&self, script: &str) -> Output {
+        self.verb("sandbox -- sh -c").arg(script).run()
+    }
+
+    fn last(&self) -> String {
+        sh("basename $(readlink last)").dir(&self.data).ok()
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        Cmd::new("umount")
+            .args(["--lazy", self.data.str()])
+            .attempt();
+    }
+}
+
+const FILLERS: [&str; 2] = [
+    "! cat /dev/zero >filler",
+    "i=0; while touch filler$i; do i=$((i + 1)); done",
+];
+
+#[test]
+fn a_start_is_refused_clearly_and_held_changes_can_still_be_taken() {
+    for filler in FILLERS {
+        let site = Site::new();
+        site.sandbox("true").ok();
+        site.sandbox("echo new >file; echo more >added").ok();
+        let id = site.last();
+        sh(filler).dir(&site.data).ok();
+
+        site.sandbox("echo ran")
+            .exits(125)
+            .says("is full")
+            .never_says("ran\n");
+        site.verb(&format!("diff {id}")).run().exits(0).says("+new");
+        site.verb(&format!("export {id}"))
+            .run()
+            .exits(0)
+            .says("+more");
+        site.verb(&format!("log {id} --check"))
+            .run()
+            .exits(0)
+            .says("intact");
+        site.verb("prune --all")
+            .run()
+            .exits(0)
+            .says("holds changes");
+        sh(&filler.replace("filler", "further"))
+            .dir(&site.data)
+            .ok();
+        site.verb(&format!("apply {id}")).ok();
+        assert_eq!(
+            ["file", "added"].map(|it| site.project.read(it)),
+            ["new\n", "more\n"]
+        );
+
+        sh("rm filler*").dir(&site.data).ok();
+        assert_eq!(site.sandbox("cat added").ok(), "more");
+    }
+}
+
+#[test]
+fn a_workload_that_fills_it_is_ended_with_the_reason_and_keeps_what_it_wrote() {
+    let site = Site::new();
+    let script = "echo new >file; cat /dev/zero >big; while :; do /bin/true $(seq 100); done";
+    let why = "could not be written";
+    site.sandbox(script)
+        .exits(137)
+        .says(why)
+        .says("the data directory is full");
+    site.verb("sessions")
+        .run()
+        .says("exited 137 (log)")
+        .says("held");
+    site.verb("log last").run().exits(0).says(why);
+    site.verb("log last --check").run().exits(0).says("intact");
+    site.verb("apply last file").ok();
+    assert_eq!(site.project.read("file"), "new\n");
+    site.verb("discard last").ok();
+    assert_eq!(site.sandbox("cat file").ok(), "new");
+}
+
+#[test]
+fn a_session_that_was_left_without_its_lock_does_not_block_prune() {
+    let site = Site::new();
+    site.data.write("sessions/half-made/meta.json", "");
+    sh(FILLERS[1]).dir(&site.data).ok();
+    assert_eq!(site.verb("prune --all").ok(), "removed 1 session");
+}
