@@ -3,7 +3,7 @@
 //! Engines: docker-28
 //! Image: toolbox
 
-use agentrt_integration::{Run, json};
+use agentrt_integration::{Run, Scratch, json};
 
 /// A handler without `SA_RESTART` turns any wait that can be interrupted into `EINTR`.
 const STORM: &str = r#"
@@ -83,4 +83,40 @@ fn a_daemon_stays_with_the_exec_that_started_it() {
     container
         .log()
         .has(json!({"kind": "exec", "argv": ["/bin/echo", "daemon"], "origin": 2}));
+}
+
+/// A program on a read-only mount is recorded through its loader's opening alone, from its second
+/// run on. That must not go for one whose loader can be swapped, or that needs none.
+#[test]
+fn a_program_is_recorded_however_often_it_has_run() {
+    let programs = Scratch::new();
+    programs.write("main.c", "int main(void) { return 0; }");
+    let build =
+        "cc -o swappable -Wl,--dynamic-linker=/tmp/ld main.c && cc -o static -static main.c";
+    Run::toolbox()
+        .control()
+        .volume(&programs, "/p")
+        .workdir("/p")
+        .sh(build)
+        .ok();
+    let script = r#"
+        ln -s /lib*/ld-linux*.so.? /tmp/ld
+        for i in 1 2 3; do /bin/true again; /p/static again; /p/swappable again; done
+        python3 -c 'if 1:
+            import os
+            copy = os.memfd_create("ld", 0)
+            os.write(copy, open("/tmp/ld", "rb").read())
+            os.remove("/tmp/ld")
+            os.symlink(f"/proc/self/fd/{copy}", "/tmp/ld")
+            os.execv("/p/swappable", ["/p/swappable", "again"])'
+    "#;
+    let finished = Run::toolbox().volume(&programs, "/p").sh(script);
+    finished.ok();
+    finished.log().has(json!({"kind": "exit"}));
+    for (program, runs) in [("/bin/true", 3), ("/p/static", 3), ("/p/swappable", 4)] {
+        let recorded = finished
+            .log()
+            .matching(json!({"kind": "exec", "argv": [program, "again"]}));
+        assert_eq!(recorded.len(), runs, "{program}");
+    }
 }

@@ -34,7 +34,7 @@ struct Condition {
     is: Vec<u64>,
 }
 
-/// Credentials, Landlock and seccomp all belong to a thread, so each thread applies this itself.
+/// Credentials and Landlock belong to a thread, so each thread sees to its own.
 #[derive(Clone)]
 pub struct Confinement {
     user: Option<(u32, u32)>,
@@ -49,7 +49,8 @@ impl Confinement {
         Ok(Self { user, filter })
     }
 
-    pub fn apply(&self) -> Result<(), Error> {
+    /// For a thread that runs nothing but our own code until [`Self::apply`] has given it the filter too.
+    pub fn drop_privileges(&self) -> Result<(), Error> {
         capabilities::empty_bounding_set().during("drop its capabilities")?;
         if let Some((uid, gid)) = self.user {
             let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
@@ -62,8 +63,13 @@ impl Confinement {
         // After the change of user, which resets the flag. It keeps the secrets out of core dumps,
         // and out of reach of other processes with this uid.
         set_dumpable_behavior(DumpableBehavior::NotDumpable).during("shield its memory")?;
-        forbid_every_path().map_err(|error| Error::Landlock(error.to_string()))?;
-        seccompiler::apply_filter(&self.filter)
+        forbid_every_path().map_err(|error| Error::Landlock(error.to_string()))
+    }
+
+    /// The filter goes to every thread at once, as the kernel takes a while to compile it.
+    pub fn apply(&self) -> Result<(), Error> {
+        self.drop_privileges()?;
+        seccompiler::apply_filter_all_threads(&self.filter)
             .map_err(io::Error::other)
             .during("install its seccomp filter")
     }

@@ -18,7 +18,15 @@ const SECRET: &str = "s3cret";
 
 /// The first byte picks a reader, and the rest is its input.
 pub fn any(bytes: &[u8]) {
-    let readers: [fn(&[u8]); 5] = [lookup, client_hello, request, echo, websocket];
+    let readers: [fn(&[u8]); 7] = [
+        lookup,
+        client_hello,
+        request,
+        echo,
+        websocket,
+        response,
+        roots,
+    ];
     if let Some((&pick, input)) = bytes.split_first() {
         readers[usize::from(pick) % readers.len()](input);
     }
@@ -29,6 +37,14 @@ fn lookup(bytes: &[u8]) {
         let nothing = Allowlist::new(Network::default());
         let (_, event) = Names::default().answer(&question, &nothing, false);
         assert_eq!(event.verdict(), Some(agentrt_protocol::Verdict::Deny));
+        let allow = vec!["*.a.test".parse().expect("a rule")];
+        let some = Allowlist::new(Network {
+            allow,
+            ..Network::default()
+        });
+        let (_, event) = Names::default().answer(&question, &some, false);
+        let is_allowed = event.verdict() == Some(agentrt_protocol::Verdict::Allow);
+        assert!(!is_allowed || event.host().is_some_and(|host| host.ends_with(".a.test")));
     }
 }
 
@@ -63,6 +79,8 @@ fn request(bytes: &[u8]) {
         recorded_path(&head.uri),
     );
 
+    crate::http::fuzz::forward(head.clone(), destination.clone());
+
     let rule: HttpRule = "GET /a/**".parse().expect("a rule");
     if check_rules(&[&rule], &mut head).is_ok() {
         let path = head.uri.path();
@@ -92,7 +110,30 @@ fn request(bytes: &[u8]) {
     assert!(headers.all(|(now, then)| now == then || now.0 == "authorization"));
 }
 
-fn scrubber() -> Scrubber {
+/// Lines, each header's name and then its value. After a zero byte, the body, in pieces of as many
+/// bytes as its first says.
+fn response(bytes: &[u8]) {
+    let mut parts = bytes.splitn(2, |&byte| byte == 0);
+    let mut lines = parts
+        .next()
+        .unwrap_or_default()
+        .split(|&byte| byte == b'\n');
+    let mut builder = hyper::Response::builder();
+    while let (Some(name), Some(value)) = (lines.next(), lines.next()) {
+        builder = builder.header(name, value);
+    }
+    if let (Some(fields), Some([size, body @ ..])) = (builder.headers_ref(), parts.next()) {
+        crate::http::fuzz::respond(fields.clone(), body.chunks(usize::from(*size) + 1));
+    }
+}
+
+/// An image's bundle of certificates.
+fn roots(bytes: &[u8]) {
+    let files = crate::trust::files(bytes, "");
+    assert!(files.iter().any(|(_, content)| content.ends_with(bytes)));
+}
+
+pub(crate) fn scrubber() -> Scrubber {
     let mut scrubber = Scrubber::default();
     scrubber.replace(SECRET, "X");
     scrubber

@@ -12,7 +12,8 @@ use crate::Event;
 use crate::gate::{GateConfig, Loan};
 
 /// Carries the control socket's listener, the session's lock, the inner network namespace and,
-/// where `gate` is `None`, the lease on another container's gate.
+/// where `gate` is `None`, the lease on another container's gate; then, where its flag is true, the
+/// outer network namespace, the engine's `resolv.conf` and the engine's `hosts`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Setup {
     pub id: String,
@@ -26,10 +27,13 @@ pub struct Setup {
     pub has_deadline: bool,
     pub gate: Option<GateConfig>,
     pub loans: Vec<Loan>,
+    pub outer: bool,
+    pub resolv_conf: bool,
+    pub hosts: bool,
 }
 
 /// Carries a pidfd of init, the channel to it and the Landlock ruleset; then, where its flag is
-/// true, the fanotify group, the user namespace, the engine's `resolv.conf` and the engine's `hosts`.
+/// true, the fanotify group and the user namespace.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Adoption {
     pub pid: i32,
@@ -39,12 +43,9 @@ pub struct Adoption {
     /// The errno of each call that the filter may deny, by number. Any other gets `ENOSYS`.
     pub errnos: BTreeMap<u32, i32>,
     pub disk: Disk,
-    /// Whether init is in an outer network namespace, for the gate to join.
-    pub outer: bool,
+
     pub exec_group: bool,
     pub user_namespace: bool,
-    pub resolv_conf: bool,
-    pub hosts: bool,
 }
 
 /// The registry's name for the namespace with this inode. The registry is the directory that holds

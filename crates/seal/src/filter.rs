@@ -61,10 +61,15 @@ struct Rules<'a> {
 /// Compiles `section`, in which a denial beats an allowance and the default is to deny.
 pub fn compile(section: &LinuxSeccomp, arch: Arch, watch: Watch) -> Result<Filter, Error> {
     let mut calls: BTreeMap<u32, Rules<'_>> = BTreeMap::new();
+    let numbers = arch.numbers();
     for rule in section.syscalls().iter().flatten() {
         let conditions = rule.args().as_deref().unwrap_or_default();
-        for number in rule.names().iter().filter_map(|name| arch.number(name)) {
-            let rules = calls.entry(number).or_default();
+        for number in rule
+            .names()
+            .iter()
+            .filter_map(|name| numbers.get(name.as_str()))
+        {
+            let rules = calls.entry(*number).or_default();
             if rule.action() == LinuxSeccompAction::ScmpActAllow {
                 rules.allow.push(conditions);
             } else {

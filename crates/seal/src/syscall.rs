@@ -1,5 +1,6 @@
 //! System calls' names and numbers.
 
+use std::collections::HashMap;
 use std::str::FromStr;
 
 use syscalls::{aarch64, x86_64};
@@ -34,6 +35,14 @@ impl Arch {
             (Self::Aarch64, _) => aarch64::Sysno::from_str(name).ok()?.id(),
         } as u32;
         (!TIME64.contains(&number)).then_some(number)
+    }
+
+    /// For many names: [`Self::number`] goes through the whole table each time.
+    pub(crate) fn numbers(self) -> HashMap<&'static str, u32> {
+        let last = x86_64::Sysno::last().id().max(aarch64::Sysno::last().id()) as u32;
+        (0..=last)
+            .filter_map(|number| Some((self.name(number)?, number)))
+            .collect()
     }
 
     pub fn name(self, number: u32) -> Option<&'static str> {

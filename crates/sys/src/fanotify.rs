@@ -17,6 +17,12 @@ pub struct Opening {
     file: OwnedFd,
 }
 
+impl AsFd for Opening {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
 impl ExecGroup {
     /// Needs `CAP_SYS_ADMIN` on the machine, not just in a user namespace.
     pub fn create() -> io::Result<Self> {
@@ -57,6 +63,23 @@ impl ExecGroup {
         .map(drop)
     }
 
+    /// Stops asking about the open `file`, until it is written to or leaves the kernel's cache.
+    pub fn pass_over(&self, file: BorrowedFd<'_>) -> io::Result<()> {
+        let flags = libc::FAN_MARK_ADD | libc::FAN_MARK_IGNORED_MASK | libc::FAN_MARK_EVICTABLE;
+        let (group, file) = (self.0.as_raw_fd(), file.as_raw_fd());
+        // SAFETY: the path is null, which names `file` itself.
+        check(unsafe {
+            libc::fanotify_mark(
+                group,
+                flags,
+                libc::FAN_OPEN_EXEC_PERM,
+                file,
+                std::ptr::null(),
+            )
+        })
+        .map(drop)
+    }
+
     /// Waits for the next one.
     pub fn receive(&self) -> io::Result<Opening> {
         // SAFETY: the structure is plain integers.
@@ -79,6 +102,11 @@ impl ExecGroup {
 
     /// `ENOENT` means that the thread has been killed.
     pub fn proceed(&self, opening: Opening) -> io::Result<()> {
+        self.answer(&opening)
+    }
+
+    /// As [`Self::proceed`], for a caller that goes on to look at the file.
+    pub fn answer(&self, opening: &Opening) -> io::Result<()> {
         let answer = [
             opening.file.as_raw_fd().to_ne_bytes(),
             libc::FAN_ALLOW.to_ne_bytes(),

@@ -9,6 +9,7 @@ pub mod landlock;
 pub mod mount;
 pub mod mountinfo;
 pub mod namespace;
+pub mod pidfd;
 pub mod process;
 pub mod seccomp;
 pub mod tree;

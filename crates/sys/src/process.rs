@@ -2,12 +2,15 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::thread::JoinHandleExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 
 use crate::check;
+pub use crate::pidfd::reaped_status;
 
 /// Ends the process at once, without destructors or `atexit` handlers.
 pub fn exit(status: i32) -> ! {
@@ -107,27 +110,6 @@ pub fn signal(pidfd: BorrowedFd<'_>, signal: i32) -> io::Result<()> {
     check(unsafe { libc::syscall(libc::SYS_pidfd_send_signal, fd, signal, 0usize, 0) }).map(drop)
 }
 
-/// The wait status of a process that its parent has reaped. Linux tells it from 6.15 on.
-pub fn reaped_status(pidfd: BorrowedFd<'_>) -> Option<i32> {
-    const PIDFD_GET_INFO: libc::Ioctl = libc::_IOWR::<[u64; 8]>(0xff, 11);
-    const PIDFD_INFO_EXIT: u64 = 1 << 3;
-    /// The first version of `struct pidfd_info`.
-    #[repr(C)]
-    struct Info {
-        mask: u64,
-        others: [u32; 13],
-        exit_code: i32,
-    }
-    let mut info = Info {
-        mask: PIDFD_INFO_EXIT,
-        others: [0; 13],
-        exit_code: 0,
-    };
-    // SAFETY: the request's number tells the kernel that `info` is 64 bytes long, as it is.
-    check(unsafe { libc::ioctl(pidfd.as_raw_fd(), PIDFD_GET_INFO, &raw mut info) }).ok()?;
-    (info.mask & PIDFD_INFO_EXIT != 0).then_some(info.exit_code)
-}
-
 /// Leaves the caller's session keyring for a new, empty one.
 pub fn new_session_keyring() -> io::Result<()> {
     // SAFETY: the name is null, which asks for an anonymous keyring.
@@ -155,4 +137,22 @@ pub fn prefer_latency() {
     let attributes: [u64; 6] = [48, 0, 0, 100_000, 0, 0];
     // SAFETY: the kernel reads the 48 bytes that the first field announces.
     unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
+}
+
+/// Moves a `thread` that has just been made to another processor than the caller's, and leaves it
+/// free to go anywhere again. A scheduler that packs its work would have it wait for the caller.
+pub fn start_elsewhere<T>(thread: &JoinHandle<T>) {
+    let (thread, size) = (thread.as_pthread_t(), size_of::<libc::cpu_set_t>());
+    // SAFETY: a set is plain integers, and `size` long. A thread that has not been joined has a
+    // valid handle. With no other processor the set is empty, and refused.
+    unsafe {
+        let mut all: libc::cpu_set_t = std::mem::zeroed();
+        let ours = libc::sched_getcpu() as usize;
+        if libc::sched_getaffinity(0, size, &mut all) == 0 && ours < 8 * size {
+            let mut others = all;
+            libc::CPU_CLR(ours, &mut others);
+            libc::pthread_setaffinity_np(thread, size, &others);
+            libc::pthread_setaffinity_np(thread, size, &all);
+        }
+    }
 }

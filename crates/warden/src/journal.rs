@@ -47,7 +47,13 @@ impl Journal {
 impl Warden {
     /// Records that `event` happened `count` times. What cannot be recorded must not go on.
     pub(crate) fn record(&self, event: &Event, count: u64) {
+        self.record_after(|| (), event, count);
+    }
+
+    /// Does not keep `act` waiting for the record, which still comes before any that `act` leads to.
+    pub(crate) fn record_after<T>(&self, act: impl FnOnce() -> T, event: &Event, count: u64) -> T {
         let mut log = lock(&self.journal.log);
+        let outcome = act();
         let was_due = log.flush_due();
         let appended = log.append(event, count);
         if log.flush_due() != was_due {
@@ -60,6 +66,7 @@ impl Warden {
         if event.verdict() == Some(Verdict::Deny) && !matches!(event, Event::Policy { .. }) {
             self.journal.hooks.denied(event);
         }
+        outcome
     }
 
     pub(crate) fn lose_log(&self, error: impl ToString) {

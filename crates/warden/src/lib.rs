@@ -20,7 +20,9 @@ mod watch;
 mod watchdog;
 
 pub use meter::oom_kills;
-pub use watch::exec_group;
+#[doc(hidden)]
+pub use watch::fuzz;
+pub use watch::{cover_mounts, exec_group};
 
 use std::collections::BTreeMap;
 use std::io;

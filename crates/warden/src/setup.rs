@@ -17,7 +17,7 @@ use crate::journal::Journal;
 use crate::members::Members;
 use crate::supervise::Duties;
 use crate::watchdog::Watchdog;
-use crate::{Bell, Warden, registry, watch};
+use crate::{Bell, Warden, registry};
 
 /// The descriptors of a message, taken in their order.
 struct Received(std::vec::IntoIter<OwnedFd>);
@@ -43,11 +43,17 @@ pub(crate) fn converse(create: &Channel) -> io::Result<Option<(Arc<Warden>, Duti
     let (control, session_lock, inner) =
         (UnixListener::from(fds.next()?), fds.next()?, fds.next()?);
     let lease = fds.next_if(setup.gate.is_none())?.map(Channel::from);
+    let outer = fds.next_if(setup.outer)?;
+    let (resolv_conf, hosts) = (fds.next_if(setup.resolv_conf)?, fds.next_if(setup.hosts)?);
     let open = |config| Gate::open(config, &setup.id, &setup.policy_file, inner.try_clone()?);
     let gate = setup.gate.map(open).transpose()?;
     let authority = gate.as_ref().and_then(|gate| gate.pair().authority);
     // `create` reads this only if it needs the authority, and may have gone by now.
     let _ = create.send(&FromWarden::Opened { authority });
+
+    if let Some(gate) = &gate {
+        gate.attach(outer.as_ref().map(AsFd::as_fd), resolv_conf, hosts)?;
+    }
 
     let store = Store::new(&setup.data_dir);
     let session = store.session(&setup.id).map_err(io::Error::other)?;
@@ -61,19 +67,13 @@ pub(crate) fn converse(create: &Channel) -> io::Result<Option<(Arc<Warden>, Duti
     let (init, unstarted, ruleset) = (fds.next()?, Channel::from(fds.next()?), fds.next()?);
     let exec_group = fds.next_if(adoption.exec_group)?.map(ExecGroup::from);
     let user_namespace = fds.next_if(adoption.user_namespace)?;
-    let (resolv_conf, hosts) = (
-        fds.next_if(adoption.resolv_conf)?,
-        fds.next_if(adoption.hosts)?,
-    );
     let namespace = |kind| File::open(format!("/proc/{}/ns/{kind}", adoption.pid));
     let enter = |namespace| registry::enter(&setup.registry, &session.meta().control, namespace);
 
     let mut network_entries = Vec::new();
     if let Some(gate) = &gate {
-        let outer = adoption.outer.then(|| namespace("net")).transpose()?;
-        gate.attach(outer.as_ref().map(AsFd::as_fd), resolv_conf, hosts)?;
-        for namespace in outer.into_iter().chain([inner.try_clone()?.into()]) {
-            network_entries.extend(enter(namespace)?);
+        for namespace in outer.into_iter().chain([inner.try_clone()?]) {
+            network_entries.extend(enter(namespace.into())?);
         }
         gate.note_fallback(&mut adoption.events);
     }
@@ -94,9 +94,7 @@ pub(crate) fn converse(create: &Channel) -> io::Result<Option<(Arc<Warden>, Duti
         registered,
     )?;
     journal.write_now(&adoption.events)?;
-    exec_group
-        .iter()
-        .try_for_each(|group| watch::cover_mounts(group, adoption.pid))?;
+
     if let Some(gate) = &gate {
         gate.await_ready(setup.loans)?;
     }

@@ -107,6 +107,9 @@ pub(crate) fn supervise(warden: &Arc<Warden>, mut duties: Duties) -> io::Result<
     }
     // Last, as the kernel takes a while to close the gate's sockets, and `delete` need not wait.
     warden.gate.iter().for_each(gate::Gate::stop);
+    // Now that nothing waits for us, and no quick container's end can cut it short. What cannot be
+    // removed is tried again in a while.
+    let _ = duties.store.expire(agentrt_workspace::holds_changes);
     written
 }
 
@@ -131,12 +134,8 @@ fn start_threads(warden: &Arc<Warden>, duties: &mut Duties, meter: &Arc<Meter>) 
     if let Some(group) = duties.exec_group.take() {
         warden.spawn(move |warden| watch::follow_group(warden, &group));
     }
-    let (meter, disk, store) = (Arc::clone(meter), duties.disk.clone(), duties.store.clone());
-    warden.spawn(move |warden| {
-        // Old sessions that cannot be removed are no reason to stop this one.
-        let _ = store.expire(agentrt_workspace::holds_changes);
-        meter.keep_measuring(warden, disk)
-    });
+    let (meter, disk) = (Arc::clone(meter), duties.disk.clone());
+    warden.spawn(move |warden| meter.keep_measuring(warden, disk));
     gate_gone
 }
 

@@ -271,3 +271,23 @@ fn a_kernel_without_landlock_is_named() {
         .never_says("started");
     bundle.leaves_nothing();
 }
+
+/// Under cgroup v1 agentrt writes the usual limits itself, and any other sends all to libcgroups.
+#[test]
+fn the_usual_limits_are_the_same_beside_an_unusual_one() {
+    let limits = |resources| {
+        let mut bundle = Bundle::new("exec sleep 3600");
+        bundle.config["linux"]["resources"] = resources;
+        bundle.start();
+        let read = "cd /sys/fs/cgroup; if [ -d $ID ]; then cat $ID/memory.max $ID/pids.max; else
+            cat memory/$ID/memory.limit_in_bytes memory/$ID/memory.oom_control pids/$ID/pids.max cpu*/$ID/cpu.shares
+            sort devices/$ID/devices.list; fi";
+        bundle.script(read).ok()
+    };
+    let usual = limits(json!({"cpu": {"shares": 77}}));
+    assert!(usual.starts_with("4294967296\n"), "{usual}");
+    assert_eq!(
+        usual,
+        limits(json!({"cpu": {"shares": 77, "period": 100_000}}))
+    );
+}

@@ -137,7 +137,8 @@ fn only_a_checked_address_is_dialled_when_the_answer_changes() {
     let private = Site::at(&name, mock::private_address().into());
     let (sealed, control) =
         with_control(Run::busybox().profile(&Profile::allowing(&[&format!("*.{wild}")])));
-    let fetch = format!("wget -qO- http://{name}/");
+    // Connections within 50 ms share a lookup.
+    let fetch = format!("sleep 0.1; wget -qO- http://{name}/");
     dns::set_changing(&name, public.address, private.address);
     sealed.exec(&fetch).says(Site::GREETING);
     sealed.exec(&fetch).fails().says("private address");

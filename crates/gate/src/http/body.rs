@@ -110,24 +110,7 @@ impl Download {
                 cleaning: None,
             });
         }
-        let codings = headers::items(&head.headers, CONTENT_ENCODING);
-        let decoder: Option<Box<dyn Decoder>> = match codings.join(",").as_str() {
-            "" | "identity" => None,
-            "gzip" | "x-gzip" => Some(Box::new(MultiGzDecoder::new(Vec::new()))),
-            "deflate" => Some(Box::new(ZlibDecoder::new(Vec::new()))),
-            _ => {
-                let why = "the response is compressed in a way that could hide a secret";
-                return Err(Refusal::Upstream(why.into()));
-            }
-        };
-        head.headers.remove(CONTENT_ENCODING);
-        head.headers.remove(CONTENT_LENGTH);
-        let cleaning = Some(Box::new(Cleaning {
-            scrubber,
-            decoder,
-            waiting: Bytes::new(),
-            ended: None,
-        }));
+        let cleaning = Some(Box::new(Cleaning::new(head, scrubber)?));
         Ok(Self {
             inner,
             tally,
@@ -192,7 +175,48 @@ impl Body for Download {
     }
 }
 
+/// What a client would get of a body that arrives in these `pieces`, up to its first fault.
+pub(super) fn clean<'a>(
+    head: &mut Parts,
+    scrubber: Scrubber,
+    mut pieces: impl Iterator<Item = &'a [u8]>,
+) -> Vec<u8> {
+    let mut clean = Vec::new();
+    if let Ok(mut cleaning) = Cleaning::new(head, scrubber) {
+        let fed = pieces.try_for_each(|piece| {
+            cleaning.waiting = Bytes::copy_from_slice(piece);
+            while !cleaning.waiting.is_empty() {
+                clean.extend(cleaning.step()?);
+            }
+            Ok(())
+        });
+        clean.extend(fed.and_then(|()| cleaning.end(None)).unwrap_or_default());
+    }
+    clean
+}
+
 impl Cleaning {
+    fn new(head: &mut Parts, scrubber: Scrubber) -> Result<Self, Refusal> {
+        let codings = headers::items(&head.headers, CONTENT_ENCODING);
+        let decoder: Option<Box<dyn Decoder>> = match codings.join(",").as_str() {
+            "" | "identity" => None,
+            "gzip" | "x-gzip" => Some(Box::new(MultiGzDecoder::new(Vec::new()))),
+            "deflate" => Some(Box::new(ZlibDecoder::new(Vec::new()))),
+            _ => {
+                let why = "the response is compressed in a way that could hide a secret";
+                return Err(Refusal::Upstream(why.into()));
+            }
+        };
+        head.headers.remove(CONTENT_ENCODING);
+        head.headers.remove(CONTENT_LENGTH);
+        Ok(Self {
+            scrubber,
+            decoder,
+            waiting: Bytes::new(),
+            ended: None,
+        })
+    }
+
     /// Cleans some of what is waiting. A decoder takes only as much as fills its own buffer once,
     /// so a small piece that expands enormously is never held whole.
     fn step(&mut self) -> io::Result<Bytes> {

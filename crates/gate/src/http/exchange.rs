@@ -10,7 +10,7 @@ use hyper::body::Incoming;
 use hyper::header::{EXPECT, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
 use hyper::http::request::Parts;
 use hyper::upgrade::OnUpgrade;
-use hyper::{Request, StatusCode};
+use hyper::{Request, StatusCode, Version};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
@@ -88,11 +88,12 @@ impl Client {
         request: Request<Incoming>,
     ) -> hyper::Result<Response> {
         let (head, body) = request.into_parts();
-        let waits_for_leave = head.headers.contains_key(EXPECT);
+        // Under HTTP/2 only the stream ends, and a hundred on each connection could be kept waiting.
+        let needs_draining = !head.headers.contains_key(EXPECT) && head.version != Version::HTTP_2;
         let mut body = Some(body);
         let response = self.answer(origin, head, &mut body).await;
         // Hanging up on a client that is still sending would show it a reset in place of the refusal.
-        if let Some(mut unsent) = body.filter(|_| !waits_for_leave) {
+        if let Some(mut unsent) = body.filter(|_| needs_draining) {
             let discard = async { while let Some(Ok(_)) = unsent.frame().await {} };
             let _ = timeout(DISCARD_TIME, discard).await;
         }

@@ -3,6 +3,7 @@
 
 mod body;
 mod exchange;
+pub mod fuzz;
 mod headers;
 mod link;
 mod websocket;

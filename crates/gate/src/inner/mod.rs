@@ -55,7 +55,7 @@ pub fn furnish(namespace: OwnedFd, sysctls: Vec<(String, String)>) -> Result<Fur
             .during("enter the workload's network namespace")?;
         let inside = furnish_here(&sysctls)?;
         let confinement = its_confinement.recv().map_err(io::Error::other);
-        confinement.during("confine a thread")?.apply()?;
+        confinement.during("confine a thread")?.drop_privileges()?;
         Ok(inside)
     };
     let work = move || {
@@ -74,7 +74,7 @@ pub fn furnish(namespace: OwnedFd, sysctls: Vec<(String, String)>) -> Result<Fur
 }
 
 impl Furnishing {
-    /// When this returns, the thread is confined, and does nothing but make sockets.
+    /// When this returns, the thread has no privileges, and does nothing but make sockets.
     pub fn finish(self, confinement: Confinement) -> Result<(Inside, SocketMaker), Error> {
         // If the thread has failed already, its report says why.
         let _ = self.confinement.send(confinement);

@@ -4,13 +4,14 @@
 //! looked at anew for each lookup.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use agentrt_policy::{Host, Name, UpstreamProxy};
 use hickory_resolver::TokioResolver;
@@ -25,10 +26,14 @@ use crate::decide::{Admitted, Refusal};
 const LONGEST_CACHED: Duration = Duration::from_secs(5);
 const LONGEST_CACHED_ABSENCE: Duration = Duration::from_secs(1);
 const CACHED_ANSWERS: u64 = 256;
+/// Connections this close together share a lookup. Many servers give no lifetime for the absence of
+/// an IPv6 address, and would be asked again for each.
+const BURST: Duration = Duration::from_millis(50);
 
 pub struct Resolver {
     servers: Reread<Option<TokioResolver>>,
     hosts: Reread<Vec<(Name, IpAddr)>>,
+    burst: RefCell<Burst>,
 }
 
 impl Resolver {
@@ -36,6 +41,7 @@ impl Resolver {
         Self {
             servers: Reread::new(resolv_conf, parse_resolv_conf),
             hosts: Reread::new(hosts, parse_hosts),
+            burst: RefCell::default(),
         }
     }
 
@@ -60,16 +66,42 @@ impl Resolver {
         if !listed.is_empty() {
             return Ok(listed);
         }
+        if let Some(known) = self.burst.borrow_mut().at(Instant::now()).get(name) {
+            return Ok(known.clone());
+        }
         let failed = |why: &str| Refusal::Upstream(format!("cannot resolve {name}: {why}"));
         let servers = self.servers.get();
         let servers = Option::as_ref(&servers).ok_or_else(|| failed("resolv.conf is unusable"))?;
         let query = hickory_proto::rr::Name::from_ascii(name.as_str());
         let query = query.map_err(|_| failed("it is no DNS name"))?;
         match Box::pin(servers.lookup_ip(query)).await {
-            Ok(answer) => Ok(answer.iter().collect()),
+            Ok(answer) => {
+                let addresses: Vec<_> = answer.iter().collect();
+                self.burst
+                    .borrow_mut()
+                    .at(Instant::now())
+                    .insert(name.clone(), addresses.clone());
+                Ok(addresses)
+            }
             Err(error) if error.is_no_records_found() => Err(failed("it has no address")),
             Err(_) => Err(failed("no name server answered")),
         }
+    }
+}
+
+/// The answers of the last moment.
+#[derive(Default)]
+struct Burst {
+    end: Option<Instant>,
+    answers: HashMap<Name, Vec<IpAddr>>,
+}
+
+impl Burst {
+    fn at(&mut self, now: Instant) -> &mut HashMap<Name, Vec<IpAddr>> {
+        if self.end.is_none_or(|end| end <= now) {
+            (self.end, self.answers) = (Some(now + BURST), HashMap::new());
+        }
+        &mut self.answers
     }
 }
 
@@ -153,5 +185,20 @@ pub fn read_whole(file: &File) -> io::Result<Vec<u8>> {
             0 => return Ok(bytes),
             count => bytes.extend_from_slice(&piece[..count]),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn use_does_not_prolong_a_burst() {
+        let (mut burst, began) = (Burst::default(), Instant::now());
+        burst
+            .at(began)
+            .insert("a.test".parse().unwrap(), Vec::new());
+        assert_eq!(burst.at(began + BURST / 2).len(), 1);
+        assert_eq!(burst.at(began + BURST).len(), 0);
     }
 }

@@ -1,7 +1,6 @@
 //! Reads the engine's seccomp section.
 
-use std::collections::BTreeMap;
-use std::str::FromStr;
+use std::collections::HashMap;
 
 use oci_spec::runtime::{LinuxSeccomp, LinuxSeccompAction as Action, LinuxSyscall};
 use syscalls::Sysno;
@@ -13,7 +12,7 @@ use crate::error::{Error, refuse};
 const CURE: &str = "use a seccomp profile that only allows and denies, or the engine's default";
 
 pub(super) struct Filter<'a> {
-    calls: BTreeMap<&'a str, Verdict>,
+    calls: HashMap<&'a str, Verdict>,
     /// `None` where the default is to allow.
     default_errno: Option<u32>,
     /// The highest number that the section names.
@@ -27,7 +26,7 @@ impl<'a> Filter<'a> {
             section.default_errno_ret(),
             "default",
         )?;
-        let mut calls: BTreeMap<_, Verdict> = BTreeMap::new();
+        let mut calls: HashMap<_, Verdict> = HashMap::new();
         for rule in section.syscalls().iter().flatten() {
             let first = rule.names().first().map_or("nothing", String::as_str);
             let errno = errno(rule.action(), rule.errno_ret(), first)?;
@@ -42,7 +41,10 @@ impl<'a> Filter<'a> {
                 }
             }
         }
-        let newest = calls.keys().copied().filter_map(number).max().unwrap_or(0);
+        let newest = Sysno::iter()
+            .filter(|call| calls.contains_key(call.name()))
+            .last()
+            .map_or(0, |call| call.id());
         Ok(Self {
             calls,
             default_errno,
@@ -66,7 +68,7 @@ impl<'a> Filter<'a> {
 }
 
 fn number(name: &str) -> Option<i32> {
-    Sysno::from_str(name).ok().map(|call| call.id())
+    name.parse().ok().map(|call: Sysno| call.id())
 }
 
 /// The errno with which `action` denies, or `None` if it allows. A kill becomes an errno too.

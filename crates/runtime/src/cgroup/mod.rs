@@ -2,6 +2,7 @@
 //! Joining and removing are ours: its versions are slow, and trip over a child cgroup.
 
 mod v1;
+mod v1_limits;
 
 use std::fs::{self, File};
 use std::io;
@@ -115,6 +116,19 @@ impl Placement {
                 .at("set up the cgroup", &self.path);
         }
         Ok(Cgroup::V2(Path::new(ROOT).join(path)))
+    }
+
+    /// Sets the first limits of `cgroup`, which is new.
+    pub fn limit(
+        &self,
+        cgroup: &Cgroup,
+        manager: Option<AnyCgroupManager>,
+        resources: &LinuxResources,
+    ) -> Result<()> {
+        match v1_limits::plan(cgroup, resources) {
+            Some(writes) => writes.perform(),
+            None => limit(&manager.map_or_else(|| self.manager(), Ok)?, resources),
+        }
     }
 
     pub fn manager(&self) -> Result<AnyCgroupManager> {

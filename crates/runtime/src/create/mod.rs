@@ -1,5 +1,6 @@
 //! `create`. The warden and the gate set themselves up while the usher stages the mounts.
 
+mod groundwork;
 mod usher;
 mod warden;
 
@@ -22,15 +23,16 @@ use oci_spec::runtime::{Hook, Hooks, LinuxNamespaceType, LinuxResources, Spec};
 use rustix::fs::Mode;
 
 use crate::bundle::Bundle;
-use crate::cgroup::{self, Placement};
+use crate::cgroup::Placement;
 use crate::container::Container;
 use crate::error::{Context, Error, Result};
 use crate::host::caller::Caller;
 use crate::launch::{self, Launch, Launched, Streams, Usher};
-use crate::network::Network;
+use crate::network::{self, Network};
 use crate::prepare::{Prepared, Settings, Subject, prepare};
 use crate::state::{Claim, State, StateDir, write_whole};
 use crate::{files, flags, hooks, stage};
+use groundwork::Groundwork;
 
 #[derive(Default)]
 pub struct Options {
@@ -94,12 +96,12 @@ struct Creation<'a> {
     placement: Option<Placement>,
     network: Network,
     warden: Channel,
+    exec_group: Option<ExecGroup>,
 }
 
 /// What init is given, besides its mounts.
 struct Guards {
     filter: Filter,
-    exec_group: Option<ExecGroup>,
     user_namespace: Option<OwnedFd>,
     /// The memory and pids limits, where no cgroup keeps them.
     rlimit_fallback: Option<(u64, u64)>,
@@ -114,9 +116,7 @@ impl<'a> Creation<'a> {
         bundle: &'a Bundle,
         settings: &Settings,
     ) -> Result<Self> {
-        // First, so that it loads while we work. It exits if we give up.
-        let (_, warden) =
-            agentrt_warden::spawn_helper("warden", &dir.id).or_cannot("start the warden")?;
+        let groundwork = Groundwork::begin(&bundle.spec)?;
         let store = Store::new(&settings.data_dir);
         // A placeholder that the workload has saved must still work after a restart.
         let kept_salt = store
@@ -137,7 +137,7 @@ impl<'a> Creation<'a> {
             settings.systemd_cgroup,
             prepared.rootless,
         )?;
-        let network = Network::set_up(&prepared)?;
+        let joined = network::join(&prepared)?;
         let argv = prepared.hardened.process().process().args().as_deref();
         let session = store.begin(Meta {
             id: dir.id.clone(),
@@ -146,11 +146,15 @@ impl<'a> Creation<'a> {
             argv: crate::sandbox::own_command(argv.unwrap_or_default()).into(),
             profile: prepared.profile.name.clone(),
             control: dir.socket(),
-            network: network
-                .joined
+            network: joined
                 .as_ref()
-                .map(|joined| joined.pair.session.clone()),
+                .map(|(joined, _)| joined.pair.session.clone()),
         })?;
+        // It exits if we give up. Any sooner, it would take the second processor from the groundwork.
+        let (_, warden) =
+            agentrt_warden::spawn_helper("warden", &dir.id).or_cannot("start the warden")?;
+        let (namespaces, exec_group) = groundwork.finish()?;
+        let network = Network::set_up(&prepared, joined, namespaces)?;
         let creation = Self {
             dir,
             bundle,
@@ -159,6 +163,7 @@ impl<'a> Creation<'a> {
             placement,
             network,
             warden,
+            exec_group,
         };
         let scratch = creation.scratch();
         dir.write_claim(&Claim::new(creation.placement.clone(), scratch.clone()))?;
@@ -202,7 +207,7 @@ impl<'a> Creation<'a> {
             new_keyring: !options.keep_keyring,
         };
         let usher = launch.begin(|| self.enter(&guards, v1))?;
-        let (mut init, cgroup) = self.admit(usher, v1)?;
+        let (mut init, cgroup, manager) = self.admit(usher, v1)?;
         if launch::has_early_hooks(spec) {
             let state = self.hook_state(Some(init.pid));
             init.at_hooks(|| {
@@ -214,12 +219,17 @@ impl<'a> Creation<'a> {
                 )
             })?;
         }
-        let (manager, cgroup) = cgroup.unzip();
+
         self.hand_over(&init, &guards, cgroup.clone())?;
+        // While the warden adopts it. Nothing can start it before its state is written.
+        if let Some(group) = &self.exec_group {
+            agentrt_warden::cover_mounts(group, init.pid)
+                .or_cannot("record the container's commands")?;
+        }
         // Only now: the device rules would have stopped init from making its devices.
-        manager
-            .map(|manager| cgroup::limit(&manager, &self.resources()))
-            .transpose()?;
+        if let Some((placement, cgroup)) = self.placement.as_ref().zip(cgroup.as_ref()) {
+            placement.limit(cgroup, manager, &self.resources())?;
+        }
 
         let stat =
             agentrt_warden::proc::stat(init.pid).or_cannot("examine the container's process")?;
@@ -256,17 +266,11 @@ impl<'a> Creation<'a> {
     fn guards(&self) -> Result<Guards> {
         let Prepared {
             hardened,
-            rootless,
             rootfs,
             caller,
             ..
         } = &self.prepared;
-        let exec_group = if *rootless {
-            None
-        } else {
-            agentrt_warden::exec_group()
-        };
-        let watch = if exec_group.is_some() {
+        let watch = if self.exec_group.is_some() {
             Watch::Execveat
         } else {
             Watch::Both
@@ -286,33 +290,29 @@ impl<'a> Creation<'a> {
         let [memory, pids] = limits.map(|limit| limit.unwrap_or(i64::MAX).unsigned_abs());
         Ok(Guards {
             filter: filter::compile(section.unwrap_or(&Default::default()), Arch::NATIVE, watch)?,
-            exec_group,
             user_namespace: user_namespace.or_cannot("make the user namespace")?,
             rlimit_fallback: self.placement.is_none().then_some((memory, pids)),
             rootfs_is_the_engines: stage::is_the_engines(rootfs, &self.bundle.dir, caller.engine),
         })
     }
 
-    /// Sees that the usher is in the cgroup before it forks. One of v1 it joins by itself.
+    /// Sees that the usher is in the cgroup before it forks. One of v1 it joins by itself, with no
+    /// manager.
     fn admit(
         &self,
         usher: Usher,
         v1: Option<&Cgroup>,
-    ) -> Result<(Launched, Option<(AnyCgroupManager, Cgroup)>)> {
+    ) -> Result<(Launched, Option<Cgroup>, Option<AnyCgroupManager>)> {
         let admit = |placement: &Placement| {
-            v1.inspect(|_| usher.release());
             let manager = placement.manager()?;
-            let cgroup = v1
-                .cloned()
-                .map_or_else(|| placement.admit_v2(&manager, usher.pid), Ok)?;
-            Ok((manager, cgroup))
+            Ok((placement.admit_v2(&manager, usher.pid)?, manager))
         };
-        match self.placement.as_ref().map(admit).transpose() {
-            Ok(cgroup) => {
-                if v1.is_none() {
-                    usher.release();
-                }
-                Ok((usher.finish()?, cgroup))
+        let v2 = self.placement.as_ref().filter(|_| v1.is_none());
+        match v2.map(admit).transpose() {
+            Ok(admitted) => {
+                usher.release();
+                let (v2, manager) = admitted.unzip();
+                Ok((usher.finish()?, v2.or(v1.cloned()), manager))
             }
             // An usher that has failed cannot be moved, and its reason is the one that counts.
             Err(error) => Err(usher.abandon().unwrap_or(error)),

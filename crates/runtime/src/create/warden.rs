@@ -46,7 +46,19 @@ impl Creation<'_> {
                 .collect(),
             user: (!rootless).then_some(GATE_USER),
         });
+        // Where the engine gives none, the host's resolver is the network's. The image's is hostile.
+        // Engines may write theirs later, but in place, as a container has them mounted by then.
+        let open = |engines: &Option<PathBuf>, hosts: &str| {
+            File::open(engines.as_deref().unwrap_or(Path::new(hosts))).ok()
+        };
+        let (resolv_conf, hosts) = (
+            open(&hardened.mounts().resolv_conf, "/etc/resolv.conf"),
+            open(&hardened.mounts().hosts, "/etc/hosts"),
+        );
         let setup = Setup {
+            outer: self.network.outer.is_some(),
+            resolv_conf: resolv_conf.is_some(),
+            hosts: hosts.is_some(),
             id: self.dir.id.clone(),
             data_dir: settings.data_dir.clone(),
             registry: settings.root.clone(),
@@ -66,6 +78,8 @@ impl Creation<'_> {
                 .as_ref()
                 .map(|joined| joined.lease.as_fd()),
         );
+        fds.extend(self.network.outer.as_ref().map(AsFd::as_fd));
+        fds.extend(resolv_conf.iter().chain(&hosts).map(AsFd::as_fd));
         self.warden
             .send_with(&setup, &fds)
             .or_cannot("reach the warden")
@@ -79,14 +93,6 @@ impl Creation<'_> {
         cgroup: Option<Cgroup>,
     ) -> Result<()> {
         let (hardened, plan) = (&self.prepared.hardened, self.prepared.hardened.mounts());
-        // Where the engine gives none, the host's resolver is the network's. The image's is hostile.
-        let open = |engines: &Option<PathBuf>, hosts: &str| {
-            File::open(engines.as_deref().unwrap_or(Path::new(hosts))).ok()
-        };
-        let (resolv_conf, hosts) = (
-            open(&plan.resolv_conf, "/etc/resolv.conf"),
-            open(&plan.hosts, "/etc/hosts"),
-        );
         let writable = plan
             .mounts
             .iter()
@@ -111,17 +117,14 @@ impl Creation<'_> {
                 rootfs: (!writable.is_empty()).then(|| self.prepared.rootfs.clone()),
                 writable,
             },
-            outer: self.network.has_outer(&self.prepared),
-            exec_group: guards.exec_group.is_some(),
+
+            exec_group: self.exec_group.is_some(),
             user_namespace: guards.user_namespace.is_some(),
-            resolv_conf: resolv_conf.is_some(),
-            hosts: hosts.is_some(),
         };
         let ruleset = init.await_ruleset()?;
         let mut fds = vec![init.pidfd.as_fd(), init.channel.as_fd(), ruleset.as_fd()];
-        fds.extend(guards.exec_group.as_ref().map(AsFd::as_fd));
+        fds.extend(self.exec_group.as_ref().map(AsFd::as_fd));
         fds.extend(guards.user_namespace.as_ref().map(AsFd::as_fd));
-        fds.extend(resolv_conf.iter().chain(&hosts).map(AsFd::as_fd));
         // If the warden has failed, its answer says why.
         let _ = self.warden.send_with(&adoption, &fds);
         Ok(())
@@ -147,7 +150,7 @@ impl Creation<'_> {
                 "no cgroup is delegated, so the memory and pids limits are rlimits, and memory is per process",
             ),
             (
-                guards.exec_group.is_none(),
+                self.exec_group.is_none(),
                 "without fanotify, commands are recorded through seccomp, where a signal can fail an execve with EINTR",
             ),
         ];

@@ -115,7 +115,7 @@ fn namespace(
         Type::Pid | Type::Time | Type::User => return None,
         // The one in which the mounts were staged. libcontainer pivots only if one is listed.
         Type::Mount => Some(PathBuf::from("/proc/self/ns/mnt")),
-        Type::Network if !network.has_outer(prepared) => Some(proc_path(&network.inner)),
+        Type::Network => Some(proc_path(network.outer.as_ref().unwrap_or(&network.inner))),
         _ => listed.path().as_ref().and_then(|_| opened()),
     };
     let mut namespace = listed.clone();

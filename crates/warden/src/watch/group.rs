@@ -1,7 +1,8 @@
 //! Learns of each `execve` from a fanotify group on the container's mounts.
 //!
 //! The kernel asks once the file has been found and may be run, so a failed probe of `PATH` never
-//! comes here. It asks again for a script's interpreter, and for the dynamic loader.
+//! comes here. It asks again for a script's interpreter, and for the dynamic loader. One question
+//! tells all, so a program that is sure to need the loader is asked about only the first time.
 
 use std::collections::HashMap;
 use std::fs;
@@ -12,13 +13,13 @@ use std::time::Duration;
 
 use agentrt_sys::fanotify::ExecGroup;
 use agentrt_sys::mountinfo;
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat};
 use rustix::io::Errno;
 use rustix::process::Uid;
 use rustix::thread::{capabilities, set_capabilities, set_thread_res_uid};
 
 use super::request::Request;
-use super::unless_killed;
+use super::{loader, unless_killed};
 use crate::{Warden, proc};
 
 /// How many threads' last calls are remembered, at least.
@@ -49,7 +50,7 @@ pub fn exec_group() -> Option<ExecGroup> {
 }
 
 /// Covers every mount of `init` from which a program can be run. No workload can add one.
-pub(crate) fn cover_mounts(group: &ExecGroup, init: i32) -> io::Result<()> {
+pub fn cover_mounts(group: &ExecGroup, init: i32) -> io::Result<()> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     let root = rustix::fs::open(format!("/proc/{init}/root"), flags, Mode::empty())?;
     let table = fs::read(format!("/proc/{init}/mountinfo"))?;
@@ -70,7 +71,7 @@ pub(crate) fn cover_mounts(group: &ExecGroup, init: i32) -> io::Result<()> {
             place => place?,
         };
         if matches!(
-            FileType::from_raw_mode(rustix::fs::fstat(&place)?.st_mode),
+            FileType::from_raw_mode(fstat(&place)?.st_mode),
             FileType::Directory | FileType::RegularFile
         ) {
             let failed = |error| {
@@ -102,14 +103,19 @@ pub(crate) fn follow_group(warden: &Warden, group: &ExecGroup) -> io::Result<()>
             opening => opening?,
         };
         let thread = opening.thread;
-        if let Some((registers, request)) = execve_of(thread) {
-            let call = hasher.hash_one((registers, &request));
-            let is_repeat = recent.insert(thread, call).or(older.remove(&thread)) == Some(call);
-            if let Some(origin) = (!is_repeat).then(|| warden.origins.of(thread)).flatten() {
-                origin.record_command(warden, thread, request);
-            }
+        let new = execve_of(thread).filter(|call| {
+            let call = hasher.hash_one(call);
+            recent.insert(thread, call).or(older.remove(&thread)) != Some(call)
+        });
+        let answer = || unless_killed(group.answer(&opening));
+        match new.and_then(|(_, request)| Some((warden.origins.of(thread)?, request))) {
+            Some((origin, request)) => origin.record_command(warden, thread, request, answer)?,
+            None => answer()?,
         }
-        unless_killed(group.proceed(opening))?;
+        if loader::is_certain(opening.as_fd(), warden.members.pid()) {
+            // Past the limit on marks, it only stays slower.
+            let _ = group.pass_over(opening.as_fd());
+        }
         if recent.len() >= REMEMBERED {
             older = std::mem::take(&mut recent);
         }

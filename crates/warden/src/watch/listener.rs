@@ -19,6 +19,10 @@ use crate::{Warden, wait};
 /// Marks a call of x32, which shares its `AUDIT_ARCH` with x86-64.
 const X32: u32 = 1 << 30;
 
+/// So many calls may wait for their answers. Those of killed threads count too, so the container's
+/// limit on processes is no bound.
+const MOST_TAKEN: usize = 4096;
+
 /// Returns when the last process under the filter has gone.
 pub(crate) fn follow_listener(
     warden: &Warden,
@@ -33,7 +37,7 @@ pub(crate) fn follow_listener(
         let mut fds = [PollFd::new(&listener, PollFlags::IN)];
         wait(&mut fds, (!taken.is_empty()).then(Instant::now))?;
         let ready = fds[0].revents();
-        if ready.contains(PollFlags::IN) {
+        if ready.contains(PollFlags::IN) && taken.len() < MOST_TAKEN {
             unless_killed(listener.receive().map(|call| taken.push_back(call)))?;
         } else if let Some(call) = taken.pop_front() {
             unless_killed(match judge(warden, &call, origin) {
@@ -58,7 +62,7 @@ fn judge(warden: &Warden, call: &Call, origin: &Origin) -> Result<(), i32> {
             {
                 return Err(errno);
             }
-            origin.record_command(warden, call.thread, request);
+            origin.record_command(warden, call.thread, request, || ());
             return Ok(());
         }
         Some(name) => name.into(),

@@ -6,14 +6,18 @@
 //! Commands come from a fanotify group where the runtime could make one, since no signal can
 //! interrupt the wait for its answer. Otherwise they come from the seccomp listener, like denials.
 
+mod elf;
 mod family;
+pub mod fuzz;
 mod group;
+mod kin;
 mod listener;
+mod loader;
 mod origin;
 mod request;
 
-pub use group::exec_group;
-pub(crate) use group::{cover_mounts, follow_group};
+pub(crate) use group::follow_group;
+pub use group::{cover_mounts, exec_group};
 pub(crate) use listener::follow_listener;
 pub(crate) use origin::{Origin, Origins};
 

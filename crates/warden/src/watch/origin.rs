@@ -14,6 +14,7 @@ use agentrt_policy::format_duration;
 use agentrt_protocol::{Event, Verdict};
 
 use super::family::Family;
+use super::kin::Kin;
 use super::request::Request;
 use crate::members::signal_listed;
 use crate::{Warden, lock, proc, readable};
@@ -29,9 +30,9 @@ pub(crate) struct Origins {
 pub(crate) struct Origin {
     /// 0 for the container's own command.
     number: u32,
-
     /// Holding it keeps its inode from being reused.
     namespace: File,
+    pid_namespace: File,
     family: Mutex<Family>,
 }
 
@@ -45,12 +46,14 @@ impl Origins {
     }
 
     fn add(&self, pid: i32, number: u32) -> io::Result<Arc<Origin>> {
-        let namespace = proc::namespace(pid, "cgroup")
-            .map_err(|_| io::Error::other("the process died before its command ran"))?;
+        let died = |_| io::Error::other("the process died before its command ran");
+        let namespace = proc::namespace(pid, "cgroup").map_err(died)?;
+        let pid_namespace = proc::namespace(pid, "pid").map_err(died)?;
         let inode = namespace.metadata()?.ino();
         let origin = Arc::new(Origin {
             number,
             namespace,
+            pid_namespace,
             family: Mutex::default(),
         });
         let mut known = lock(&self.known);
@@ -69,13 +72,29 @@ impl Origins {
 }
 
 impl Origin {
-    pub(super) fn record_command(&self, warden: &Warden, thread: u32, request: Request) {
+    /// The process of `thread`, and its pid in the container.
+    fn identify(&self, thread: u32) -> (Option<Kin>, u32) {
+        let process = Kin::of_thread(thread);
+        (
+            process,
+            process.map_or(0, |it| it.number_in(&self.pid_namespace)),
+        )
+    }
+
+    /// Calls `let_go` as soon as `thread` has told all.
+    pub(super) fn record_command<T>(
+        &self,
+        warden: &Warden,
+        thread: u32,
+        request: Request,
+        let_go: impl FnOnce() -> T,
+    ) -> T {
         let Request { path, argv, cwd } = request;
-        // Only a thread that has been killed has no entry in /proc.
-        let (process, pid) = proc::process_of(thread).unwrap_or_default();
+        let (process, pid) = self.identify(thread);
         let id = warden.origins.commands.fetch_add(1, Ordering::Relaxed) + 1;
         let parent = lock(&self.family).begin(process, id);
-        warden.record(
+        warden.record_after(
+            let_go,
             &Event::Exec {
                 argv,
                 path,
@@ -86,11 +105,11 @@ impl Origin {
                 origin: self.number,
             },
             1,
-        );
+        )
     }
 
     pub(super) fn record_denial(&self, warden: &Warden, thread: u32, name: String) {
-        let (process, pid) = proc::process_of(thread).unwrap_or_default();
+        let (process, pid) = self.identify(thread);
         let command = lock(&self.family).command_of(process);
         warden.record(
             &Event::Syscall {
