@@ -1,13 +1,15 @@
-//! Whatever `config.json` says, hardening refuses it or keeps the promises that a spec can show.
+//! Whatever `config.json` or an exec's process file says, hardening refuses it or keeps the promises that a spec can show.
 
 #![no_main]
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use agentrt_harden::{Engine, Facts, MountKind, NamespaceOwner, Probe, Source, SourceKind, harden};
+use agentrt_harden::{
+    Engine, Facts, MountKind, NamespaceOwner, Probe, Source, SourceKind, harden, harden_exec,
+};
 use agentrt_policy::Profile;
-use oci_spec::runtime::Spec;
+use oci_spec::runtime::{Process, Spec};
 
 static PROFILE: LazyLock<Profile> = LazyLock::new(|| Profile::builtin("default").unwrap());
 
@@ -50,6 +52,13 @@ fn canonical(path: &Path) -> PathBuf {
     })
 }
 
+fn assert_unprivileged(process: &Process) {
+    let user = process.user();
+    let ids = user.additional_gids().iter().flatten().copied();
+    assert!((ids.chain([user.uid(), user.gid()])).all(|id| id != 0 && id != u32::MAX));
+    assert_eq!(process.no_new_privileges(), Some(true));
+}
+
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let facts = Facts {
         id: "fuzz",
@@ -64,15 +73,18 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         salt: "salt".into(),
         probe: &Imagined,
     };
+    if let Ok(process) = serde_json::from_slice::<Process>(bytes) {
+        let container = harden(Spec::default(), &PROFILE, &facts).unwrap();
+        harden_exec(process, container.context())
+            .iter()
+            .for_each(|exec| assert_unprivileged(exec.process()));
+    }
     let spec = serde_json::from_slice::<Spec>(bytes).ok();
     let Some(hardened) = spec.and_then(|spec| harden(spec, &PROFILE, &facts).ok()) else {
         return;
     };
-    let (spec, process) = (hardened.spec(), hardened.process().process());
-    let user = process.user();
-    let ids = user.additional_gids().iter().flatten().copied();
-    assert!((ids.chain([user.uid(), user.gid()])).all(|id| id != 0 && id != u32::MAX));
-    assert_eq!(process.no_new_privileges(), Some(true));
+    let spec = hardened.spec();
+    assert_unprivileged(hardened.process().process());
     assert_eq!(spec.root().as_ref().unwrap().readonly(), Some(true));
     assert!(spec.linux().as_ref().unwrap().seccomp().is_some());
     for mount in &hardened.mounts().mounts {

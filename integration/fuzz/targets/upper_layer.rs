@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use agentrt_sys::namespace::{UnshareFlags, unshare};
-use agentrt_workspace::{Changes, Layer, Patch, Request, Staging, apply, copy_on_write};
+use agentrt_workspace::{
+    Changes, Layer, Patch, Request, Staging, apply, copy_on_write, holds_changes,
+};
 use libfuzzer_sys::arbitrary::{self, Arbitrary};
 use rustix::fs::{CWD, FileType, Mode, XattrFlags, lsetxattr, mknodat};
 use rustix::mount::{
@@ -19,11 +21,27 @@ use tempfile::TempDir;
 
 const SECRET: &str = "the secret";
 const GUARDED: [&str; 3] = ["outside/f", "host/.env", "host/d/.env"];
-const NAMES: [&str; 10] = [
-    "d", "f", "n", "out", ".env", ".git", "config", "outside", ".", "..",
+const NAMES: [&str; 17] = [
+    "d",
+    "f",
+    "n",
+    "out",
+    ".env",
+    ".git",
+    "config",
+    "outside",
+    ".gitignore",
+    "index",
+    "hooks",
+    "HEAD",
+    ".GIT",
+    ".g\u{200c}it",
+    "\u{e9} \n\"\x1b",
+    ".",
+    "..",
 ];
 /// How many of `NAMES` can be a directory entry.
-const ENTRY_NAMES: usize = 8;
+const ENTRY_NAMES: usize = 15;
 
 static TOP: LazyLock<TempDir> = LazyLock::new(|| {
     unshare(UnshareFlags::NEWNS).expect("this target needs root");
@@ -49,7 +67,9 @@ struct Entry {
 #[derive(Arbitrary, Debug)]
 enum Kind {
     Directory,
-    File(u8),
+    File(Vec<u8>),
+    /// Another name for one of the files so far.
+    Link(u8),
     Symlink(Target),
     Whiteout,
     Fifo,
@@ -78,7 +98,10 @@ fn furnish(top: &Path) -> PathBuf {
     }
     for (files, content) in [
         (GUARDED, SECRET),
-        (["host/f", "host/d/f", "host/d/d/f"], "plain"),
+        (
+            ["host/f", "host/d/f", "host/d/d/f"],
+            "plain\ntext\n\nof\nsome\nmore\nlines\nthan\na\nhunk",
+        ),
     ] {
         files
             .iter()
@@ -102,7 +125,7 @@ fn furnish(top: &Path) -> PathBuf {
 }
 
 fn fill(upper: PathBuf, entries: &[Entry]) {
-    let mut dirs = vec![upper];
+    let (mut dirs, mut files) = (vec![upper], Vec::new());
     for entry in entries.iter().take(24) {
         let at = dirs[usize::from(entry.parent) % dirs.len()]
             .join(NAMES[usize::from(entry.name) % ENTRY_NAMES]);
@@ -113,7 +136,10 @@ fn fill(upper: PathBuf, entries: &[Entry]) {
         // Relative, as an absolute link could lead out of the test's own directory.
         let _ = match &entry.kind {
             Kind::Directory => fs::create_dir(&at).map(|()| dirs.push(at.clone())),
-            Kind::File(byte) => fs::write(&at, [*byte]),
+            Kind::File(content) if String::from_utf8_lossy(content).contains("secret") => continue,
+            Kind::File(content) => fs::write(&at, content).map(|()| files.push(at.clone())),
+            Kind::Link(_) if files.is_empty() => continue,
+            Kind::Link(file) => fs::hard_link(&files[usize::from(*file) % files.len()], &at),
             Kind::Symlink(target) => symlink(target.text("../"), &at),
             Kind::Whiteout => node(FileType::CharacterDevice),
             Kind::Fifo => node(FileType::Fifo),
@@ -149,7 +175,15 @@ libfuzzer_sys::fuzz_target!(|entries: Vec<Entry>| {
         shown.extend(line);
         Ok(())
     };
-    changes.patch(Patch::default(), &mut keep).unwrap();
+    for (binary, stat) in [(false, false), (true, false), (false, true)] {
+        let options = Patch {
+            binary,
+            stat,
+            ..Patch::default()
+        };
+        changes.patch(options, &mut keep).unwrap();
+    }
+    assert!(holds_changes(&top.join("store")) || changes.is_empty());
     assert!(!String::from_utf8_lossy(&shown).contains(SECRET));
 
     let request = Request {
