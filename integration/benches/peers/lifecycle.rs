@@ -3,56 +3,69 @@
 use std::fs;
 use std::process::{Command, Stdio};
 
-use agentrt_integration::{Bundle, sh};
+use agentrt_integration::{Bundle, sh, unique};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use crate::{Row, as_docker_would, milliseconds};
 
-/// Waits with no polling, which the library's commands would add to so short a time.
-fn call(runtime: &str, bundle: &Bundle, before: &[&str], after: &[&str]) {
+/// Waits with no polling, which the library's commands would add to so short a time. The state is
+/// in /run, as an engine has it.
+fn call(runtime: &str, bundle: &Bundle, arguments: &[&str]) {
     let status = Command::new(runtime)
-        .arg("--root")
-        .arg(bundle.root())
-        .args(before)
-        .arg(&bundle.id)
-        .args(after)
+        .args(["--root", &format!("/run/bench-{runtime}")])
+        .args(arguments)
         .current_dir(&bundle.directory)
         .stdin(Stdio::null())
         .stdout(Stdio::null())
         .stderr(Stdio::null())
         .status();
-    assert!(status.unwrap().success(), "{runtime} {before:?} failed");
+    assert!(status.unwrap().success(), "{runtime} {arguments:?} failed");
 }
 
-pub fn times() {
-    let sides = |argv| ["agentrt", "crun"].map(|runtime| (runtime, as_docker_would(runtime, argv)));
-    let row = |work| Row {
+fn sides(argv: &[&str]) -> [(&'static str, Bundle); 2] {
+    ["agentrt", "crun"].map(|runtime| (runtime, as_docker_would(runtime, argv)))
+}
+
+fn row(work: &str) -> Row<'_> {
+    Row {
         work,
         peer: "crun",
         unit: "ms",
-        rounds: 101,
-    };
+        rounds: 301,
+    }
+}
 
-    row("create, start, exit, delete").compare(&sides(&["/bin/true"][..]), |(runtime, bundle)| {
+pub fn whole_life(work: &str) {
+    row(work).compare(sides(&["/bin/true"]).each_ref(), |(runtime, bundle)| {
+        let id = &unique("life");
         milliseconds(|| {
-            call(runtime, bundle, &["create", "--pid-file", "pid"], &[]);
+            call(runtime, bundle, &["create", "--pid-file", "pid", id]);
             let init = pidfd_open(
                 Pid::from_raw(bundle.pid() as i32).unwrap(),
                 PidfdFlags::empty(),
             )
             .unwrap();
-            call(runtime, bundle, &["start"], &[]);
+            call(runtime, bundle, &["start", id]);
             poll(&mut [PollFd::new(&init, PollFlags::IN)], None).unwrap();
-            call(runtime, bundle, &["delete"], &[]);
+            call(runtime, bundle, &["delete", id]);
         })
     });
+}
 
+pub fn times() {
+    whole_life("create, start, exit, delete");
     let waiting = sides(&["sleep", "3600"]);
-    waiting.iter().for_each(|(_, bundle)| bundle.start());
-    row("exec of /bin/true").compare(&waiting, |(runtime, bundle)| {
-        milliseconds(|| call(runtime, bundle, &["exec"], &["/bin/true"]))
+    let each = |arguments| {
+        waiting
+            .iter()
+            .for_each(|(runtime, bundle)| call(runtime, bundle, arguments))
+    };
+    each(&["run", "--detach", "waiting"]);
+    row("exec of /bin/true").compare(waiting.each_ref(), |(runtime, bundle)| {
+        milliseconds(|| call(runtime, bundle, &["exec", "waiting", "/bin/true"]))
     });
+    each(&["delete", "--force", "waiting"]);
 }
 
 pub fn memory() {
@@ -69,6 +82,6 @@ pub fn memory() {
     });
     let each = kibibytes.sum::<f64>() * 1024.0 / 1e6 / f64::from(CONTAINERS);
     println!(
-        "| helpers' memory per idle container (PSS, {CONTAINERS} running) | {each:.1} MB | | |"
+        "| helpers' memory per idle container (PSS, {CONTAINERS} running) | {each:.1} MB | | | |"
     );
 }

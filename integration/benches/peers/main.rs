@@ -2,6 +2,7 @@
 
 mod lifecycle;
 mod network;
+mod scale;
 mod workload;
 
 use std::time::Instant;
@@ -9,11 +10,12 @@ use std::time::Instant;
 use agentrt_integration::{Bundle, Value, json};
 
 fn main() {
-    let groups: [(&str, fn()); 4] = [
+    let groups: [(&str, fn()); 5] = [
         ("lifecycle", lifecycle::times),
         ("memory", lifecycle::memory),
         ("network", network::rates),
         ("workload", workload::times),
+        ("scale", scale::growth),
     ];
     let asked: Vec<_> = std::env::args().skip(1).collect();
     for name in &asked {
@@ -22,7 +24,7 @@ fn main() {
             "no group is called {name}"
         );
     }
-    println!("| Work | agentrt | Peer | Ratio |\n|---|---|---|---|");
+    println!("| Work | agentrt | Peer | Ratio | Its quartiles |\n|---|---|---|---|---|");
     for (name, group) in groups {
         if asked.is_empty() || asked.iter().any(|asked| asked == name) {
             group();
@@ -40,21 +42,22 @@ struct Row<'a> {
 
 impl Row<'_> {
     /// Measures agentrt and the peer in turns, after one round to warm up, and prints the medians.
-    fn compare<T>(&self, sides: &[T; 2], measure: impl Fn(&T) -> f64) {
-        let rounds: Vec<_> = (0..=self.rounds)
-            .map(|_| sides.each_ref().map(&measure))
-            .collect();
-        let [ours, theirs] = [0, 1].map(|side| {
-            let mut samples: Vec<_> = rounds[1..].iter().map(|round| round[side]).collect();
+    /// The ratio is taken within each round, as a shared machine's speed drifts.
+    fn compare<T>(&self, [ours, theirs]: [&T; 2], measure: impl Fn(&T) -> f64) {
+        let round = |_| [ours, theirs].map(&measure);
+        let rounds: Vec<_> = (0..=self.rounds).map(round).collect();
+        let quartiles = |figure: fn(&[f64; 2]) -> f64| {
+            let mut samples: Vec<_> = rounds[1..].iter().map(figure).collect();
             samples.sort_by(f64::total_cmp);
-            samples[samples.len() / 2]
-        });
+            [1, 2, 3].map(|quarter| samples[samples.len() * quarter / 4])
+        };
+        let (ours, theirs) = (quartiles(|it| it[0])[1], quartiles(|it| it[1])[1]);
+        let [low, ratio, high] = quartiles(|it| it[0] / it[1]);
         let Self {
             work, peer, unit, ..
         } = self;
         println!(
-            "| {work} | {ours:.1} {unit} | {peer}: {theirs:.1} {unit} | {:.2} |",
-            ours / theirs
+            "| {work} | {ours:.1} {unit} | {peer}: {theirs:.1} {unit} | {ratio:.2} | {low:.2} to {high:.2} |"
         );
     }
 }

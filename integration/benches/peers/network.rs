@@ -28,7 +28,7 @@ fn nginx(files: &Scratch, name: &str, http: &str) -> Child {
 }
 
 fn requests_a_second(bundle: &Bundle, arguments: &str) -> f64 {
-    let report = bundle.exec(&format!("wrk -t1 -c16 -d2s {arguments}"));
+    let report = bundle.exec(&format!("wrk -t1 -c16 -d1s {arguments}"));
     report
         .exits(0)
         .never_says("Non-2xx")
@@ -77,21 +77,21 @@ pub fn rates() {
         work,
         peer,
         unit,
-        rounds: 5,
+        rounds: 11,
     };
-    row("1 GiB download", "HAProxy", "MB/s").compare(&sides, |(bundle, host)| {
+    row("1 GiB download", "HAProxy", "MB/s").compare(sides.each_ref(), |(bundle, host)| {
         let download = format!(
             "curl -fsS --noproxy '*' -o /dev/null -w '%{{speed_download}}' http://{host}:8080/large"
         );
         bundle.exec(&download).ok().parse::<f64>().unwrap() / 1e6
     });
-    row("new connections", "HAProxy", "/s").compare(&sides, |(bundle, host)| {
+    row("new connections", "HAProxy", "/s").compare(sides.each_ref(), |(bundle, host)| {
         requests_a_second(
             bundle,
             &format!("-H 'Connection: close' http://{host}:8080/small"),
         )
     });
-    row("inspected HTTPS requests", "nginx", "/s").compare(&sides, |(bundle, host)| {
+    row("inspected HTTPS requests", "nginx", "/s").compare(sides.each_ref(), |(bundle, host)| {
         requests_a_second(bundle, &format!("https://{host}:443/small"))
     });
 }
