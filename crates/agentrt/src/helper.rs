@@ -8,11 +8,12 @@ use std::process::{Command, ExitCode};
 
 use agentrt_protocol::Channel;
 use agentrt_runtime::foreground::shell_status;
+use agentrt_session::Store;
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::SignalFd;
 use rustix::process::{Signal, WaitOptions, kill_process, wait};
 
-/// `None` unless the command line is `agentrt warden|gate|init|probe -- …`.
+/// `None` unless the command line is `agentrt warden|gate|init|expire|probe -- …`.
 pub fn run() -> Option<ExitCode> {
     let mut arguments = std::env::args_os().skip(1);
     let role = arguments.next()?;
@@ -25,6 +26,10 @@ pub fn run() -> Option<ExitCode> {
             .and_then(|it| agentrt_gate::run(it).map_err(io::Error::other))
             .map(|()| 0),
         "init" => init(&arguments.collect::<Vec<_>>()),
+        "expire" => Store::new(arguments.next()?.as_ref())
+            .expire(agentrt_workspace::holds_changes)
+            .map(|()| 0)
+            .map_err(io::Error::other),
         "probe" => crate::verbs::prove::probe(&arguments.next()?).map(|()| 0),
         _ => return None,
     };

@@ -59,14 +59,32 @@ fn age(time: Timestamp) -> Duration {
 }
 
 impl Store {
-    /// Applies the standard retention, unless that was done in the last ten minutes.
-    /// `holds_changes` is asked about a session's workspace directory.
-    pub fn expire(&self, holds_changes: impl Fn(&Path) -> bool) -> Result<()> {
+    /// Whether the standard retention has not been applied in the last ten minutes.
+    pub fn expiry_is_due(&self) -> bool {
         let path = self.root.join(STAMP);
         let done = fs::metadata(&path).is_ok_and(|stamp| stamp.len() > 0);
-        if done && modified(&path).is_some_and(|time| age(time) < EXPIRY_INTERVAL) {
+        !done || modified(&path).is_none_or(|time| age(time) >= EXPIRY_INTERVAL)
+    }
+
+    /// Counts a store that has only its first session as just expired. Then nothing is written after
+    /// the end of a container whose data directory is a temporary one, about to be removed.
+    pub fn spare_if_new(&self) {
+        let path = self.root.join(STAMP);
+        if !path.exists() && self.latest(1).is_ok_and(|(_, more)| more == 0) {
+            // Failing that, an expiry comes early.
+            let _ = private_file()
+                .open(path)
+                .and_then(|mut stamp| stamp.write_all(b"\n"));
+        }
+    }
+
+    /// Applies the standard retention, if that is due.
+    /// `holds_changes` is asked about a session's workspace directory.
+    pub fn expire(&self, holds_changes: impl Fn(&Path) -> bool) -> Result<()> {
+        if !self.expiry_is_due() {
             return Ok(());
         }
+        let path = self.root.join(STAMP);
         let mut stamp = private_file().open(&path).cannot("write", &path)?;
         if stamp.try_lock().is_ok() {
             let expired = self.expired(Retention::STANDARD);

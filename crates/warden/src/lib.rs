@@ -25,6 +25,7 @@ pub use watch::fuzz;
 pub use watch::{cover_mounts, exec_group};
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -83,16 +84,21 @@ pub fn run(channel: Channel) -> io::Result<()> {
 /// none of our streams, which an engine waits on, and none of our variables.
 pub fn spawn_helper(role: &str, id: &str) -> io::Result<(Child, Channel)> {
     let (ours, theirs) = Channel::pair()?;
-    let child = Command::new("/proc/self/exe")
+    let child = helper(role, id).stdin(OwnedFd::from(theirs)).spawn()?;
+    Ok((child, ours))
+}
+
+fn helper(role: &str, argument: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command
         .arg0("agentrt")
-        .args([role, "--", id])
+        .args([role, "--"])
+        .arg(argument)
         .env_clear()
         .current_dir("/")
-        .stdin(OwnedFd::from(theirs))
         .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn()?;
-    Ok((child, ours))
+        .stderr(Stdio::null());
+    command
 }
 
 /// Leaves behind what the engine's shim passed down.

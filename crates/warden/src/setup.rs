@@ -57,6 +57,7 @@ pub(crate) fn converse(create: &Channel) -> io::Result<Option<(Arc<Warden>, Duti
 
     let store = Store::new(&setup.data_dir);
     let session = store.session(&setup.id).map_err(io::Error::other)?;
+    store.spare_if_new();
     let hooks = Hooks::new(setup.hooks, &setup.id, &setup.data_dir);
     let journal = Journal::open(&session, setup.limits.log, hooks)?;
 
@@ -127,7 +128,7 @@ pub(crate) fn converse(create: &Channel) -> io::Result<Option<(Arc<Warden>, Duti
         has_deadline: setup.has_deadline,
         disk: adoption.disk,
         exec_group,
-        store,
+        data_dir: setup.data_dir,
         entries,
         network_entries,
     };

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
@@ -20,7 +21,7 @@ use rustix::event::{PollFd, PollFlags};
 use crate::meter::Meter;
 use crate::registry::Entry;
 use crate::watchdog::Watchdog;
-use crate::{Warden, control, gate, lock, proc, readable, wait, watch};
+use crate::{Warden, control, gate, helper, lock, proc, readable, wait, watch};
 
 const KILLED: i32 = 128 + libc::SIGKILL;
 
@@ -34,7 +35,7 @@ pub(crate) struct Duties {
     pub has_deadline: bool,
     pub disk: Disk,
     pub exec_group: Option<ExecGroup>,
-    pub store: Store,
+    pub data_dir: PathBuf,
     pub entries: Vec<Entry>,
     /// These stay for as long as the gate does.
     pub network_entries: Vec<Entry>,
@@ -107,10 +108,17 @@ pub(crate) fn supervise(warden: &Arc<Warden>, mut duties: Duties) -> io::Result<
     }
     // Last, as the kernel takes a while to close the gate's sockets, and `delete` need not wait.
     warden.gate.iter().for_each(gate::Gate::stop);
-    // Now that nothing waits for us, and no quick container's end can cut it short. What cannot be
-    // removed is tried again in a while.
-    let _ = duties.store.expire(agentrt_workspace::holds_changes);
+    expire_sessions(&duties.data_dir);
     written
+}
+
+/// Becomes the process that removes old sessions, if that is due. Now no container's end can cut
+/// it short, and as a new program it holds none of this session's sockets and locks.
+fn expire_sessions(data_dir: &Path) {
+    if Store::new(data_dir).expiry_is_due() {
+        // If this fails, the next container's warden tries.
+        let _ = helper("expire", data_dir).exec();
+    }
 }
 
 /// The receiver hears when the gate has exited, and all that it said has been recorded.

@@ -9,7 +9,7 @@ mod progress;
 
 use std::{env, thread};
 
-use agentrt_integration::Bundle;
+use agentrt_integration::{Bundle, Scratch, agentrt, eventually, sh};
 
 fn scaled(size: u32) -> u32 {
     size * env::var("LAB_SCALE").map_or(1, |scale| scale.parse().unwrap())
@@ -41,6 +41,19 @@ fn many_containers_run_in_a_row() {
         bundle.verb(&["run"]).ok();
     }
     bundle.leaves_nothing();
+}
+
+#[test]
+fn the_shortest_container_sees_old_sessions_out() {
+    let (data, project) = (Scratch::new(), Scratch::new());
+    let old = "for i in $(seq 2000); do mkdir -p sessions/$i; : >sessions/$i/log.jsonl; done; touch -d '31 days ago' sessions/*/log.jsonl";
+    sh(old).dir(&data).ok();
+    agentrt(["--data-dir", data.str(), "sandbox", "--", "true"])
+        .dir(&project)
+        .ok();
+    eventually("only the new session is left", || {
+        data.join("sessions").read_dir().unwrap().count() == 1
+    });
 }
 
 #[test]
