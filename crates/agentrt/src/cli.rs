@@ -1,14 +1,15 @@
 //! The command line, up to the verb.
 
 use std::env;
+use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use agentrt_runtime::{Settings, host};
-use clap::{Args, CommandFactory, Parser};
+use clap::{Args, Command, CommandFactory, FromArgMatches, Parser};
 use rustix::process::geteuid;
 
-use crate::verbs::Verb;
+use crate::verbs::{Verb, oci};
 
 /// Engines read these lines: `agentrt version X`, then `commit: Y`.
 const VERSION: &str = concat!(
@@ -78,7 +79,8 @@ pub struct EngineFlags {
 
 impl Cli {
     pub fn from_arguments() -> Result<Self, clap::Error> {
-        let mut cli = Self::try_parse()?;
+        let mut cli = Self::of_an_engine(&env::args_os().collect::<Vec<_>>())
+            .map_or_else(Self::try_parse, Ok)?;
         // Of a global flag on both sides of the verb, clap keeps only the later. This one adds up.
         if cli.globals.allow.is_empty() {
             return Ok(cli);
@@ -92,6 +94,24 @@ impl Cli {
             .collect();
         cli.globals.allow.splice(..0, missing);
         Ok(cli)
+    }
+
+    /// Parses with only the verb that seems meant, as building all the others would take a fifth of a
+    /// `start`. Help, mistakes and a wrong guess are left to the whole parser.
+    fn of_an_engine(words: &[OsString]) -> Option<Self> {
+        let verb = words
+            .iter()
+            .skip(1)
+            .find_map(|word| oci::frequent_verb(word.to_str()?))?;
+        let command = Globals::augment_args(Command::new("agentrt"))
+            .args_override_self(true)
+            .subcommand(verb);
+        let mut matches = command.try_get_matches_from(words).ok()?;
+        Some(Self {
+            globals: Globals::from_arg_matches_mut(&mut matches).ok()?,
+            verb: Verb::Oci(oci::Verb::from_arg_matches_mut(&mut matches).ok()?),
+            version: (),
+        })
     }
 }
 
@@ -159,4 +179,42 @@ fn default_dir(system: &str, xdg: &str, in_home: &str) -> PathBuf {
 /// The helpers run in another directory.
 fn absolute(path: PathBuf) -> PathBuf {
     std::path::absolute(&path).unwrap_or(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn quickly(line: &str) -> Option<Cli> {
+        Cli::of_an_engine(&line.split(' ').map(Into::into).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn the_quick_parser_takes_an_engines_call_and_nothing_else() {
+        for line in [
+            "agentrt --root /r --root /s --timeout 1s create --bundle /b id",
+            "agentrt --root /s start --timeout 1s state",
+            "agentrt --root /s --timeout 1s exec id log --help",
+            "agentrt --root /s --timeout 1s kill --all id 9",
+        ] {
+            let (quick, whole) = (quickly(line).unwrap(), Cli::parse_from(line.split(' ')));
+            let settings = |cli: &Cli| format!("{:?}", cli.globals.settings());
+            assert_eq!(settings(&quick), settings(&whole));
+            let (Verb::Oci(quick), Verb::Oci(whole)) = (quick.verb, whole.verb) else {
+                panic!("{line}")
+            };
+            assert_eq!(
+                std::mem::discriminant(&quick),
+                std::mem::discriminant(&whole)
+            );
+        }
+        for line in [
+            "agentrt log start",
+            "agentrt --profile start delete id",
+            "agentrt sandbox -- kill 1",
+            "agentrt create --help",
+        ] {
+            assert!(quickly(line).is_none(), "{line}");
+        }
+    }
 }

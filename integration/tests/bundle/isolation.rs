@@ -285,6 +285,10 @@ fn the_usual_limits_are_the_same_beside_an_unusual_one() {
         bundle.script(read).ok()
     };
     let usual = limits(json!({"cpu": {"shares": 77}}));
+    assert_eq!(
+        usual,
+        limits(json!({"cpu": {"shares": 77}, "memory": {"disableOOMKiller": true}}))
+    );
     assert!(usual.starts_with("4294967296\n"), "{usual}");
     assert_eq!(
         usual,

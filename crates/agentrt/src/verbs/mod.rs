@@ -3,7 +3,7 @@
 mod audit;
 mod changes;
 mod network;
-mod oci;
+pub mod oci;
 mod progress;
 pub mod prove;
 mod sandbox;
@@ -16,7 +16,6 @@ use clap::Subcommand;
 use crate::cli::Globals;
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Verb {
     /// Run a command behind the same walls, with no engine and no image
     Sandbox(sandbox::Sandbox),

@@ -18,7 +18,6 @@ use clap::Subcommand;
 use crate::cli::Globals;
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Verb {
     /// List sessions, the latest first
     Sessions(sessions::Sessions),

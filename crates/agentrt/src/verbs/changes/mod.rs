@@ -14,7 +14,6 @@ use clap::Subcommand;
 use crate::cli::Globals;
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Verb {
     /// Show what a container changed in its workspace
     Diff(diff::Diff),

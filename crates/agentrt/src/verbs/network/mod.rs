@@ -13,7 +13,6 @@ use super::audit::output::to_stdout;
 use crate::cli::Globals;
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Verb {
     /// Let a running container reach one more host
     Allow(allow::Allow),

@@ -17,13 +17,12 @@ use std::process::ExitCode;
 
 use agentrt_runtime::Container;
 use anyhow::bail;
-use clap::{Args, Subcommand};
+use clap::{Args, Command, Subcommand};
 use liboci_cli as runc;
 
 use crate::cli::Globals;
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Verb {
     /// Show what would be changed in a bundle's spec, and why
     Explain(explain::Explain),
@@ -60,6 +59,19 @@ pub enum Verb {
     /// Podman takes a working `checkpoint --help` for support.
     #[command(hide = true, alias = "restore", disable_help_flag = true)]
     Checkpoint(Anything),
+}
+
+/// The parser of a verb that engines call for every container or exec, as [`Verb`] has it.
+pub fn frequent_verb(name: &str) -> Option<Command> {
+    Some(match name {
+        "create" => runc::Create::augment_args(Command::new("create")),
+        "start" => runc::Start::augment_args(Command::new("start")),
+        "state" => runc::State::augment_args(Command::new("state")),
+        "exec" => runc::Exec::augment_args(Command::new("exec")),
+        "kill" => kill::Kill::augment_args(Command::new("kill")),
+        "delete" => runc::Delete::augment_args(Command::new("delete")),
+        _ => return None,
+    })
 }
 
 #[derive(Args)]

@@ -13,7 +13,6 @@ use super::audit::output::to_stdout;
 use crate::cli::Globals;
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Verb {
     /// Check the kernel, the cgroups and the engines, and say how to mend what is wrong
     Doctor(doctor::Doctor),

@@ -12,7 +12,6 @@ use super::audit::output::to_stdout;
 use crate::cli::Globals;
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Verb {
     /// List, show and check profiles
     #[command(subcommand)]
