@@ -1,4 +1,4 @@
-//! What a workspace costs as it grows. Run as root: `cargo bench -p agentrt-workspace`.
+//! What a workspace's start costs as it grows. Run as root: `cargo bench -p agentrt-workspace`.
 //!
 //! The files are made under `$TMPDIR`, a hundred to a directory, so its file system is what is
 //! measured, with warm caches. Times are the processor's, user and system, which other load and a
@@ -7,13 +7,11 @@
 use std::error::Error;
 use std::fs;
 use std::os::unix::fs::chown;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use agentrt_sys::namespace::{UnshareFlags, unshare};
-use agentrt_workspace::{
-    Changes, Layer, Patch, Request, Staged, Staging, apply, copy_on_write, read_only,
-};
+use agentrt_workspace::{Staged, Staging, copy_on_write, read_only};
 use rustix::mount::{
     MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_change, unmount,
 };
@@ -95,26 +93,7 @@ fn measure(files: usize) -> Result<Duration> {
     }
     let mixed = site.median_start(true)?;
 
-    let (staged, _) = site.stage(true)?;
-    let inside = format!(
-        "/proc/self/fd/{}",
-        std::os::fd::AsRawFd::as_raw_fd(&staged.mount)
-    );
-    for file in &site.files {
-        let (file, new) = (
-            Path::new(&inside).join(file),
-            Path::new(&inside).join(file.with_extension("new")),
-        );
-        fs::write(&new, "new\n")?;
-        fs::rename(new, file)?;
-    }
-    drop(staged);
-    let layer = Layer::all(&site.path("store"))?.pop().ok_or("no layer")?;
-    let (_, diff) = timed(|| Changes::of(&layer)?.patch(Patch::default(), &mut |_, _| Ok(())))?;
-    let (applied, apply) = timed(|| apply(&layer, Request::default(), &mut |_, _| {}))?;
-    assert_eq!(applied.files, files);
-    let row =
-        [search, start, mixed, diff, apply].map(|time| format!("{:.3} s", time.as_secs_f64()));
+    let row = [search, start, mixed].map(|time| format!("{:.3} s", time.as_secs_f64()));
     println!("| {files} | {} |", row.join(" | "));
     Ok(start)
 }
@@ -125,10 +104,8 @@ fn main() -> Result<()> {
         "/",
         MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
     )?;
-    println!(
-        "| Files | Read-only start | Workspace start | With a tenth of another owner's | `diff` of all | `apply` of all |"
-    );
-    println!("|---|---|---|---|---|---|");
+    println!("| Files | Read-only start | Workspace start | With a tenth of another owner's |");
+    println!("|---|---|---|---|");
     measure(1000)?;
     measure(10_000)?;
     match measure(100_000)? {
