@@ -158,7 +158,6 @@ impl Store {
             {
                 Err(error @ Error::Io { .. }) => return Err(error),
                 Err(_) => pruned.spared.push((session, Spared::InUse)),
-
                 Ok(_held) if holds_changes(&session.workspace_dir()) => {
                     pruned.spared.push((session, Spared::HoldsChanges));
                 }

@@ -95,7 +95,6 @@ pub(crate) fn converse(create: &Channel) -> io::Result<Option<(Arc<Warden>, Duti
         registered,
     )?;
     journal.write_now(&adoption.events)?;
-
     if let Some(gate) = &gate {
         gate.await_ready(setup.loans)?;
     }
