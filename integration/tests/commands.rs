@@ -3,7 +3,7 @@
 //! Engines: docker-28
 //! Image: toolbox
 
-use agentrt_integration::{Run, Scratch, json};
+use agentrt_integration::{Bundle, Run, Scratch, TOOLBOX, agentrt, build_image, json, sh};
 
 /// A handler without `SA_RESTART` turns any wait that can be interrupted into `EINTR`.
 const STORM: &str = r#"
@@ -85,23 +85,24 @@ fn a_daemon_stays_with_the_exec_that_started_it() {
         .has(json!({"kind": "exec", "argv": ["/bin/echo", "daemon"], "origin": 2}));
 }
 
-/// A program on a read-only mount is recorded through its loader's opening alone, from its second
-/// run on. That must not go for one whose loader can be swapped, or that needs none.
+/// Builds `main.c` as `static`, as `dynamic`, and as `swappable`, whose loader is `/tmp/ld`.
+const BUILD: &str = "echo 'int main(void) { return 0; }' >main.c && cc -o static -static main.c && \
+    cc -o dynamic main.c && cc -o swappable -Wl,--dynamic-linker=/tmp/ld main.c";
+
+/// The warden passes over no file that changed within about a second of the start.
+fn let_the_image_age() {
+    std::thread::sleep(std::time::Duration::from_secs(2));
+}
+
+/// A program of the image is recorded through its loader's opening alone, from its second run on.
+/// That must not go for one whose loader can be swapped, or that needs none.
 #[test]
 fn a_program_is_recorded_however_often_it_has_run() {
-    let programs = Scratch::new();
-    programs.write("main.c", "int main(void) { return 0; }");
-    let build =
-        "cc -o swappable -Wl,--dynamic-linker=/tmp/ld main.c && cc -o static -static main.c";
-    Run::toolbox()
-        .control()
-        .volume(&programs, "/p")
-        .workdir("/p")
-        .sh(build)
-        .ok();
+    let image = build_image(&format!("FROM {TOOLBOX}\nRUN mkdir /p && cd /p && {BUILD}"));
+    let_the_image_age();
     let script = r#"
         ln -s /lib*/ld-linux*.so.? /tmp/ld
-        for i in 1 2 3; do /bin/true again; /p/static again; /p/swappable again; done
+        for i in 1 2 3; do /p/dynamic again; /p/static again; /p/swappable again; done
         python3 -c 'if 1:
             import os
             copy = os.memfd_create("ld", 0)
@@ -110,13 +111,71 @@ fn a_program_is_recorded_however_often_it_has_run() {
             os.symlink(f"/proc/self/fd/{copy}", "/tmp/ld")
             os.execv("/p/swappable", ["/p/swappable", "again"])'
     "#;
-    let finished = Run::toolbox().volume(&programs, "/p").sh(script);
+    let finished = Run::image(&image).sh(script);
     finished.ok();
     finished.log().has(json!({"kind": "exit"}));
-    for (program, runs) in [("/bin/true", 3), ("/p/static", 3), ("/p/swappable", 4)] {
+    for (program, runs) in [("/p/dynamic", 3), ("/p/static", 3), ("/p/swappable", 4)] {
         let recorded = finished
             .log()
             .matching(json!({"kind": "exec", "argv": [program, "again"]}));
         assert_eq!(recorded.len(), runs, "{program}");
     }
+}
+
+#[test]
+fn a_program_that_the_host_overwrites_is_still_recorded() {
+    let programs = Scratch::new();
+    let run = Run::toolbox().volume(&programs, "/p");
+    run.control().workdir("/p").sh(BUILD).ok();
+    let_the_image_age();
+    let container = run.start();
+    container.exec("/p/dynamic before").ok();
+    sh("cat static >dynamic").dir(&programs).ok();
+    container.exec("/p/dynamic after").ok();
+    container
+        .log()
+        .has(json!({"argv": ["/p/dynamic", "after"]}));
+}
+
+/// Keeps a file of the image by its other name, and then rewrites it through a mapping, of which
+/// fanotify hears nothing.
+const REWRITE: &str = r#"
+import mmap, os, subprocess
+kept = os.open("/tmp/link", os.O_RDONLY)
+os.remove("/tmp/link")
+subprocess.run(["/p/padded", "before"], check=True)
+static = open("/p/static", "rb").read()
+with open(f"/proc/self/fd/{kept}", "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+    memory[:len(static)] = static
+assert open("/p/padded", "rb").read().startswith(static)
+subprocess.run(["/p/padded", "after"], check=True)
+"#;
+
+/// An overlay would part the two names, so the image is a plain directory, as under Podman's `vfs`.
+#[test]
+fn a_program_that_is_rewritten_through_a_hard_link_is_still_recorded() {
+    let store = Scratch::new();
+    let pack = format!(
+        "mkdir /p && cd /p && {BUILD} && cat dynamic static >padded && chmod 755 padded && cd / &&
+         ln p/padded tmp/link && mkdir -p store/vfs/dir/image && cp -a --parents p tmp lib lib64 usr/lib64 \
+         usr/bin/python3* usr/lib/python3.* usr/lib/*/ld-linux* usr/lib/*/lib[cmz].so* usr/lib/*/libexpat* \
+         store/vfs/dir/image"
+    );
+    Run::toolbox()
+        .control()
+        .volume(&store, "/store")
+        .sh(&pack)
+        .ok();
+    let_the_image_age();
+    let mut bundle = Bundle::new("");
+    bundle.config["root"] = json!({"path": store.join("vfs/dir/image")});
+    bundle.config["process"]["args"] = json!(["python3", "-c", REWRITE]);
+    store.write("userdata/config.json", bundle.config.to_string());
+    let podmans = store.join("userdata");
+    bundle
+        .verb(&["run", "--bundle", podmans.to_str().unwrap()])
+        .ok();
+    agentrt(["log", &bundle.id, "--json"])
+        .run()
+        .says(r#""argv":["/p/padded","after"]"#);
 }

@@ -18,8 +18,9 @@ use rustix::io::Errno;
 use rustix::process::Uid;
 use rustix::thread::{capabilities, set_capabilities, set_thread_res_uid};
 
+use super::loader::Image;
 use super::request::Request;
-use super::{loader, unless_killed};
+use super::unless_killed;
 use crate::{Warden, proc};
 
 /// How many threads' last calls are remembered, at least.
@@ -88,7 +89,7 @@ pub fn cover_mounts(group: &ExecGroup, init: i32) -> io::Result<()> {
 
 pub(crate) fn follow_group(warden: &Warden, group: &ExecGroup) -> io::Result<()> {
     agentrt_sys::process::prefer_latency();
-    let hasher = RandomState::new();
+    let (image, hasher) = (Image::of(warden.members.pid()), RandomState::new());
     let (mut recent, mut older) = (HashMap::new(), HashMap::new());
     loop {
         // If the kernel cannot open the file for us, it has failed that `execve`.
@@ -112,7 +113,7 @@ pub(crate) fn follow_group(warden: &Warden, group: &ExecGroup) -> io::Result<()>
             Some((origin, request)) => origin.record_command(warden, thread, request, answer)?,
             None => answer()?,
         }
-        if loader::is_certain(opening.as_fd(), warden.members.pid()) {
+        if image.has_loader_of(opening.as_fd()) {
             // Past the limit on marks, it only stays slower.
             let _ = group.pass_over(opening.as_fd());
         }
