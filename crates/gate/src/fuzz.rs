@@ -18,7 +18,7 @@ const SECRET: &str = "s3cret";
 
 /// The first byte picks a reader, and the rest is its input.
 pub fn any(bytes: &[u8]) {
-    let readers: [fn(&[u8]); 7] = [
+    let readers: [fn(&[u8]); 8] = [
         lookup,
         client_hello,
         request,
@@ -26,6 +26,7 @@ pub fn any(bytes: &[u8]) {
         websocket,
         response,
         roots,
+        resolver_files,
     ];
     if let Some((&pick, input)) = bytes.split_first() {
         readers[usize::from(pick) % readers.len()](input);
@@ -131,6 +132,12 @@ fn response(bytes: &[u8]) {
 fn roots(bytes: &[u8]) {
     let files = crate::trust::files(bytes, "");
     assert!(files.iter().any(|(_, content)| content.ends_with(bytes)));
+}
+
+/// The engine's `hosts` and `resolv.conf`, which repeat what flags and pods' specs say.
+fn resolver_files(bytes: &[u8]) {
+    let _ = crate::serve::parse_resolv_conf(bytes);
+    assert!(crate::serve::parse_hosts(bytes).len() <= bytes.len() / 2);
 }
 
 pub(crate) fn scrubber() -> Scrubber {

@@ -8,6 +8,8 @@ pub const CONNECTIONS: usize = 1024;
 pub const INGRESS_CONNECTIONS: usize = 512;
 /// HTTP requests that the gate has read and not finished answering, over all connections.
 pub const REQUESTS: usize = 512;
+/// Refused HTTP/2 requests whose bodies are being read and thrown away. Others are cut off.
+pub const DISCARDS: usize = 128;
 /// Concurrent requests on one HTTP/2 connection.
 pub const STREAMS: u32 = 100;
 /// Bytes in the head of a request.

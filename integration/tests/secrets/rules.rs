@@ -3,7 +3,7 @@
 use agentrt_integration::mock::{Site, reply, trusting_toolbox};
 use agentrt_integration::{Profile, agentrt, json};
 
-use crate::{WAYS, profile, rules};
+use crate::{WAYS, profile, python, rules};
 
 #[test]
 fn nothing_gets_round_a_rule_on_either_port() {
@@ -131,4 +131,35 @@ fn a_client_that_is_still_uploading_gets_to_read_its_refusal() {
         run.sh(&script).ok().matches("no rule allows").count(),
         WAYS.len()
     );
+}
+
+/// The gate waits five seconds for the bodies of 128, and each holds some of its memory meanwhile.
+#[test]
+fn only_so_many_refused_http2_requests_are_kept_waiting_for_their_bodies() {
+    let site = Site::start();
+    let run = trusting_toolbox().profile(&profile(&[&site.name], &rules(&site, &["GET /**"])));
+    let program = r#"
+import contextlib, h2.connection, h2.events, socket, ssl, sys, time
+host, context = sys.argv[1], ssl.create_default_context()
+context.set_alpn_protocols(["h2"])
+links, answered = [], 0
+for count in [100, 40]:
+    link = context.wrap_socket(socket.create_connection((host, 443)), server_hostname=host)
+    client = h2.connection.H2Connection()
+    client.initiate_connection()
+    for stream in range(1, 2 * count, 2):
+        client.send_headers(stream, [(":method", "PUT"), (":scheme", "https"), (":authority", host), (":path", "/")])
+    links.append((link, client))
+end = time.monotonic() + 3.5
+for link, client in links:
+    link.sendall(client.data_to_send())
+    link.settimeout(0.05)
+while time.monotonic() < end:
+    for link, client in links:
+        with contextlib.suppress(TimeoutError):
+            events = client.receive_data(link.recv(65536))
+            answered += sum(isinstance(it, h2.events.ResponseReceived) for it in events)
+print(answered)
+"#;
+    assert_eq!(python(&run.start(), program, &site.name).ok(), "12");
 }

@@ -88,12 +88,17 @@ impl Client {
         request: Request<Incoming>,
     ) -> hyper::Result<Response> {
         let (head, body) = request.into_parts();
-        // Under HTTP/2 only the stream ends, and a hundred on each connection could be kept waiting.
-        let needs_draining = !head.headers.contains_key(EXPECT) && head.version != Version::HTTP_2;
+        let (waits_for_leave, version) = (head.headers.contains_key(EXPECT), head.version);
         let mut body = Some(body);
         let response = self.answer(origin, head, &mut body).await;
         // Hanging up on a client that is still sending would show it a reset in place of the refusal.
-        if let Some(mut unsent) = body.filter(|_| needs_draining) {
+        if let Some(mut unsent) = body.filter(|_| !waits_for_leave) {
+            // Under HTTP/2, a hundred on each connection could be kept waiting.
+            let turn =
+                (version == Version::HTTP_2).then(|| self.connection.gate.discards.try_acquire());
+            if let Some(Err(_)) = turn {
+                return response;
+            }
             let discard = async { while let Some(Ok(_)) = unsent.frame().await {} };
             let _ = timeout(DISCARD_TIME, discard).await;
         }

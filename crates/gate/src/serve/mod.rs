@@ -35,7 +35,7 @@ use connection::Connections;
 pub use dial::{Dialled, End, Purpose, proxy_authorization};
 pub use ingress::bind_ingress;
 pub use peeked::Peeked;
-pub use resolve::{Resolver, read_whole};
+pub use resolve::{Resolver, parse_hosts, parse_resolv_conf, read_whole};
 pub use tunnel::tunnel;
 use warden::Warden;
 
@@ -60,6 +60,7 @@ pub struct Gate {
     pub vault: RefCell<Vault>,
     pub tls: tls::Keys,
     pub requests: Arc<Semaphore>,
+    pub discards: Semaphore,
     /// The container's.
     hostname: String,
     warden: Warden,
@@ -89,6 +90,7 @@ pub async fn run(channel: Channel, parts: Parts) -> Result<(), Error> {
         vault: Vault::new(config.secrets).into(),
         tls,
         requests: Semaphore::new(limits::REQUESTS).into(),
+        discards: Semaphore::new(limits::DISCARDS),
         hostname: config.hostname,
         warden: Warden::new(channel).during("listen to the warden")?,
         names: RefCell::default(),

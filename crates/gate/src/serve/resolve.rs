@@ -105,7 +105,7 @@ impl Burst {
     }
 }
 
-fn parse_resolv_conf(bytes: &[u8]) -> Option<TokioResolver> {
+pub fn parse_resolv_conf(bytes: &[u8]) -> Option<TokioResolver> {
     // Like the C library, pass over a line that makes no sense.
     let (file, _) = resolv_conf::Config::parse_with_errors(bytes);
     let search = file
@@ -131,7 +131,7 @@ fn parse_resolv_conf(bytes: &[u8]) -> Option<TokioResolver> {
     builder.build().ok()
 }
 
-fn parse_hosts(bytes: &[u8]) -> Vec<(Name, IpAddr)> {
+pub fn parse_hosts(bytes: &[u8]) -> Vec<(Name, IpAddr)> {
     let mut entries = Vec::new();
     for line in String::from_utf8_lossy(bytes).lines() {
         let mut words = line.split('#').next().unwrap_or(line).split_whitespace();
