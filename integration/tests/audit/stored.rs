@@ -274,3 +274,38 @@ fn a_flood_of_denials_does_not_swell_the_report() {
     let [few, many, more] = [1000, 21_000, 42_000].map(size);
     assert!(few < many && more < many + 100, "{few} {many} {more}");
 }
+
+#[test]
+fn a_report_counts_the_denials_that_it_leaves_out_and_still_shows_a_restart() {
+    let denied =
+        |name| json!({"kind": "syscall", "verdict": "deny", "name": name, "pid": 1, "command": 1});
+    let flood = ["mount", "bpf"]
+        .into_iter()
+        .cycle()
+        .take(20_100)
+        .map(denied);
+    let again = [
+        json!({"kind": "exit", "status": 7}),
+        start(),
+        exec(1, None, "again"),
+    ];
+    let store = Store::with(
+        [start(), exec(1, None, "sh")]
+            .into_iter()
+            .chain(flood)
+            .chain(again),
+    );
+    let page = store.verb("report s").ok();
+    let (tree, after) = page
+        .split_once("<pre")
+        .unwrap()
+        .1
+        .split_once("</pre>")
+        .unwrap();
+    assert_eq!(tree.matches(">start<").count(), 2);
+    assert_eq!(tree.matches("denied: ").count(), 20_000);
+    assert!(
+        after.lines().next().unwrap().contains("And 100 more"),
+        "{after}"
+    );
+}

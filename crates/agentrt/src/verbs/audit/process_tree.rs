@@ -53,7 +53,7 @@ pub struct Branch<'a> {
 pub struct ProcessTree {
     nodes: File,
     end: u64,
-    lines: u64,
+
     /// At eight times a command's `id`: where its node is.
     commands: File,
     /// The node of the latest start.
@@ -67,7 +67,7 @@ impl ProcessTree {
         Ok(Self {
             nodes,
             end: HEADER as u64,
-            lines: 0,
+
             commands: tempfile::tempfile()?,
             start: ROOT,
         })
@@ -142,10 +142,6 @@ impl ProcessTree {
             _ => {}
         }
         Ok(())
-    }
-
-    pub fn lines(&self) -> u64 {
-        self.lines
     }
 
     /// Calls `draw` for each line, from the top.
@@ -231,7 +227,6 @@ impl ProcessTree {
         let node = self.end;
         self.nodes.write_all_at(&bytes, node)?;
         self.end += bytes.len() as u64;
-        self.lines += 1;
         match self.header(parent)?.get(Field::LastChild) {
             ROOT => self.set(parent, Field::FirstChild, node)?,
             last => self.set(last, Field::NextSibling, node)?,

@@ -15,7 +15,7 @@ use crate::verbs::audit::process_tree::ProcessTree;
 /// No list is longer, and no text in one.
 pub const ROWS: usize = 1000;
 pub const CHARACTERS: usize = 600;
-/// The tree has this many commands, and as many other lines.
+/// The tree has this many commands, and as many denied calls.
 const COMMANDS: u64 = 20_000;
 
 /// The first [`ROWS`] of a list, and how many more there were.
@@ -46,7 +46,9 @@ pub struct Digest {
     /// How many lines of the timeline have each tone, so that routine ones leave room for refusals.
     tones: [usize; 6],
     pub tree: ProcessTree,
-    pub omitted_commands: u64,
+    /// How many records of denied calls the tree was offered.
+    denials: u64,
+    pub omitted_from_tree: u64,
     pub allowed: Hosts,
     pub refused: Hosts,
     /// Path, old value, new value and reason. Each exec repeats some, and those count once.
@@ -61,7 +63,8 @@ impl Digest {
             timeline: Bounded::default(),
             tones: [0; 6],
             tree: ProcessTree::new()?,
-            omitted_commands: 0,
+            denials: 0,
+            omitted_from_tree: 0,
             allowed: Hosts::default(),
             refused: Hosts::default(),
             rewrites: Bounded::default(),
@@ -71,12 +74,12 @@ impl Digest {
     pub fn add(&mut self, record: &Record) -> io::Result<()> {
         self.span.get_or_insert((record.time, record.time)).1 = record.time;
         self.total(record);
-        let is_command = matches!(record.event, Event::Exec { .. });
-        let has_room = is_command || self.tree.lines() < self.totals.commands + COMMANDS;
-        if self.totals.commands <= COMMANDS && has_room {
+        let is_denial = matches!(record.event, Event::Syscall { .. });
+        self.denials += u64::from(is_denial);
+        if self.totals.commands <= COMMANDS && (!is_denial || self.denials <= COMMANDS) {
             self.tree.add(record)?;
-        } else if is_command {
-            self.omitted_commands += 1;
+        } else if is_denial || matches!(record.event, Event::Exec { .. }) {
+            self.omitted_from_tree += 1;
         }
         match &record.event {
             Event::Rewrite {

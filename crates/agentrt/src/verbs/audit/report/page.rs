@@ -124,7 +124,7 @@ pub fn render(session: &Session, digest: &Digest) -> Result<String> {
                 .markup("\n");
             Ok(())
         });
-        page.markup("</pre>").omitted(digest.omitted_commands);
+        page.markup("</pre>").omitted(digest.omitted_from_tree);
     });
     walked?;
 
