@@ -138,15 +138,29 @@ impl View {
             opened.map(File::from).map_err(upper.failed("store", at))
         };
         let mut filled = Vec::new();
-        for (at, node) in &metacopies {
-            fill(&open(at, node)?, &self.file(at, node)?).map_err(upper.failed("store", at))?;
+        let copied = metacopies.iter().try_for_each(|(at, node)| {
+            let (file, data) = (open(at, node)?, self.file(at, node)?);
             filled.push(match &node.place {
                 Place::Index(entry) => entry.clone(),
                 _ => path::join(super::UPPER.as_bytes(), at),
             });
-        }
-        if !filled.is_empty() {
-            self.store.flush(filled.iter())?;
+            keeping_time(&file, |_| content::copy(&data, &file)).map_err(upper.failed("store", at))
+        });
+        let stored = copied.and_then(|()| match filled.is_empty() {
+            true => Ok(()),
+            false => self.store.flush(filled.iter()),
+        });
+        if stored.is_err() {
+            // The data of a file that is still marked is never read, so its room is given back.
+            let files = metacopies[..filled.len()]
+                .iter()
+                .flat_map(|(at, node)| open(at, node));
+            for file in files {
+                let _ = keeping_time(&file, |size| {
+                    file.set_len(0).and_then(|()| file.set_len(size))
+                });
+            }
+            return stored;
         }
         for (at, node) in metacopies {
             let file = open(at, node)?;
@@ -238,14 +252,10 @@ impl View {
     }
 }
 
-/// After a failure, gives the room back: the data of a file that is still marked is never read.
-fn fill(file: &File, data: &File) -> io::Result<()> {
+/// `write` is told the size of `file`.
+fn keeping_time(file: &File, write: impl FnOnce(u64) -> io::Result<()>) -> io::Result<()> {
     let before = file.metadata()?;
-    let copied = content::copy(data, file);
-    if copied.is_err() {
-        let _ = file.set_len(0).and_then(|()| file.set_len(before.len()));
-    }
-    copied.and(file.set_modified(before.modified()?))
+    write(before.len()).and(file.set_modified(before.modified()?))
 }
 
 fn chown(dir: impl AsFd, name: &[u8], (uid, gid): (u32, u32)) -> rustix::io::Result<()> {

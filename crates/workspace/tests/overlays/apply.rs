@@ -206,6 +206,11 @@ fn a_full_disk_is_explained_and_loses_nothing() {
     for (full, setup) in [
         ("host", "echo old >big"),
         ("data", "mkdir d; head -c 2M /dev/urandom >d/big"),
+        // With a second owner, a change of mode copies no data until `apply`.
+        (
+            "data",
+            "head -c 700k /dev/urandom | tee a >big; touch theirs; chown 7 theirs",
+        ),
     ] {
         let bench = Bench::new("");
         bench.root_in(
@@ -214,7 +219,7 @@ fn a_full_disk_is_explained_and_loses_nothing() {
         );
         bench.host(setup);
         let mounted = bench.start();
-        bench.agent("if test -d d; then mv d e; else head -c 2M /dev/urandom >big; fi");
+        bench.agent("if test -d d; then mv d e; elif test -f a; then chmod +x a big; else head -c 2M /dev/urandom >big; fi");
         let (seen, before) = (bench.snapshot("inside"), bench.snapshot("host"));
         drop(mounted);
         let error = bench.try_apply(&[], false).unwrap_err().to_string();
