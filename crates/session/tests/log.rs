@@ -331,6 +331,20 @@ fn two_writers_make_one_chain() {
 }
 
 #[test]
+fn why_a_log_stops_is_kept_until_it_goes_on() {
+    let (_dir, session) = session();
+    write(&session, ROOMY, [start()]);
+    let path = session.dir().join("head.json");
+    let mut head: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    head["failure"] = "no room".into();
+    fs::write(&path, head.to_string()).unwrap();
+    write(&session, ROOMY, []);
+    assert_eq!(session.log_failure().as_deref(), Some("no room"));
+    write(&session, ROOMY, [start()]);
+    assert_eq!(session.log_failure(), None);
+}
+
+#[test]
 fn a_log_that_is_gone_is_an_error() {
     let (_dir, session) = session();
     let mut log = Log::open(&session, ROOMY).unwrap();

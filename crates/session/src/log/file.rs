@@ -132,10 +132,8 @@ impl LogFile {
     }
 
     fn append(&mut self, records: &[(Lane, String)]) -> io::Result<()> {
-        let mut head = Head {
-            failure: None,
-            ..self.head.clone()
-        };
+        let mut head = self.head.clone();
+        head.failure.take_if(|_| !records.is_empty());
         let mut lines = String::new();
         for run in records.chunk_by(|a, b| a.0 == b.0) {
             let before = lines.len();
