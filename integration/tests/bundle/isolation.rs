@@ -295,3 +295,11 @@ fn the_usual_limits_are_the_same_beside_an_unusual_one() {
         limits(json!({"cpu": {"shares": 77, "period": 100_000}}))
     );
 }
+
+#[test]
+fn a_memory_limit_too_low_to_start_with_is_named() {
+    let mut bundle = Bundle::new("echo started");
+    bundle.config["linux"]["resources"] = json!({"memory": {"limit": 4096}});
+    bundle.run().fails().says("usage").never_says("started");
+    bundle.leaves_nothing();
+}

@@ -125,9 +125,10 @@ impl Placement {
         manager: Option<AnyCgroupManager>,
         resources: &LinuxResources,
     ) -> Result<()> {
-        match v1_limits::plan(cgroup, resources) {
-            Some(writes) => writes.perform(),
-            None => limit(&manager.map_or_else(|| self.manager(), Ok)?, resources),
+        match v1_limits::plan(cgroup, resources).map(v1_limits::Writes::perform) {
+            Some(Ok(())) => Ok(()),
+            // After a failure too, as libcgroups knows what each one means.
+            _ => limit(&manager.map_or_else(|| self.manager(), Ok)?, resources),
         }
     }
 

@@ -2,13 +2,11 @@
 //! mount table for each of twelve controllers first, and that grows with the containers on the host.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use agentrt_protocol::warden::Cgroup;
 use oci_spec::runtime::LinuxResources;
-
-use crate::error::{Context, Result};
 
 /// What libcgroups allows in every container: making nodes; null, zero, full, random, urandom; tty,
 /// console, ptmx, the terminals; tun, for which the container has no node.
@@ -69,15 +67,12 @@ pub(super) fn plan(cgroup: &Cgroup, resources: &LinuxResources) -> Option<Writes
 }
 
 impl Writes {
-    pub fn perform(self) -> Result<()> {
+    pub fn perform(self) -> io::Result<()> {
         self.0.iter().try_for_each(|(path, values)| {
-            let write = |mut file: File| {
-                values
-                    .iter()
-                    .try_for_each(|it| file.write_all(it.as_bytes()))
-            };
-            let written = File::options().write(true).open(path).and_then(write);
-            written.at("set the container's limit", path)
+            let mut file = File::options().write(true).open(path)?;
+            values
+                .iter()
+                .try_for_each(|it| file.write_all(it.as_bytes()))
         })
     }
 }
