@@ -41,7 +41,9 @@ impl<'a> Filter<'a> {
                 }
             }
         }
+        // `iter` stops short of the last call.
         let newest = Sysno::iter()
+            .chain([Sysno::last()])
             .filter(|call| calls.contains_key(call.name()))
             .last()
             .map_or(0, |call| call.id());

@@ -19,7 +19,10 @@ fn errno(spec: &Value, call: &str) -> Value {
 #[test]
 fn every_call_of_both_architectures_has_been_decided_on() {
     let hardened = Host::default().checked(&spec(&[])).unwrap();
-    let x86 = syscalls::x86_64::Sysno::iter().map(|call| call.name());
+    // `iter` stops short of the last call, which both have.
+    let x86 = syscalls::x86_64::Sysno::iter()
+        .chain([syscalls::x86_64::Sysno::last()])
+        .map(|call| call.name());
     // The table gives aarch64 the calls with 64-bit time, which it lacks, and renames newfstatat.
     let arm = syscalls::aarch64::Sysno::iter()
         .filter(|call| !(403..=423).contains(&call.id()))
@@ -59,6 +62,12 @@ fn a_call_newer_than_the_engines_list_seems_not_to_exist() {
     assert_eq!(
         [errno(&hardened, "write"), errno(&hardened, "fchmodat2")],
         [1, 38]
+    );
+    let names = ["read", syscalls::Sysno::last().name()];
+    let rules = json!([{"names": names, "action": "SCMP_ACT_ALLOW"}]);
+    assert_eq!(
+        errno(&under("SCMP_ACT_ERRNO", rules).unwrap(), "fchmodat2"),
+        1
     );
 }
 
