@@ -1,6 +1,7 @@
 //! Between `create` and the warden that it starts, over the warden's standard input.
 //!
-//! The set-up goes `Setup`, `Opened`, `Adoption`, `Adopted`. The warden exits if it breaks off.
+//! The set-up goes `Setup`, `Attachment`, `Opened`, `Adoption`, `Adopted`. The warden exits if it
+//! breaks off.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -12,8 +13,7 @@ use crate::Event;
 use crate::gate::{GateConfig, Loan};
 
 /// Carries the control socket's listener, the session's lock, the inner network namespace and,
-/// where `gate` is `None`, the lease on another container's gate; then, where its flag is true, the
-/// outer network namespace, the engine's `resolv.conf` and the engine's `hosts`.
+/// where `gate` is `None`, the lease on another container's gate.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Setup {
     pub id: String,
@@ -27,6 +27,12 @@ pub struct Setup {
     pub has_deadline: bool,
     pub gate: Option<GateConfig>,
     pub loans: Vec<Loan>,
+}
+
+/// What the gate dials with. Carries, where its flag is true, the outer network namespace, the
+/// engine's `resolv.conf` and the engine's `hosts`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Attachment {
     pub outer: bool,
     pub resolv_conf: bool,
     pub hosts: bool,
@@ -43,9 +49,12 @@ pub struct Adoption {
     /// The errno of each call that the filter may deny, by number. Any other gets `ENOSYS`.
     pub errnos: BTreeMap<u32, i32>,
     pub disk: Disk,
-
     pub exec_group: bool,
     pub user_namespace: bool,
+    /// Not read, like the next two: see [`Attachment`]. They stay for code that names them.
+    pub outer: bool,
+    pub resolv_conf: bool,
+    pub hosts: bool,
 }
 
 /// The registry's name for the namespace with this inode. The registry is the directory that holds

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixListener;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use agentrt_protocol::Channel;
-use agentrt_protocol::warden::{Adoption, FromWarden, Setup};
+use agentrt_protocol::warden::{Adoption, Attachment, FromWarden, Setup};
 use agentrt_session::Store;
 use agentrt_sys::fanotify::ExecGroup;
 
@@ -43,8 +43,12 @@ pub(crate) fn converse(create: &Channel) -> io::Result<Option<(Arc<Warden>, Duti
     let (control, session_lock, inner) =
         (UnixListener::from(fds.next()?), fds.next()?, fds.next()?);
     let lease = fds.next_if(setup.gate.is_none())?.map(Channel::from);
-    let outer = fds.next_if(setup.outer)?;
-    let (resolv_conf, hosts) = (fds.next_if(setup.resolv_conf)?, fds.next_if(setup.hosts)?);
+    let Some((sent, fds)) = create.receive_with::<Attachment>()? else {
+        return Ok(None);
+    };
+    let mut fds = Received(fds.into_iter());
+    let outer = fds.next_if(sent.outer)?;
+    let (resolv_conf, hosts) = (fds.next_if(sent.resolv_conf)?, fds.next_if(sent.hosts)?);
     let open = |config| Gate::open(config, &setup.id, &setup.policy_file, inner.try_clone()?);
     let gate = setup.gate.map(open).transpose()?;
     let authority = gate.as_ref().and_then(|gate| gate.pair().authority);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use agentrt_harden::MountKind;
 use agentrt_protocol::gate::GateConfig;
-use agentrt_protocol::warden::{Adoption, Cgroup, Disk, FromWarden, Setup};
+use agentrt_protocol::warden::{Adoption, Attachment, Cgroup, Disk, FromWarden, Setup};
 use agentrt_protocol::{Event, channel, inside};
 
 use super::{Creation, Guards};
@@ -55,10 +55,12 @@ impl Creation<'_> {
             open(&hardened.mounts().resolv_conf, "/etc/resolv.conf"),
             open(&hardened.mounts().hosts, "/etc/hosts"),
         );
-        let setup = Setup {
+        let attachment = Attachment {
             outer: self.network.outer.is_some(),
             resolv_conf: resolv_conf.is_some(),
             hosts: hosts.is_some(),
+        };
+        let setup = Setup {
             id: self.dir.id.clone(),
             data_dir: settings.data_dir.clone(),
             registry: settings.root.clone(),
@@ -78,10 +80,11 @@ impl Creation<'_> {
                 .as_ref()
                 .map(|joined| joined.lease.as_fd()),
         );
-        fds.extend(self.network.outer.as_ref().map(AsFd::as_fd));
-        fds.extend(resolv_conf.iter().chain(&hosts).map(AsFd::as_fd));
+        let mut attached = Vec::from_iter(self.network.outer.as_ref().map(AsFd::as_fd));
+        attached.extend(resolv_conf.iter().chain(&hosts).map(AsFd::as_fd));
         self.warden
             .send_with(&setup, &fds)
+            .and_then(|()| self.warden.send_with(&attachment, &attached))
             .or_cannot("reach the warden")
     }
 
@@ -117,9 +120,11 @@ impl Creation<'_> {
                 rootfs: (!writable.is_empty()).then(|| self.prepared.rootfs.clone()),
                 writable,
             },
-
             exec_group: self.exec_group.is_some(),
             user_namespace: guards.user_namespace.is_some(),
+            outer: false,
+            resolv_conf: false,
+            hosts: false,
         };
         let ruleset = init.await_ruleset()?;
         let mut fds = vec![init.pidfd.as_fd(), init.channel.as_fd(), ruleset.as_fd()];
