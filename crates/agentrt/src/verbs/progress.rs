@@ -23,8 +23,12 @@ impl Progress {
 
     fn share(&self) -> String {
         let [done, total] = [&self.done, &self.total].map(|it| it.load(Ordering::Relaxed));
-        let percent = (done * 100).checked_div(total);
-        percent.map_or(String::new(), |it| format!("{}%, ", it.min(100)))
+        match (done * 100).checked_div(total) {
+            None => String::new(),
+            // What follows the counted steps, such as a wait for the disk, can take the longest.
+            Some(100..) => "finishing, ".into(),
+            Some(percent) => format!("{percent}%, "),
+        }
     }
 }
 
@@ -66,4 +70,14 @@ fn showing_if<T>(wanted: bool, what: &str, work: impl FnOnce(&Progress) -> T) ->
         let _ = std::thread::Builder::new().spawn_scoped(scope, draw);
         work(progress)
     })
+}
+
+#[test]
+fn work_that_goes_on_never_reads_as_complete() {
+    let progress = Progress::default();
+    let shares = [(0, 0), (1, 4), (4, 4)].map(|(done, total)| {
+        progress.set(done, total);
+        progress.share()
+    });
+    assert_eq!(shares, ["", "25%, ", "finishing, "]);
 }
