@@ -190,12 +190,36 @@ impl Session {
 
     /// How the latest start ended, if that is known.
     pub fn ending(&self) -> Option<Ending> {
-        let unrecorded = |_| Ending {
+        self.recorded_ending()
+            .or_else(|| Some(self.unrecorded_ending()?.0))
+    }
+
+    /// The records that a failed write kept from closing the latest start, if any.
+    pub fn owed_records(&self) -> Vec<Event> {
+        let owed = self
+            .unrecorded_ending()
+            .filter(|_| self.recorded_ending().is_none());
+        owed.map_or(Vec::new(), |(Ending { status, reason }, why)| {
+            let limit = Event::Limit {
+                reason: "log".into(),
+                detail: Some(format!("{why}; recorded at the next start")),
+            };
+            vec![limit, Event::Exit { status, reason }]
+        })
+    }
+
+    /// Whether nothing at all is recorded, as after a first start that failed.
+    pub fn is_blank(&self) -> bool {
+        !self.log_path().metadata().is_ok_and(|log| log.len() > 0)
+    }
+
+    fn unrecorded_ending(&self) -> Option<(Ending, String)> {
+        let why = self.log_failure().filter(|_| !self.is_blank())?;
+        let ending = Ending {
             status: Some(128 + libc::SIGKILL),
             reason: Some("log".into()),
         };
-        self.recorded_ending()
-            .or_else(|| self.log_failure().map(unrecorded))
+        Some((ending, why))
     }
 
     fn recorded_ending(&self) -> Option<Ending> {

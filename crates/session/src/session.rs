@@ -73,7 +73,11 @@ impl Session {
             file.set_modified(stored.started.try_into().map_err(std::io::Error::other)?)?;
             fs::rename(&draft, &path)
         };
-        write().cannot("write", &path)?;
+        write().cannot("write", &path).inspect_err(|_| {
+            // A new session's directory is then empty, and would be listed with nothing to say.
+            let _ = fs::remove_file(&draft);
+            let _ = fs::remove_dir(&dir);
+        })?;
         Ok(Self { dir, stored })
     }
 

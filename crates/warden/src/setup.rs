@@ -98,7 +98,7 @@ pub(crate) fn converse(create: &Channel) -> io::Result<Option<(Arc<Warden>, Duti
         &session_lock,
         registered,
     )?;
-    journal.write_now(&adoption.events)?;
+    journal.write_now(&[session.owed_records(), adoption.events].concat())?;
     if let Some(gate) = &gate {
         gate.await_ready(setup.loans)?;
     }

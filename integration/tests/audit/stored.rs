@@ -309,3 +309,10 @@ fn a_report_counts_the_denials_that_it_leaves_out_and_still_shows_a_restart() {
         "{after}"
     );
 }
+
+#[test]
+fn the_log_of_a_start_that_failed_says_so() {
+    let log = |records: Vec<Value>| Store::with(records).verb("log s").run();
+    log(Vec::new()).exits(0).says("never started");
+    log(vec![start()]).exits(0).never_says("never started");
+}

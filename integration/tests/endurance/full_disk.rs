@@ -1,6 +1,6 @@
 //! A data directory with no room left: in bytes, or in inodes.
 
-use agentrt_integration::{Cmd, Output, Scratch, agentrt, sh};
+use agentrt_integration::{Bundle, Cmd, Output, Scratch, agentrt, json, sh};
 
 /// A small data directory, and a project.
 struct Site {
@@ -58,6 +58,7 @@ fn a_start_is_refused_clearly_and_held_changes_can_still_be_taken() {
             .exits(125)
             .says("is full")
             .never_says("ran\n");
+        assert_eq!(site.verb("sessions --json").ok().lines().count(), 2);
         site.verb(&format!("diff {id}")).run().exits(0).says("+new");
         site.verb(&format!("export {id}"))
             .run()
@@ -112,4 +113,35 @@ fn a_session_that_was_left_without_its_lock_does_not_block_prune() {
     site.data.write("sessions/half-made/meta.json", "");
     sh(FILLERS[1]).dir(&site.data).ok();
     assert_eq!(site.verb("prune --all").ok(), "removed 1 session");
+}
+
+#[test]
+fn a_restart_records_the_end_that_found_no_room() {
+    let (site, mut bundle) = (
+        Site::new(),
+        Bundle::new("cat /dev/zero >/tmp/big; while :; do /bin/true $(seq 100); done"),
+    );
+    let run = |bundle: &Bundle| {
+        bundle.save();
+        bundle.verb(&["--data-dir", site.data.str(), "run"]).run()
+    };
+    run(&bundle).exits(137);
+    bundle.config["process"]["args"] = json!(["true"]);
+    for _ in 0..2 {
+        run(&bundle).ok();
+    }
+    let records = site.verb("log last --json --kind start,limit,exit").ok();
+    let records: Vec<serde_json::Value> =
+        records.lines().map(|line| line.parse().unwrap()).collect();
+    let kinds: Vec<_> = records.iter().map(|it| &it["kind"]).collect();
+    assert_eq!(
+        kinds,
+        ["start", "limit", "exit", "start", "exit", "start", "exit"]
+    );
+    assert!(records[1]["detail"].as_str().unwrap().contains("is full"));
+    assert_eq!(
+        (&records[2]["status"], &records[2]["reason"]),
+        (&json!(137), &json!("log"))
+    );
+    site.verb("log last --check").run().exits(0).says("intact");
 }

@@ -127,7 +127,9 @@ impl Log {
             thread::sleep(FOLLOW_INTERVAL);
         }
         out.note_unreadable(&records);
-        if let Some(why) = session.log_failure() {
+        if session.is_blank() && !session.is_running() {
+            out.note("this container never started; its engine was told why");
+        } else if let Some(why) = session.log_failure() {
             out.note(&format!(
                 "the log could not be written past here, so the container was ended: {}",
                 text::plain(&why)
