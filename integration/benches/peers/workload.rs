@@ -56,7 +56,13 @@ pub fn times() {
             21,
         ),
         ("`git status` on 50,000 files", status, "runc", &runc, 51),
-        ("the same", status, "runc on a plain overlay", &overlaid, 51),
+        (
+            "`git status`, against another peer",
+            status,
+            "runc on a plain overlay",
+            &overlaid,
+            51,
+        ),
         ("2,000 tiny commands", tiny, "runc", &runc, 21),
     ] {
         let row = Row {
