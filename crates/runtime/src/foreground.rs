@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use oci_spec::runtime::{Box as ConsoleSize, BoxBuilder, Process};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::{Pid, PidfdFlags, WaitOptions, WaitStatus, pidfd_open, waitpid};
@@ -50,6 +51,13 @@ impl Relay {
             ))
         };
         make().or_cannot("make the process's streams")
+    }
+
+    /// Has `process` start at our terminal's size. It may ask before it is attended.
+    pub fn fit(&self, process: &mut Process) {
+        if let (Self::Terminal(_), Some(size)) = (self, own_size()) {
+            process.set_console_size(Some(size));
+        }
     }
 
     /// Waits for our child `pid`, and returns its status as a shell gives it.
@@ -103,6 +111,13 @@ impl Relay {
         outputs.into_iter().for_each(|output| _ = output.join());
         Ok(status.map_or(1, |(_, status)| shell_status(status)))
     }
+}
+
+/// The size of our terminal, if we have one.
+pub(crate) fn own_size() -> Option<ConsoleSize> {
+    let own = tcgetwinsize(stdin()).ok()?;
+    let size = BoxBuilder::default().height(own.ws_row).width(own.ws_col);
+    size.build().ok()
 }
 
 pub fn shell_status(status: WaitStatus) -> u8 {

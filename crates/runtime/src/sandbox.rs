@@ -150,9 +150,7 @@ pub fn create(
         "USER=sandbox".into(),
         "LOGNAME=sandbox".into(),
     ]);
-    let size = rustix::termios::tcgetwinsize(rustix::stdio::stdin())
-        .ok()
-        .map(|it| json!({"height": it.ws_row, "width": it.ws_col}));
+    let size = crate::foreground::own_size();
     let args: Vec<_> = INIT
         .into_iter()
         .chain(command.iter().map(String::as_str))

@@ -72,6 +72,8 @@ fn run_carries_streams_signals_and_the_status() {
 fn run_and_exec_make_a_terminal_in_the_foreground() {
     let mut bundle = Bundle::new("tty; stty size");
     bundle.config["process"]["terminal"] = json!(true);
+    // It holds the runtime up, so that the process asks before anyone attends it.
+    bundle.config["hooks"]["poststart"] = json!([{"path": "/bin/sleep", "args": ["sleep", "1"]}]);
     bundle.save();
     bundle
         .verb(&["run"])
@@ -83,11 +85,12 @@ fn run_and_exec_make_a_terminal_in_the_foreground() {
     let running = Bundle::running();
     running
         .verb(&["exec", "--tty"])
-        .arg("tty")
+        .args(["sh", "-c", "tty; stty size"])
         .tty()
         .run()
         .exits(0)
-        .says("/dev/pts/");
+        .says("/dev/pts/")
+        .says("24 80");
 }
 
 #[test]

@@ -8,6 +8,7 @@ use agentrt_runtime::bundle::Bundle;
 use agentrt_runtime::foreground::Relay;
 use agentrt_runtime::{Options, Streams};
 use anyhow::{Context, ensure};
+use oci_spec::runtime::Process;
 
 use crate::cli::Globals;
 
@@ -27,20 +28,15 @@ pub fn create(arguments: liboci_cli::Create, globals: &Globals) -> anyhow::Resul
 
 pub fn run(arguments: liboci_cli::Run, globals: &Globals) -> anyhow::Result<ExitCode> {
     refuse_flags(arguments.no_pivot, arguments.preserve_fds)?;
-    let (bundle, settings, id) = (
+    let (mut bundle, settings, id) = (
         Bundle::read(&arguments.bundle)?,
         globals.settings(),
         &arguments.container_id,
     );
-    let terminal = bundle
-        .spec
-        .process()
-        .as_ref()
-        .and_then(|process| process.terminal());
     let (relay, streams) = streams(
         arguments.detach,
         arguments.console_socket.as_deref(),
-        terminal,
+        bundle.spec.process_mut().as_mut(),
     )?;
     let options = options(streams, arguments.pid_file, arguments.no_new_keyring)?;
     let container = agentrt_runtime::create(id, &bundle, options, &settings)?;
@@ -81,13 +77,17 @@ pub(super) fn options(
 pub(super) fn streams(
     detach: bool,
     console_socket: Option<&Path>,
-    terminal: Option<bool>,
+    process: Option<&mut Process>,
 ) -> anyhow::Result<(Option<Relay>, Streams)> {
     if detach {
         return Ok((None, detached(console_socket)?));
     }
     ensure!(console_socket.is_none(), "--console-socket needs --detach");
+    let terminal = process.as_ref().and_then(|process| process.terminal());
     let (relay, streams) = Relay::new(terminal == Some(true))?;
+    if let Some(process) = process {
+        relay.fit(process);
+    }
     Ok((Some(relay), streams))
 }
 

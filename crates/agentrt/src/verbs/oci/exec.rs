@@ -26,7 +26,7 @@ pub fn run(container: &Container, arguments: Exec) -> anyhow::Result<ExitCode> {
     let (relay, streams) = create::streams(
         arguments.detach,
         arguments.console_socket.as_deref(),
-        process.terminal(),
+        Some(&mut process),
     )?;
     let options = create::options(streams, arguments.pid_file, false)?;
     let pid = container.exec(process, options, arguments.ignore_paused)?;
