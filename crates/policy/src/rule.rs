@@ -20,7 +20,7 @@ pub struct Rule {
 }
 
 impl Rule {
-    /// The narrowest usual rule that allows this target.
+    /// The narrowest usual rule that allows this target. No rule can be written for port 0.
     pub fn for_target(host: &Host, port: u16) -> Self {
         Self {
             host: match host {

@@ -207,6 +207,7 @@ fn learn_proposes_only_what_a_rule_would_cure_and_nothing_wider() {
         lookup("github.com"),
         connect("listed.test", 443, Some("on the deny list")),
         connect("127.0.0.1", 80, unlisted),
+        connect("zero.test", 0, unlisted),
         connect("*.test", 443, unlisted),
         connect("x.test\",\n\"injected.test", 443, unlisted),
         http("POST", "/pulls", unruled),

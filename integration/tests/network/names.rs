@@ -1,7 +1,7 @@
 //! Which names are allowed, what becomes of the others, and whether a tunnel leads where it says.
 
 use agentrt_integration::mock::{self, Site, dns, trusting_toolbox};
-use agentrt_integration::{Profile, Run, json, unique};
+use agentrt_integration::{Profile, Run, agentrt, json, unique};
 
 use crate::{Network, PROXIED_AND_CAPTURED, allowing, connect, python, with_control};
 
@@ -34,6 +34,24 @@ fn an_empty_or_absent_list_denies_all_and_a_malformed_one_refuses_to_start() {
     }
     assert!(!dns::was_asked(&site.name));
     Run::busybox().control().sh(&fetch).says(Site::GREETING);
+}
+
+#[test]
+fn no_rule_is_proposed_for_port_zero() {
+    let sealed = trusting_toolbox().start();
+    let name = Site::start().name.clone();
+    let ask = |port: u16| {
+        let request = format!("CONNECT {name}:{port} HTTP/1.1\\r\\n\\r\\n");
+        python(&sealed, ASK_PROXY, &[&request])
+    };
+    ask(1).says(" 403 ").says("agentrt allow");
+    ask(0).says("0 is not a port").never_says("agentrt allow");
+    sealed.log().has(json!({"kind": "connect", "port": 0}));
+    let learnt = Profile::new(agentrt(["learn", sealed.id()]).ok());
+    agentrt(["profile", "show", &learnt.name()])
+        .run()
+        .exits(0)
+        .says(&format!("{name}:1"));
 }
 
 #[test]

@@ -91,6 +91,9 @@ impl Allowlist {
     }
 
     pub fn admit(&self, destination: &Destination) -> Result<Admitted, Refusal> {
+        if destination.port == 0 {
+            return Err(Refusal::PortZero);
+        }
         let matches = |rule: &&Rule| rule.matches(&destination.host, destination.port);
         if self.network.deny.iter().any(|rule| matches(&rule)) {
             return Err(Refusal::Denied);

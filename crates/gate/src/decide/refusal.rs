@@ -17,6 +17,9 @@ pub enum Refusal {
     NotAllowed,
     #[error("on the deny list")]
     Denied,
+    /// No rule can name it, so there is nothing to ask of the operator.
+    #[error("0 is not a port")]
+    PortZero,
     #[error("nothing in the container listens there")]
     NoServer,
     #[error("resolves to {kind} address")]

@@ -182,6 +182,9 @@ impl Draft {
             Err(_) => return self.leave_out(host, "not a host's name"),
         };
         let kept = match &record.event {
+            Event::Connect { port: 0, .. } | Event::Http { port: 0, .. } => {
+                return self.leave_out(&host.to_string(), "0 is not a port");
+            }
             Event::Connect { port, .. } => {
                 count(&mut self.connections, Rule::for_target(&host, *port), tally)
             }

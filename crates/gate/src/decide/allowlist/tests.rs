@@ -52,6 +52,7 @@ fn names_and_ports() {
         assert_eq!(verdict(host, 443), Some(Refusal::NotAllowed), "{host}");
     }
     assert_eq!(verdict("a.test", 22), Some(Refusal::NotAllowed));
+    assert_eq!(verdict("a.test", 0), Some(Refusal::PortZero));
     assert_eq!(verdict("no.wild.test", 443), Some(Refusal::Denied));
 }
 
