@@ -7,6 +7,8 @@ mod floods;
 mod full_disk;
 mod progress;
 
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
 use std::{env, thread};
 
 use agentrt_integration::{Bundle, Scratch, agentrt, eventually, sh};
@@ -69,7 +71,7 @@ fn killing_the_runtime_at_any_point_leaves_nothing_unguarded_or_behind() {
     let rounds = scaled(5);
     for (position, step) in steps.iter().enumerate() {
         // The first round is not cut short, and tells how long the step takes.
-        let mut duration = None;
+        let mut duration = None::<Duration>;
         for round in 0..=rounds {
             let bundle = Bundle::new(&format!("{REPORT}; exec sleep 3600"));
             let call = |step: &str| {
@@ -86,7 +88,11 @@ fn killing_the_runtime_at_any_point_leaves_nothing_unguarded_or_behind() {
             match duration {
                 None => duration = Some(victim.finish().exits(0).elapsed),
                 Some(duration) => {
-                    thread::sleep(duration * round / (rounds + 1));
+                    // A random point of this round's share, so that the rounds cover the whole step.
+                    let chance = f64::from(RandomState::new().hash_one(round) as u16) / 65536.0;
+                    let delay = (duration / rounds).mul_f64(f64::from(round) - chance);
+                    eprintln!("{step}, round {round}: killed after {delay:?}");
+                    thread::sleep(delay);
                     victim.signal(rustix::process::Signal::KILL);
                     let _ = victim.finish();
                 }
