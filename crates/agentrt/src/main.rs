@@ -1,23 +1,5 @@
-//! The `agentrt` binary: arguments and output. The work is done in the other crates.
+//! The program is in the library, where a fuzz target can reach it.
 
-mod cli;
-mod failure;
-mod helper;
-mod verbs;
-
-use std::process::ExitCode;
-
-fn main() -> ExitCode {
-    if let Some(status) = helper::run() {
-        return status;
-    }
-    let cli = match cli::Cli::from_arguments() {
-        Ok(cli) => cli,
-        Err(error) => failure::of_usage(error),
-    };
-    let status = cli.verb.failure_status();
-    cli.verb.run(&cli.globals).unwrap_or_else(|error| {
-        failure::report(&format!("{error:#}"), cli.globals.engine.log.as_deref());
-        ExitCode::from(status)
-    })
+fn main() -> std::process::ExitCode {
+    agentrt::main()
 }

@@ -13,12 +13,13 @@ use crate::decide::request::{check_host, check_rules, proxy_target, recorded_pat
 use crate::decide::scrub::Scrubber;
 use crate::decide::secrets::Vault;
 use crate::decide::{Allowlist, Destination};
+use crate::serve::dns_exchange;
 
 const SECRET: &str = "s3cret";
 
 /// The first byte picks a reader, and the rest is its input.
 pub fn any(bytes: &[u8]) {
-    let readers: [fn(&[u8]); 8] = [
+    let readers: [fn(&[u8]); 9] = [
         lookup,
         client_hello,
         request,
@@ -27,6 +28,7 @@ pub fn any(bytes: &[u8]) {
         response,
         roots,
         resolver_files,
+        lookups_on_a_stream,
     ];
     if let Some((&pick, input)) = bytes.split_first() {
         readers[usize::from(pick) % readers.len()](input);
@@ -46,6 +48,23 @@ fn lookup(bytes: &[u8]) {
         let (_, event) = Names::default().answer(&question, &some, false);
         let is_allowed = event.verdict() == Some(agentrt_protocol::Verdict::Allow);
         assert!(!is_allowed || event.host().is_some_and(|host| host.ends_with(".a.test")));
+    }
+}
+
+/// Each answer is framed whole, and carries the id of the query that stood at its place.
+fn lookups_on_a_stream(bytes: &[u8]) {
+    fn frame<'a>(stream: &mut &'a [u8]) -> &'a [u8] {
+        let length = u16::from_be_bytes([stream[0], stream[1]]);
+        &stream
+            .split_off(..2 + usize::from(length))
+            .expect("a frame")[2..]
+    }
+    let answer = |query: &[u8]| Some(Question::parse(query)?.refuse());
+    let (mut unread, mut answers) = (bytes, Vec::new());
+    while let Some(Some(())) = dns_exchange(&mut unread, &mut answers, answer).now_or_never() {}
+    let (mut queries, mut answers) = (bytes, &answers[..]);
+    while !answers.is_empty() {
+        assert_eq!(frame(&mut answers)[..2], frame(&mut queries)[..2]);
     }
 }
 

@@ -36,6 +36,7 @@ pub use dial::{Dialled, End, Purpose, proxy_authorization};
 pub use ingress::bind_ingress;
 pub use peeked::Peeked;
 pub use resolve::{Resolver, parse_hosts, parse_resolv_conf, read_whole};
+pub use stub::exchange as dns_exchange;
 pub use tunnel::tunnel;
 use warden::Warden;
 

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use socket2::Socket;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
@@ -58,15 +58,23 @@ pub fn start(
 }
 
 pub async fn serve_stream(gate: &Gate, mut client: TcpStream) {
-    let mut exchange = async || {
-        let length = usize::from(client.read_u16().await.ok()?);
-        let mut query = (length <= QUERY_BYTES).then(|| vec![0; length])?;
-        client.read_exact(&mut query).await.ok()?;
-        let answer = answer(gate, &query)?;
-        let framed = [&(answer.len() as u16).to_be_bytes(), &answer[..]].concat();
-        client.write_all(&framed).await.ok()
-    };
-    while let Ok(Some(())) = timeout(limits::PATIENCE, exchange()).await {}
+    let (mut queries, mut answers) = client.split();
+    let mut next = async || exchange(&mut queries, &mut answers, |query| answer(gate, query)).await;
+    while let Ok(Some(())) = timeout(limits::PATIENCE, next()).await {}
+}
+
+/// One query on a stream and its answer, each after its length. `None` ends the stream.
+pub async fn exchange(
+    queries: &mut (impl AsyncRead + Unpin),
+    answers: &mut (impl AsyncWrite + Unpin),
+    answer: impl FnOnce(&[u8]) -> Option<Vec<u8>>,
+) -> Option<()> {
+    let length = usize::from(queries.read_u16().await.ok()?);
+    let mut query = (length <= QUERY_BYTES).then(|| vec![0; length])?;
+    queries.read_exact(&mut query).await.ok()?;
+    let answer = answer(&query)?;
+    let framed = [&(answer.len() as u16).to_be_bytes(), &answer[..]].concat();
+    answers.write_all(&framed).await.ok()
 }
 
 fn answer(gate: &Gate, query: &[u8]) -> Option<Vec<u8>> {
