@@ -3,14 +3,15 @@
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use agentrt_integration::{Bundle, json, sh};
+use agentrt_integration::{Bundle, Log, json, sh};
 
-use crate::scaled;
+use crate::{ALL_CORES, scaled};
 
 #[test]
 fn a_flood_slows_no_deadline_and_swells_no_helper() {
     // As docs/performance.md states them.
     const MOST: [(&str, u64); 3] = [("RssAnon:", 32 << 10), ("Threads:", 16), ("FDSize:", 8192)];
+    let _turn = ALL_CORES.lock();
     let seconds = scaled(3);
     let acts = [
         "wget -qO- http://n$i.test/",
@@ -67,9 +68,11 @@ fn a_flood_slows_no_deadline_and_swells_no_helper() {
             "a helper had {key} {largest}"
         );
     }
-    let log = agentrt_integration::Log::of(&flooder.id);
+    let log = Log::of(&flooder.id);
     for kind in ["connect", "dns", "exec", "syscall"] {
         log.has(json!({"kind": kind}));
     }
-    log.has(json!({"kind": "exit", "reason": "timeout"}));
+    for log in [log, Log::of(&neighbour.id)] {
+        log.has(json!({"kind": "exit", "reason": "timeout"}));
+    }
 }

@@ -8,10 +8,15 @@ mod full_disk;
 mod progress;
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Mutex;
 use std::time::Duration;
 use std::{env, thread};
 
 use agentrt_integration::{Bundle, Scratch, agentrt, eventually, sh};
+
+/// Held by each test that loads every core. Beside hundreds of starts, one `state` takes seconds,
+/// and the flood would be blamed for it.
+static ALL_CORES: Mutex<()> = Mutex::new(());
 
 fn scaled(size: u32) -> u32 {
     size * env::var("LAB_SCALE").map_or(1, |scale| scale.parse().unwrap())
@@ -19,6 +24,7 @@ fn scaled(size: u32) -> u32 {
 
 #[test]
 fn many_containers_run_at_once() {
+    let _turn = ALL_CORES.lock();
     let bundles: Vec<_> = (0..scaled(20))
         .map(|_| Bundle::new("exec sleep 3600"))
         .collect();
