@@ -121,13 +121,11 @@ fn shown(dir: &Path, verb: &[&str]) -> String {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let data = tempfile::tempdir_in("/dev/shm").unwrap();
-    let (dir, meta) = (
-        data.path(),
-        Meta {
-            id: "s".into(),
-            ..Meta::default()
-        },
-    );
+    let dir = data.path();
+    let meta = Meta {
+        id: "s".into(),
+        ..Meta::default()
+    };
     let session = Store::new(dir).begin(meta).unwrap();
     let mut log = Log::open(&session, 1 << 30).unwrap();
     // A carriage return stands for a line break within a field.
