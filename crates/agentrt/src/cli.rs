@@ -11,6 +11,8 @@ use rustix::process::geteuid;
 
 use crate::verbs::{Verb, oci};
 
+const SYSTEM_DATA: &str = "/var/lib";
+
 /// Engines read these lines: `agentrt version X`, then `commit: Y`.
 const VERSION: &str = concat!(
     "version ",
@@ -122,8 +124,18 @@ impl Globals {
     }
 
     pub fn data_dir(&self) -> PathBuf {
-        let default = || default_dir("/var/lib", "XDG_DATA_HOME", ".local/share");
+        let default = || default_dir(SYSTEM_DATA, "XDG_DATA_HOME", ".local/share");
         absolute(self.data_dir.clone().unwrap_or_else(default))
+    }
+
+    /// For an ordinary user who named no data directory: when a session last began in root's. That
+    /// directory is closed to others, but its own time is not.
+    pub fn system_store_changed(&self) -> Option<jiff::Timestamp> {
+        if self.data_dir.is_some() || host::is_system_root() {
+            return None;
+        }
+        let store = PathBuf::from(SYSTEM_DATA).join("agentrt").metadata().ok()?;
+        store.modified().ok()?.try_into().ok()
     }
 
     pub fn root(&self) -> PathBuf {

@@ -9,11 +9,12 @@ use std::process::{Command, ExitCode};
 use agentrt_protocol::Channel;
 use agentrt_runtime::foreground::shell_status;
 use agentrt_session::Store;
+use agentrt_workspace::{Parser, can_undo, holds_changes};
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::SignalFd;
 use rustix::process::{Signal, WaitOptions, kill_process, wait};
 
-/// `None` unless the command line is `agentrt warden|gate|init|expire|probe -- …`.
+/// `None` unless the command line is `agentrt warden|gate|init|expire|notice|probe -- …`.
 pub fn run() -> Option<ExitCode> {
     let mut arguments = std::env::args_os().skip(1);
     let role = arguments.next()?;
@@ -27,9 +28,13 @@ pub fn run() -> Option<ExitCode> {
             .map(|()| 0),
         "init" => init(&arguments.collect::<Vec<_>>()),
         "expire" => Store::new(arguments.next()?.as_ref())
-            .expire(agentrt_workspace::holds_changes)
+            .expire(|dir| can_undo(dir) || holds_changes(dir, Parser::Confined))
             .map(|()| 0)
             .map_err(io::Error::other),
+        "notice" => {
+            let (data_dir, id) = (arguments.next()?, arguments.next()?);
+            crate::verbs::changes::notice(data_dir.as_ref(), id.to_str()?).map(|()| 0)
+        }
         "probe" => crate::verbs::prove::probe(&arguments.next()?).map(|()| 0),
         _ => return None,
     };

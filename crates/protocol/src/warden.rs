@@ -12,8 +12,9 @@ use serde::{Deserialize, Serialize};
 use crate::Event;
 use crate::gate::{GateConfig, Loan};
 
-/// Carries the control socket's listener, the session's lock, the inner network namespace and,
-/// where `gate` is `None`, the lease on another container's gate.
+/// Carries the control socket's listener, the session's lock and the inner network namespace; then,
+/// where `gate` is `None`, the lease on another container's gate; then, where `tells_of_changes` is
+/// true, the container's standard error.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Setup {
     pub id: String,
@@ -25,6 +26,8 @@ pub struct Setup {
     pub hooks: Hooks,
     /// False for a pod's pause container.
     pub has_deadline: bool,
+    /// Whether to say at the end, on the container's standard error, that changes are held.
+    pub tells_of_changes: bool,
     pub gate: Option<GateConfig>,
     pub loans: Vec<Loan>,
 }

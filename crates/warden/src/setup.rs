@@ -43,6 +43,7 @@ pub(crate) fn converse(create: &Channel) -> io::Result<Option<(Arc<Warden>, Duti
     let (control, session_lock, inner) =
         (UnixListener::from(fds.next()?), fds.next()?, fds.next()?);
     let lease = fds.next_if(setup.gate.is_none())?.map(Channel::from);
+    let stderr = fds.next_if(setup.tells_of_changes)?;
     let Some((sent, fds)) = create.receive_with::<Attachment>()? else {
         return Ok(None);
     };
@@ -132,6 +133,8 @@ pub(crate) fn converse(create: &Channel) -> io::Result<Option<(Arc<Warden>, Duti
         disk: adoption.disk,
         exec_group,
         data_dir: setup.data_dir,
+        id: setup.id,
+        stderr,
         entries,
         network_entries,
     };

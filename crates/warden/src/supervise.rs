@@ -36,6 +36,9 @@ pub(crate) struct Duties {
     pub disk: Disk,
     pub exec_group: Option<ExecGroup>,
     pub data_dir: PathBuf,
+    pub id: String,
+    /// The container's, if held changes are to be told of there.
+    pub stderr: Option<OwnedFd>,
     pub entries: Vec<Entry>,
     /// These stay for as long as the gate does.
     pub network_entries: Vec<Entry>,
@@ -83,6 +86,9 @@ pub(crate) fn supervise(warden: &Arc<Warden>, mut duties: Duties) -> io::Result<
         .journal
         .write_now(&limit.into_iter().chain([exit.clone()]).collect::<Vec<_>>());
     drop(duties.session_lock);
+    if let Some(stderr) = duties.stderr.take() {
+        tell_of_changes(stderr, &duties.disk, &duties.data_dir, &duties.id);
+    }
 
     for stopper in lock(&warden.stoppers).take().unwrap_or_default() {
         let _ = stopper.send(&Reply::Done);
@@ -110,6 +116,15 @@ pub(crate) fn supervise(warden: &Arc<Warden>, mut duties: Duties) -> io::Result<
     warden.gate.iter().for_each(gate::Gate::stop);
     expire_sessions(&duties.data_dir);
     written
+}
+
+/// Starts the process that says whether changes are held, unless nothing at all was written.
+fn tell_of_changes(stderr: OwnedFd, disk: &Disk, data_dir: &Path, id: &str) {
+    let is_written = |upper: &PathBuf| upper.read_dir().is_ok_and(|mut it| it.next().is_some());
+    if disk.uppers.iter().any(is_written) {
+        // Without it, `agentrt sessions` still shows the changes.
+        let _ = helper("notice", data_dir).arg(id).stderr(stderr).spawn();
+    }
 }
 
 /// Becomes the process that removes old sessions, if that is due. Now no container's end can cut

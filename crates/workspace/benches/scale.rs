@@ -57,6 +57,7 @@ impl Site {
             scratch: &scratch,
             rootless: false,
             owner: (65532, 65532),
+            user: (65532, 65532),
             hide: &self.hide,
             mount_points: &[],
         };

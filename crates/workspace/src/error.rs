@@ -8,6 +8,10 @@ use rustix::io::Errno;
 /// A result whose error is this crate's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// The way round a repository that cannot be read.
+const WITHOUT_GIT: &str = "Nothing was changed. `agentrt export --format tar` still gives every \
+    file, and `agentrt discard ID .git` drops what the workload did to git's own";
+
 /// Why a mount could not be staged, or changes could not be read or applied.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -43,7 +47,7 @@ pub enum Error {
     )]
     Version { path: PathBuf, version: u32 },
     #[error(
-        "{} is damaged; the workload's files are still in the directory `upper` beside it",
+        "{} is damaged; the workload's files are still in the workspace's directory `upper`",
         shown(.0)
     )]
     Damaged(PathBuf),
@@ -53,15 +57,46 @@ pub enum Error {
     )]
     NeedsRoot(PathBuf),
     #[error(
-        "the host directory is gone, or a symlink has taken its place: put it back, or take the \
-         changes with `agentrt export`; they are kept in {}",
+        "the host directory is gone, or a symlink has taken its place: if it has moved, say where \
+         with `--to DIR`; the changes are kept in {}",
         shown(.0)
     )]
     SourceGone(PathBuf),
     #[error("nothing changed at {}", shown(.0))]
     Unchanged(PathBuf),
+    #[error(
+        "cannot discard {} alone, as the workload replaced {} as a whole: discard that",
+        shown(path),
+        shown(whole)
+    )]
+    PartOfAWhole { path: PathBuf, whole: PathBuf },
     #[error("{} is too large for a patch: export a tar archive instead", shown(.0))]
     TooLarge(PathBuf),
+    #[error("the git repository is past a limit: it has {0}. {WITHOUT_GIT}")]
+    Limit(&'static str),
+    #[error("git's object {0} is missing or damaged. {WITHOUT_GIT}")]
+    MissingObject(gix_hash::ObjectId),
+    #[error("cannot read {} as git would: {problem}", shown(path))]
+    GitFile { path: PathBuf, problem: String },
+    #[error("cannot make the branch: {0}")]
+    Branch(String),
+    #[error(
+        "{} exists, so git seems to be at work. Try again when it is done, or remove that file if \
+         no git is running. Your files and branches are as they were",
+        shown(.0)
+    )]
+    GitIsBusy(PathBuf),
+    #[error(
+        "{} changed while this command ran, so your files and branches are left as they were: run \
+         it again",
+        shown(.0)
+    )]
+    ChangedMeanwhile(PathBuf),
+    #[error("the process that reads the workspace {0}. {WITHOUT_GIT}")]
+    ParserDied(String),
+    /// The text of an error in the process that [`crate::Parser::Confined`] starts.
+    #[error("{0}")]
+    Reported(String),
     #[error("cannot write the output: {}", explain(.0))]
     Output(io::Error),
 }
@@ -79,13 +114,29 @@ impl Error {
         }
     }
 
+    /// Whether a file has gone, or something else has its place, as a running workload may see to.
     pub(crate) fn is_missing(&self) -> bool {
-        matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
+        let Self::Io { cause, .. } = self else {
+            return false;
+        };
+        cause.kind() == io::ErrorKind::NotFound
+            || matches!(
+                Errno::from_io_error(cause),
+                Some(Errno::NOTDIR | Errno::LOOP | Errno::NXIO)
+            )
     }
 
     /// Whether the reader of the output went away, which is no fault.
     pub fn is_closed_pipe(&self) -> bool {
         matches!(self, Self::Output(cause) if cause.kind() == io::ErrorKind::BrokenPipe)
+    }
+}
+
+/// `None` in place of the error that a file has gone.
+pub fn if_present<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.is_missing() => Ok(None),
+        other => other.map(Some),
     }
 }
 

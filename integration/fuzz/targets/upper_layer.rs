@@ -9,9 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use agentrt_sys::namespace::{UnshareFlags, unshare};
-use agentrt_workspace::{
-    Changes, Layer, Patch, Request, Staging, apply, copy_on_write, holds_changes,
-};
+use agentrt_workspace::{Layer, Parser, Patch, Request, Staging, apply, copy_on_write, undo};
 use libfuzzer_sys::arbitrary::{self, Arbitrary};
 use rustix::fs::{CWD, FileType, Mode, XattrFlags, lsetxattr, mknodat};
 use rustix::mount::{
@@ -112,6 +110,7 @@ fn furnish(top: &Path) -> PathBuf {
         scratch: &top.join("scratch"),
         rootless: false,
         owner: (0, 0),
+        user: (0, 0),
         hide: &[".env".into()],
         mount_points: &[],
     };
@@ -168,29 +167,33 @@ libfuzzer_sys::fuzz_target!(|entries: Vec<Entry>| {
     let top = TOP.path().join("1/2/3/4");
     fill(furnish(&top), &entries);
     let layer = Layer::all(&top.join("store")).unwrap().remove(0);
-    let changes = Changes::of(&layer).unwrap();
     let mut shown = Vec::new();
-    changes.archive(&[], &mut shown).unwrap();
-    let mut keep = |_, line: &[u8]| {
-        shown.extend(line);
-        Ok(())
-    };
-    for (binary, stat) in [(false, false), (true, false), (false, true)] {
-        let options = Patch {
-            binary,
-            stat,
-            ..Patch::default()
+    let is_empty = layer.review(Parser::InProcess, |changes| {
+        changes.archive(&[], &mut shown)?;
+        let mut keep = |_, line: &[u8]| {
+            shown.extend(line);
+            Ok(())
         };
-        changes.patch(options, &mut keep).unwrap();
-    }
-    assert!(holds_changes(&top.join("store")) || changes.is_empty());
+        for (to_apply, stat) in [(false, false), (true, false), (false, true)] {
+            let options = Patch {
+                to_apply,
+                stat,
+                ..Patch::default()
+            };
+            changes.patch(options, &mut keep)?;
+        }
+        Ok(changes.is_empty())
+    });
+    assert!(is_empty.unwrap() || layer.holds_anything(Parser::InProcess));
     assert!(!String::from_utf8_lossy(&shown).contains(SECRET));
 
     let request = Request {
-        paths: &[],
         include_held: true,
+        ignored: true,
+        ..Request::default()
     };
-    apply(&layer, request, &mut |_, _| {}).unwrap();
+    apply(&layer, request, Parser::InProcess, &mut |_, _| {}).unwrap();
+    undo(&layer, Parser::InProcess).unwrap();
     for file in GUARDED {
         assert_eq!(fs::read_to_string(top.join(file)).unwrap(), SECRET);
     }

@@ -1,7 +1,7 @@
 //! The verbs, in groups. Each verb has a file of its own.
 
 mod audit;
-mod changes;
+pub mod changes;
 mod network;
 pub mod oci;
 mod progress;

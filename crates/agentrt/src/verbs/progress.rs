@@ -1,9 +1,16 @@
 //! A line on a terminal's standard error, once the work has taken long enough to wonder.
+//!
+//! A process of its own draws it. A thread would keep the work from forking, which it does to read a
+//! workspace without privileges.
 
-use std::io::{self, IsTerminal, Write};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::cell::Cell;
+use std::io::{self, IsTerminal, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
+
+use rustix::fs::FileType;
+use rustix::process::{WaitOptions, waitpid};
 
 const DELAY: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_millis(250);
@@ -11,73 +18,120 @@ const PAUSE: Duration = Duration::from_millis(250);
 /// How much of the work is done. Until that is set, the line gives only the time.
 #[derive(Default)]
 pub struct Progress {
-    done: AtomicU64,
-    total: AtomicU64,
+    /// Each byte sent is a percentage.
+    drawer: Option<UnixStream>,
+    sent: Cell<Option<u8>>,
 }
 
 impl Progress {
     pub fn set(&self, done: u64, total: u64) {
-        self.done.store(done, Ordering::Relaxed);
-        self.total.store(total, Ordering::Relaxed);
+        let percent = (done * 100).checked_div(total).map(|it| it.min(100) as u8);
+        if let (Some(mut drawer), Some(byte)) = (self.drawer.as_ref(), percent)
+            && self.sent.replace(percent) != percent
+        {
+            // The work can do without the line.
+            let _ = drawer.write_all(&[byte]);
+        }
     }
 
-    fn share(&self) -> String {
-        let [done, total] = [&self.done, &self.total].map(|it| it.load(Ordering::Relaxed));
-        match (done * 100).checked_div(total) {
-            None => String::new(),
-            // What follows the counted steps, such as a wait for the disk, can take the longest.
-            Some(100..) => "finishing, ".into(),
-            Some(percent) => format!("{percent}%, "),
+    /// Ends the line early, unless the standard output is a file.
+    pub fn output_begins(&self) {
+        if output_is_watched() {
+            self.end();
+        }
+    }
+
+    /// Returns once the line has been erased.
+    fn end(&self) {
+        if let Some(mut drawer) = self.drawer.as_ref() {
+            let _ = drawer.shutdown(Shutdown::Write);
+            let _ = drawer.read(&mut [0]);
         }
     }
 }
 
-/// Runs `work`, which writes nothing to the terminal. A thread draws the line, so it also moves
-/// during one long call, such as a wait for the disk.
-pub fn showing<T>(what: &str, work: impl FnOnce(&Progress) -> T) -> T {
-    showing_if(true, what, work)
-}
-
-/// For `work` that writes to the standard output. On a terminal that is progress enough, and a pipe
-/// may lead to a pager.
-pub fn showing_beside_output<T>(what: &str, work: impl FnOnce(&Progress) -> T) -> T {
-    use rustix::fs::FileType;
-    let kind = rustix::fs::fstat(io::stdout()).map(|it| FileType::from_raw_mode(it.st_mode));
-    let is_piped = matches!(kind, Ok(FileType::Fifo | FileType::Socket));
-    showing_if(!is_piped && !io::stdout().is_terminal(), what, work)
-}
-
-fn showing_if<T>(wanted: bool, what: &str, work: impl FnOnce(&Progress) -> T) -> T {
-    let (progress, began) = (&Progress::default(), Instant::now());
-    if !wanted || !io::stderr().is_terminal() {
-        return work(progress);
+fn share(percent: Option<u8>) -> String {
+    match percent {
+        None => String::new(),
+        // What follows the counted steps, such as a wait for the disk, can take the longest.
+        Some(100..) => "finishing, ".into(),
+        Some(percent) => format!("{percent}%, "),
     }
-    std::thread::scope(|scope| {
-        let (_working, ended) = channel::<()>();
-        let draw = move || {
-            let mut pause = DELAY;
-            while ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-                let (share, seconds) = (progress.share(), began.elapsed().as_secs());
-                // The cursor goes back, so that any other output overwrites this.
-                let _ = write!(io::stderr(), "{what}: {share}{seconds} s\x1b[K\r");
-                pause = PAUSE;
-            }
-            if pause == PAUSE {
-                let _ = write!(io::stderr(), "\x1b[K");
-            }
-        };
-        // The work can do without.
-        let _ = std::thread::Builder::new().spawn_scoped(scope, draw);
-        work(progress)
-    })
+}
+
+/// On a terminal the output is progress enough, and a pipe may lead to a pager.
+fn output_is_watched() -> bool {
+    let kind = rustix::fs::fstat(io::stdout()).map(|it| FileType::from_raw_mode(it.st_mode));
+    matches!(kind, Ok(FileType::Fifo | FileType::Socket)) || io::stdout().is_terminal()
+}
+
+/// For `work` that writes to the standard output throughout.
+pub fn showing_beside_output<T>(what: &str, work: impl FnOnce(&Progress) -> T) -> T {
+    match output_is_watched() {
+        true => work(&Progress::default()),
+        false => showing(what, work),
+    }
+}
+
+/// Runs `work`, which writes nothing to the terminal before it calls [`Progress::output_begins`].
+pub fn showing<T>(what: &str, work: impl FnOnce(&Progress) -> T) -> T {
+    let Some((ours, theirs)) = io::stderr()
+        .is_terminal()
+        .then(UnixStream::pair)
+        .and_then(Result::ok)
+    else {
+        return work(&Progress::default());
+    };
+    let mut ours = Some(ours);
+    let drawer = agentrt_sys::process::fork(|| {
+        // With this end closed here, the drawer learns of the work's end even if that is killed.
+        drop(ours.take());
+        draw(what, theirs);
+        0
+    });
+    let progress = Progress {
+        drawer: ours,
+        sent: Cell::new(None),
+    };
+    let result = work(&progress);
+    progress.end();
+    if let Ok(drawer) = drawer {
+        let _ = waitpid(Some(drawer), WaitOptions::empty());
+    }
+    result
+}
+
+fn draw(what: &str, mut work: UnixStream) {
+    let began = Instant::now();
+    let (mut percent, mut due) = (None, DELAY);
+    while work.set_read_timeout(Some(PAUSE)).is_ok() {
+        let mut sent = [0; 128];
+        match work.read(&mut sent) {
+            Ok(0) => break,
+            Ok(length) => percent = Some(sent[length - 1]),
+            Err(cause)
+                if matches!(
+                    cause.kind(),
+                    io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
+                ) => {}
+            Err(_) => break,
+        }
+        if began.elapsed() >= due {
+            let (share, seconds) = (share(percent), began.elapsed().as_secs());
+            // The cursor goes back, so that any other output overwrites this.
+            let _ = write!(io::stderr(), "{what}: {share}{seconds} s\x1b[K\r");
+            due = began.elapsed() + PAUSE / 2;
+        }
+    }
+    if due != DELAY {
+        let _ = write!(io::stderr(), "\x1b[K");
+    }
 }
 
 #[test]
 fn work_that_goes_on_never_reads_as_complete() {
-    let progress = Progress::default();
-    let shares = [(0, 0), (1, 4), (4, 4)].map(|(done, total)| {
-        progress.set(done, total);
-        progress.share()
-    });
-    assert_eq!(shares, ["", "25%, ", "finishing, "]);
+    assert_eq!(
+        [None, Some(25), Some(100)].map(share),
+        ["", "25%, ", "finishing, "]
+    );
 }

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use agentrt_runtime::foreground::Relay;
 use agentrt_runtime::sandbox;
 use agentrt_session::{Session, Store, text};
+use agentrt_workspace::{Parser, count};
 use clap::Args;
 
 use crate::cli::Globals;
@@ -64,7 +65,7 @@ fn sum_up(session: &Session) -> anyhow::Result<()> {
         });
     }
     let (changes, id) = (
-        agentrt_workspace::summary(&session.workspace_dir())?,
+        agentrt_workspace::summary(&session.workspace_dir(), Parser::Confined)?,
         session.short_id(),
     );
     if !changes.is_empty() {
@@ -72,6 +73,12 @@ fn sum_up(session: &Session) -> anyhow::Result<()> {
             "{changes}. Nothing is written here until you take it:"
         ));
         let _ = writeln!(io::stderr(), "  agentrt diff {id}\n  agentrt apply {id}");
+    }
+    if !changes.ignored.is_empty() {
+        let ignored = count(changes.ignored.len(), "file");
+        say(&format!(
+            "{ignored} that git ignores changed, which only `agentrt apply {id} --ignored` takes"
+        ));
     }
     Ok(())
 }

@@ -34,6 +34,7 @@ impl Creation<'_> {
             workspace_dir: &self.session.workspace_dir(),
             rootless: self.prepared.rootless,
             owner: launch::outside_ids(process, hardened.context()),
+            user: (process.user().uid(), process.user().gid()),
             cwd: process.cwd(),
             sysfs: self.network.sysfs.as_ref().map(AsFd::as_fd),
             cgroup_v1: v1.filter(|_| has_sysfs),

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use agentrt_harden::MountKind;
+use agentrt_harden::{Engine, MountKind};
 use agentrt_protocol::gate::GateConfig;
 use agentrt_protocol::warden::{Adoption, Attachment, Cgroup, Disk, FromWarden, Setup};
 use agentrt_protocol::{Event, channel, inside};
@@ -60,6 +60,13 @@ impl Creation<'_> {
             resolv_conf: resolv_conf.is_some(),
             hosts: hosts.is_some(),
         };
+        // On a terminal the container starts with such a line, and `sandbox` ends with its own.
+        let tells_of_changes = hardened.workspaces().next().is_some()
+            && hardened.process().process().terminal() != Some(true)
+            && matches!(
+                caller.engine,
+                Engine::Docker | Engine::Containerd | Engine::Podman
+            );
         let setup = Setup {
             id: self.dir.id.clone(),
             data_dir: settings.data_dir.clone(),
@@ -68,6 +75,7 @@ impl Creation<'_> {
             limits: profile.limits.clone(),
             hooks: profile.hooks.clone(),
             has_deadline: !caller.is_pause,
+            tells_of_changes,
             loans: gate
                 .as_ref()
                 .map_or(Vec::new(), |_| hardened.process().loans().into()),
@@ -80,6 +88,7 @@ impl Creation<'_> {
                 .as_ref()
                 .map(|joined| joined.lease.as_fd()),
         );
+        fds.extend(tells_of_changes.then(rustix::stdio::stderr));
         let mut attached = Vec::from_iter(self.network.outer.as_ref().map(AsFd::as_fd));
         attached.extend(resolv_conf.iter().chain(&hosts).map(AsFd::as_fd));
         self.warden

@@ -41,6 +41,8 @@ pub(crate) struct Site<'a> {
     pub rootless: bool,
     /// The sandbox user, as we number it.
     pub owner: (u32, u32),
+    /// The sandbox user, as the workload numbers it.
+    pub user: (u32, u32),
     pub cwd: &'a Path,
     pub sysfs: Option<BorrowedFd<'a>>,
     pub cgroup_v1: Option<&'a Cgroup>,
@@ -268,6 +270,7 @@ impl<'a> Builder<'a> {
             scratch: &scratch,
             rootless: site.rootless,
             owner: site.owner,
+            user: site.user,
             hide,
             mount_points: &mount_points,
         };

@@ -1,22 +1,30 @@
 //! The three-way comparison of the baseline, the workload's tree and the host's.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use super::{Change, Changes};
-use crate::error::Result;
+use super::{Change, Changes, Outcome, Role};
+use crate::error::{Result, if_present};
 use crate::fs::{Kind, Stamp, path};
+use crate::git::layout::{self, Site};
 use crate::git::{self, Index};
 use crate::hide::Patterns;
-use crate::layer::baseline::Record;
+use crate::layer::base::Bases;
 use crate::layer::view::{Node, View};
 
 pub const CHANGED: &str = "the host changed it meanwhile";
 pub const CREATED: &str = "the host created it meanwhile";
 pub const DELETED: &str = "the host deleted it meanwhile";
 pub const NO_DIRECTORY: &str = "the host deleted or replaced its directory meanwhile";
-pub const NOT_EMPTY: &str = "the host has other files in it";
 
-pub fn compare(view: View, mut patterns: Patterns) -> Result<Changes> {
+pub fn compare(view: &View, mut patterns: Patterns) -> Result<Changes<'_>> {
+    let mut changes = Changes {
+        view,
+        bases: Bases::default(),
+        sites: shared_repositories(view)?,
+        list: Vec::new(),
+        touched: Vec::new(),
+        over_hidden: Vec::new(),
+    };
     let baseline = &view.baseline;
     // Hidden files, sockets and devices stay, and so must the directories that hold them.
     let specials = baseline.records.iter();
@@ -24,131 +32,173 @@ pub fn compare(view: View, mut patterns: Patterns) -> Result<Changes> {
     let pinned: HashSet<&[u8]> = (baseline.hidden.iter().chain(specials.map(|(at, _)| at)))
         .flat_map(|at| path::lineage(at))
         .collect();
+    let git_dirs = (changes.sites.iter().enumerate())
+        .map(|(number, site)| (site.git_dir.clone(), number))
+        .collect();
 
-    let (mut list, mut over_hidden) = (Vec::new(), Vec::new());
     let mut lost_dirs = HashSet::new();
     for (at, node) in &view.nodes {
         if baseline.hides(at) || pinned.contains(at.as_slice()) && !node.stamp.is_dir() {
-            over_hidden.push(at.clone());
+            changes.over_hidden.push(at.clone());
             continue;
         }
-        let (base, host) = (baseline.records.get(at), view.host_stamp(at)?);
-        let mut change = written(&view, at, node, base, host)?;
-        if let Some(change) = &mut change
-            && (lost_dirs.contains(path::parent(at)) || view.host.is_none())
-        {
-            change.conflict = Some(NO_DIRECTORY);
+        let mut change = changes.unjudged(at, Some(node), &git_dirs)?;
+        // A file that goes away while it is read is one that someone is changing.
+        let outcome = if_present(changes.judge_written(&change, node))?;
+        let mut outcome = outcome.unwrap_or(Some(Outcome::Conflict(CHANGED)));
+        if lost_dirs.contains(path::parent(at)) || view.host.is_none() {
+            outcome = outcome.and(Some(Outcome::Conflict(NO_DIRECTORY)));
         }
-        let will_be_made = change
-            .as_ref()
-            .is_some_and(|change| change.conflict.is_none());
-        if node.stamp.is_dir() && !host.is_some_and(|host| host.is_dir()) && !will_be_made {
+        if node.stamp.is_dir() && !change.host_has_dir() && !matches!(outcome, Some(Outcome::Clean))
+        {
             lost_dirs.insert(at.as_slice());
         }
-        list.extend(change);
+        if let Some(outcome) = outcome {
+            change.outcome = outcome;
+            changes.list.push(change);
+        } else if change.is_only_touched(view) {
+            changes.touched.push(at.clone());
+        }
     }
     for at in &view.removed {
         if pinned.contains(at.as_slice()) || baseline.hides(at) {
             continue;
         }
-        if let Some(host) = view.host_stamp(at)? {
-            list.push(Change {
-                path: at.clone(),
-                old: Some(host),
-                new: None,
-                conflict: meanwhile(&view, at, baseline.records.get(at), Some(host)),
-            });
+        let mut change = changes.unjudged(at, None, &git_dirs)?;
+        if let Some(outcome) = changes.judge_removed(&change)? {
+            change.outcome = outcome;
+            changes.list.push(change);
         }
     }
-    // A secret that the host made after the start is in no baseline, and must not reach a patch.
-    let mut visible = Vec::with_capacity(list.len());
-    for change in list {
-        let is_new_file = change.conflict == Some(CREATED) && change.old_file().is_some();
-        if is_new_file && patterns.would_hide(&change.path)? {
-            over_hidden.extend(change.new.map(|_| change.path));
-        } else {
-            visible.push(change);
-        }
-    }
-    let mut list = visible;
-    over_hidden.sort();
-    list.sort_by(|one, other| one.path.cmp(&other.path));
-    Ok(Changes {
-        view,
-        list,
-        over_hidden,
-    })
+    changes.leave_out_later_secrets(&mut patterns)?;
+    changes.over_hidden.sort();
+    changes.list.sort_by(|one, other| one.path.cmp(&other.path));
+    Ok(changes)
 }
 
-/// The change that `node` makes, unless the host has it already or the workload left it alone.
-fn written(
-    view: &View,
-    at: &[u8],
-    node: &Node,
-    base: Option<&Record>,
-    host: Option<Stamp>,
-) -> Result<Option<Change>> {
-    let mut conflict = meanwhile(view, at, base, host);
-    let (new, was) = (&node.stamp, base.map(|base| base.stamp));
-    let is_settled = if new.is_dir() {
-        let base_mode = was.filter(Stamp::is_dir).map(|was| was.mode);
-        let host_mode = host.filter(Stamp::is_dir).map(|host| host.mode);
-        if host_mode.is_some() && host_mode != base_mode {
-            conflict = Some(CHANGED);
+/// A repository that either side removed is only files.
+fn shared_repositories(view: &View) -> Result<Vec<Site>> {
+    let mut shared = Vec::new();
+    for site in view.repositories() {
+        let head = site.own(layout::HEAD);
+        if !view.removed.contains(&head) && view.host_stamp(&head)?.is_some() {
+            shared.push(site);
         }
-        // A directory that both sides made is one directory.
-        [base_mode, host_mode].contains(&Some(new.mode))
-            || base_mode.is_none() && host_mode.is_some()
-    } else {
+    }
+    Ok(shared)
+}
+
+impl Change {
+    fn is_only_touched(&self, view: &View) -> bool {
+        let (Some(base), Some(new)) = (self.base, self.new_file()) else {
+            return false;
+        };
+        new.stamp.kind == Kind::File
+            && new.stamp.modified > base.modified
+            && !self.is_in_git_dir()
+            && view.is_untouched(self.base, self.host)
+    }
+}
+
+impl Changes<'_> {
+    fn unjudged(
+        &self,
+        at: &[u8],
+        new: Option<&Node>,
+        git_dirs: &HashMap<Vec<u8>, usize>,
+    ) -> Result<Change> {
+        let mut role = Role::File;
+        if layout::split_git_dir(at).is_some() {
+            let mut above = path::lineage(path::parent(at));
+            if let Some((git_dir, &site)) = above.find_map(|dir| git_dirs.get_key_value(dir)) {
+                role = Role::Git(site, layout::part(&at[git_dir.len() + 1..]));
+            } else if layout::is_lock(at) {
+                role = Role::Lock;
+            }
+        }
+        Ok(Change {
+            path: at.into(),
+            base: self.view.baseline.stamp(at),
+            host: self.view.host_stamp(at)?,
+            new: new.cloned(),
+            outcome: Outcome::Clean,
+            role,
+        })
+    }
+
+    /// `None` if the host has this already, or the workload left it as it was.
+    fn judge_written(&self, change: &Change, node: &Node) -> Result<Option<Outcome>> {
+        let (view, at, new) = (self.view, change.path.as_slice(), &node.stamp);
+        if new.is_dir() {
+            return self.judge_directory(change, new);
+        }
+        let is_untouched = view.is_untouched(change.base, change.host);
         // Opening a file for writing copies it up, with its times, though nothing be written.
-        conflict.is_some() && was.is_some_and(|was| was.looks_like(new))
-            || node.borrowed.as_deref() == Some(at) && was.is_some_and(|was| was.mode == new.mode)
-            || view.host_has(at, node, host)?
-            || stages_the_same(view, at, node, base)
-    };
-    // An `apply` that was cut short may have removed a file to make way for a directory, or the
-    // reverse. With nothing there, nothing can be overwritten.
-    if host.is_none() && was.is_some_and(|was| was.is_dir() != new.is_dir()) {
-        conflict = None;
-    }
-    Ok((!is_settled).then(|| Change {
-        path: at.into(),
-        old: host,
-        new: Some(node.clone()),
-        conflict,
-    }))
-}
-
-/// What the host has done at `at` since the baseline.
-fn meanwhile(
-    view: &View,
-    at: &[u8],
-    base: Option<&Record>,
-    host: Option<Stamp>,
-) -> Option<&'static str> {
-    match (base, host) {
-        (None, None) => None,
-        (None, Some(_)) => Some(CREATED),
-        (Some(_), None) => Some(DELETED),
-        (Some(base), Some(host)) if base.stamp.still(&host) => None,
-        (Some(base), Some(host)) => {
-            let only_refreshed = host.kind == Kind::File
-                && git::is_index(at)
-                && (view.host.as_ref())
-                    .and_then(|host| Index::read(&host.file(at).ok()?))
-                    .is_some_and(|index| index.digest() == base.identity);
-            (!only_refreshed).then_some(CHANGED)
+        let is_mere_copy = change.base.is_some_and(|base| match &node.borrowed {
+            Some(lower) => lower == at && base.mode == new.mode,
+            None => !is_untouched && base.looks_like(new),
+        });
+        if is_mere_copy
+            || view.host_has(at, node, change.host)?
+            || git::is_index(at) && view.stages_the_same(at)
+        {
+            Ok(None)
+        } else if is_untouched || !change.is_plain() || self.host_only_refreshed(at) {
+            Ok(Some(Outcome::Clean))
+        } else {
+            self.merge(change)
         }
     }
-}
 
-/// `git status` rewrites the index, and that alone is no change.
-fn stages_the_same(view: &View, at: &[u8], node: &Node, base: Option<&Record>) -> bool {
-    base.is_some_and(|base| {
-        node.stamp.kind == Kind::File
-            && git::is_index(at)
-            && (view.file(at, node).ok().as_ref())
-                .and_then(Index::read)
-                .is_some_and(|index| index.digest() == base.identity)
-    })
+    fn judge_directory(&self, change: &Change, new: &Stamp) -> Result<Option<Outcome>> {
+        let base_mode = change.base.filter(Stamp::is_dir).map(|base| base.mode);
+        let host_mode = change.host.filter(Stamp::is_dir).map(|host| host.mode);
+        // A directory that both sides made is one directory.
+        let both_made_it = base_mode.is_none() && host_mode.is_some();
+        if both_made_it || [base_mode, host_mode].contains(&Some(new.mode)) {
+            Ok(None)
+        } else if host_mode.is_some() && host_mode != base_mode {
+            Ok(Some(Outcome::Conflict(CHANGED)))
+        } else if self.view.is_untouched(change.base, change.host) {
+            Ok(Some(Outcome::Clean))
+        } else {
+            self.merge(change)
+        }
+    }
+
+    fn judge_removed(&self, change: &Change) -> Result<Option<Outcome>> {
+        if self.view.host.is_none() {
+            return Ok(change.base.and(Some(Outcome::Conflict(NO_DIRECTORY))));
+        } else if change.host.is_none() {
+            return Ok(None);
+        } else if self.view.is_untouched(change.base, change.host) || !change.is_plain() {
+            return Ok(Some(Outcome::Clean));
+        }
+        let outcome = if_present(self.merge(change))?;
+        Ok(outcome.unwrap_or(Some(Outcome::Conflict(CHANGED))))
+    }
+
+    /// `git status` on the host rewrites the index, and that alone is no change.
+    fn host_only_refreshed(&self, at: &[u8]) -> bool {
+        let open = |name: &[u8]| {
+            let host = self.view.host.as_ref()?;
+            host.file(&path::join(path::parent(at), name)).ok()
+        };
+        let base = self.view.baseline.records.get(at);
+        base.filter(|_| git::is_index(at))
+            .is_some_and(|base| Index::read(open).is_some_and(|it| it.digest() == base.identity))
+    }
+
+    /// A secret that the host made after the start is in no baseline, and must not be merged or shown.
+    fn leave_out_later_secrets(&mut self, patterns: &mut Patterns) -> Result<()> {
+        for change in std::mem::take(&mut self.list) {
+            let host_made_it = change.base.is_none() && change.host_file().is_some();
+            if host_made_it && patterns.would_hide(&change.path)? {
+                self.over_hidden.extend(change.new.map(|_| change.path));
+            } else {
+                self.list.push(change);
+            }
+        }
+        Ok(())
+    }
 }

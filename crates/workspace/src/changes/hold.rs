@@ -1,20 +1,20 @@
 //! Which changes `apply` holds back: those that the host would later run or trust unasked.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use super::{Change, Changes};
-use crate::error::Result;
+use super::{Change, Changes, Role};
+use crate::error::{Result, if_present};
 use crate::fs::{Kind, path};
 use crate::git::{self, Index};
 
 /// The path to name, which is the change's own or a directory above it, and the reason.
 pub type Hold<'a> = (&'a [u8], &'static str);
 
-/// `NAMES`, each as its directory (or nothing) and its last component, with the reason.
-type Names = [((&'static str, &'static str), &'static str)];
-
-const GIT: &str = "git runs it, or what it names";
-const HISTORY: &str = "it removes or rewrites git's history";
+pub const GIT: &str = "git runs it, or what it names";
+pub const HISTORY: &str = "it removes or rewrites git's history";
+pub const TRACKS_HIDDEN: &str =
+    "it makes git track a hidden file, which the next container would then see";
+const WORKTREE: &str = "it registers or drops a linked worktree";
 const NAMED: &str = "a hook or a setting on the host leads to it";
 const TOOL: &str = "a tool on the host runs it, or what it names";
 const EDITOR: &str = "an editor runs what its settings name";
@@ -65,67 +65,84 @@ const GIT_STATE: &str = "objects refs reftable logs index head orig_head fetch_h
 const GIT_CONTROL: &str = "config config.worktree commondir gitdir alternates http-alternates \
     attributes grafts rebase-merge rebase-apply sequencer";
 
-impl Changes {
-    /// For each change, why it is held back, if it is.
-    pub(super) fn holds(&self) -> Result<Vec<Option<Hold<'_>>>> {
-        let names: Vec<_> = (NAMES.iter())
-            .flat_map(|&(reason, names)| names.split(' ').map(move |name| (name, reason)))
-            .map(|(name, reason)| (name.rsplit_once('/').unwrap_or(("", name)), reason))
-            .collect();
-        let targets = self.named_by_held_files(&names)?;
-        let mut holds = Vec::with_capacity(self.list.len());
-        for change in &self.list {
-            let target = path::lineage(&change.path).find(|at| targets.contains(*at));
-            holds.push(self.hold(change, &names)?.or(target.map(|at| (at, NAMED))));
+/// The rules for one workspace.
+pub struct Holds<'a> {
+    pub(super) changes: &'a Changes<'a>,
+    /// `NAMES` by last component, each with its directory (or nothing) and the reason.
+    names: HashMap<&'static str, Vec<(&'static str, &'static str)>>,
+    trusted: HashSet<Vec<u8>>,
+}
+
+impl<'a> Holds<'a> {
+    pub fn new(changes: &'a Changes) -> Result<Self> {
+        let mut holds = Self {
+            changes,
+            names: HashMap::new(),
+            trusted: HashSet::new(),
+        };
+        for (reason, names) in NAMES {
+            for name in names.split(' ') {
+                let (dir, last) = name.rsplit_once('/').unwrap_or(("", name));
+                holds.names.entry(last).or_default().push((dir, reason));
+            }
+        }
+        if let Some(host) = &changes.view.host {
+            holds.trusted = holds.find_trusted(host)?;
         }
         Ok(holds)
     }
 
-    /// The ordinary paths to which the host has handed a held one's job: by a symlink, such as
-    /// `.git/hooks/pre-commit` to `scripts/check`, or in a repository's configuration.
-    fn named_by_held_files(&self, names: &Names) -> Result<HashSet<Vec<u8>>> {
-        let mut targets = HashSet::new();
-        let Some(host) = self.view.host.as_ref().filter(|_| !self.list.is_empty()) else {
-            return Ok(targets);
+    /// Why `change` is held back, if it is.
+    pub fn of_change<'c>(&self, change: &'c Change) -> Result<Option<Hold<'c>>> {
+        let at = change.path.as_slice();
+        let by_place = self.by_name(at, Some(change)).or(self.by_trust(at));
+        let Some(new) = change.new.as_ref().filter(|_| by_place.is_none()) else {
+            return Ok(by_place);
         };
-        let mut add = |from: &[u8], target: &[u8]| {
-            let absolute = path::native(target).strip_prefix(host.root()).ok();
-            let inside = absolute.map_or_else(|| resolve(from, target), path::normal);
-            targets.extend(inside);
+        let reason = match new.stamp.kind {
+            Kind::File if new.stamp.mode & 0o6000 != 0 => Some("it is setuid or setgid"),
+            Kind::Fifo => Some("it is a FIFO, which blocks whatever reads it"),
+            Kind::File | Kind::Symlink if self.wakes_a_repository(at) => Some(GIT),
+            Kind::Symlink => if_present(self.changes.view.link_target(at, new))?
+                .and_then(|target| self.of_link(at, &target)),
+            _ => None,
         };
-        for (at, record) in &self.view.baseline.records {
-            let dir = path::parent(at);
-            if record.stamp.kind == Kind::Symlink {
-                let removal = Change {
-                    path: at.clone(),
-                    old: Some(record.stamp),
-                    new: None,
-                    conflict: None,
-                };
-                if self.hold(&removal, names)?.is_some()
-                    && let Ok(target) = host.link_target(at)
-                {
-                    add(dir, &target);
-                }
-            } else if path::name(at) == b"config"
-                && path::name(dir) == b".git"
-                && let Ok(config) = host.file(at)
-            {
-                for (key, value) in git::settings(&config) {
-                    match &key[..] {
-                        b"hookspath" | b"fsmonitor" => add(path::parent(dir), &value),
-                        // Of an `[include]`.
-                        b"path" => add(dir, &value),
-                        _ => {}
-                    }
-                }
-            }
-        }
-        Ok(targets)
+        Ok(reason.map(|reason| (at, reason)))
     }
 
-    fn hold<'a>(&'a self, change: &'a Change, names: &Names) -> Result<Option<Hold<'a>>> {
-        let at = change.path.as_slice();
+    /// Why a commit that changes `at` would be held back, if it were a change to the working tree.
+    pub fn of_committed<'c>(&self, at: &'c [u8], link_target: Option<&[u8]>) -> Option<Hold<'c>> {
+        if self.changes.view.baseline.hides(at) {
+            return Some((at, TRACKS_HIDDEN));
+        }
+        let as_link = || Some((at, self.of_link(at, link_target?)?));
+        (self.by_name(at, None).or(self.by_trust(at))).or_else(as_link)
+    }
+
+    fn by_trust<'c>(&self, at: &'c [u8]) -> Option<Hold<'c>> {
+        let trusted = path::lineage(at).find(|at| self.trusted.contains(*at));
+        // With `core.hooksPath = .`, every file at the top may be a hook.
+        let at_the_top = self.trusted.contains(&b""[..]) && path::parent(at).is_empty();
+        Some((trusted.or(at_the_top.then_some(at))?, NAMED))
+    }
+
+    fn of_link(&self, at: &[u8], target: &[u8]) -> Option<&'static str> {
+        let name = fold(path::name(at));
+        // `.github` as a link would put any directory's `workflows` in force.
+        let leads_to_settings = self.names.values().flatten().any(|(dir, _)| *dir == name)
+            || self.trusted.iter().any(|it| path::below(it, at).is_some());
+        match path::resolve(path::parent(at), target) {
+            _ if leads_to_settings => Some("it is a link in place of a directory of settings"),
+            None => Some("it is a link that leads out of the workspace"),
+            Some(target) if self.changes.view.baseline.hides(&target) => {
+                Some("it is a link to a hidden file")
+            }
+            Some(_) => None,
+        }
+    }
+
+    /// With no `change`, `at` is judged as a file that is there.
+    pub(super) fn by_name<'c>(&self, at: &'c [u8], change: Option<&Change>) -> Option<Hold<'c>> {
         let mut prefixes: Vec<_> = path::lineage(at).collect();
         prefixes.reverse();
         let folded: Vec<_> = path::components(at).map(fold).collect();
@@ -134,100 +151,88 @@ impl Changes {
             if name == ".git" || name == "git~1" {
                 let hold = self.git_hold(change, &prefixes[depth..], &folded[depth + 1..]);
                 if hold.is_some() {
-                    return Ok(hold);
+                    return hold;
                 }
             } else if matches!(&name[..], "config" | "hooks" | "commondir")
                 && self.is_bare_repository(path::parent(prefix))
             {
-                return Ok(Some((prefix, GIT)));
+                return Some((prefix, GIT));
             }
             // Packages ship their authors' settings by the hundred, and nothing opens those.
             is_vendored |= name == "node_modules" || name == "site-packages";
             let parent = depth.checked_sub(1).map_or("", |above| &folded[above]);
-            let mut known = names.iter().filter(|_| !is_vendored);
-            if let Some((_, reason)) =
-                known.find(|((dir, last), _)| last == name && (dir.is_empty() || *dir == parent))
-            {
-                return Ok(Some((prefix, reason)));
+            let known = self.names.get(name.as_str()).filter(|_| !is_vendored);
+            let mut known = known.into_iter().flatten();
+            if let Some((_, reason)) = known.find(|(dir, _)| dir.is_empty() || *dir == parent) {
+                return Some((prefix, reason));
             }
         }
-        let Some(new) = &change.new else {
-            return Ok(None);
-        };
-        let name = folded.last().map_or("", String::as_str);
-        let reason = match new.stamp.kind {
-            Kind::File if new.stamp.mode & 0o6000 != 0 => "it is setuid or setgid",
-            Kind::File | Kind::Symlink if name == "head" && self.wakes_a_repository(at) => GIT,
-            Kind::File if name.ends_with(".code-workspace") => EDITOR,
-            Kind::Fifo => "it is a FIFO, which blocks whatever reads it",
-            // `.github` as a link would put any directory's `workflows` in force.
-            Kind::Symlink if names.iter().any(|((dir, _), _)| *dir == name) => {
-                "it is a link in place of a directory of settings"
-            }
-            Kind::Symlink => match resolve(path::parent(at), &self.view.link_target(at, new)?) {
-                None => "it is a link that leads out of the workspace",
-                Some(target) if self.view.baseline.hides(&target) => {
-                    "it is a link to a hidden file"
-                }
-                Some(_) => return Ok(None),
-            },
-            _ => return Ok(None),
-        };
-        Ok(Some((at, reason)))
+        (folded.last()?.ends_with(".code-workspace")).then_some((at, EDITOR))
     }
 
     /// `prefixes` run from the git directory down to the change, and `inner` are the names below it.
-    fn git_hold<'a>(
+    fn git_hold<'c>(
         &self,
-        change: &Change,
-        prefixes: &[&'a [u8]],
+        change: Option<&Change>,
+        prefixes: &[&'c [u8]],
         inner: &[String],
-    ) -> Option<Hold<'a>> {
+    ) -> Option<Hold<'c>> {
         let (git_dir, at) = (*prefixes.first()?, *prefixes.last()?);
-        let own_change = self.position(git_dir).map(|index| &self.list[index]);
+        let own_change = self.changes.position(git_dir);
+        let own_change = own_change.map(|index| &self.changes.list[index]);
         if own_change.is_some_and(|own| own.is_about_a_file()) {
             return Some((git_dir, GIT));
         } else if own_change.is_some_and(|own| own.new.is_none()) {
             return Some((git_dir, HISTORY));
         }
+        let is_file = change.is_none_or(Change::is_about_a_file);
+        let was_there = change.is_some_and(|change| change.base_file().is_some());
         let (top, last) = (inner.first()?.as_str(), inner.last()?);
         let is_in = |list: &str, name: &str| list.split(' ').any(|known| known == name);
         if !is_in(GIT_STATE, top) && !top.starts_with("sharedindex.") && !top.starts_with("bisect_")
         {
             return Some((prefixes[1], GIT));
         }
+        if top == "worktrees" {
+            return Some((prefixes[inner.len().min(2)], WORKTREE));
+        } else if last == "shallow" && matches!(change?.role, Role::Git(..)) {
+            return Some((at, HISTORY));
+        }
         // A branch may have any name.
         let names = inner.iter().zip(&prefixes[1..]);
         for (name, &prefix) in names.filter(|_| top != "refs" && top != "logs") {
-            let is_hook = name == "hooks" && change.is_about_a_file() && !last.ends_with(".sample");
+            let is_hook = name == "hooks" && is_file && !last.ends_with(".sample");
             let is_object = name == "objects" && !inner.iter().any(|name| name == "info");
             if is_in(GIT_CONTROL, name) {
                 return Some((prefix, GIT));
             } else if is_hook {
                 return Some((at, GIT));
-            } else if is_object && change.old_file().is_some() {
+            } else if is_object && was_there {
                 return Some((prefix, HISTORY));
             }
         }
-        let new = change.new.as_ref()?;
-        if new.stamp.kind == Kind::Symlink {
+        if change?.new.as_ref()?.stamp.kind == Kind::Symlink {
             return Some((at, GIT));
         }
-        let is_index = last == "index" || last.starts_with("sharedindex.");
-        (is_index && self.tracks_hidden(change, git_dir)).then_some((
-            at,
-            "it makes git track a hidden file, which the next container would then see",
-        ))
+        (last == "index" && self.tracks_hidden(at, git_dir)).then_some((at, TRACKS_HIDDEN))
     }
 
-    fn tracks_hidden(&self, change: &Change, git_dir: &[u8]) -> bool {
-        let file = (change.new_file()).and_then(|new| self.view.file(&change.path, new).ok());
-        let Some(index) = file.as_ref().and_then(Index::read) else {
+    /// For the index at `at` of a repository that the workload made.
+    fn tracks_hidden(&self, at: &[u8], git_dir: &[u8]) -> bool {
+        let file = self.changes.view.merged_file(at);
+        let open = |name: &[u8]| match name {
+            git::layout::INDEX => file.as_ref()?.try_clone().ok(),
+            _ => self
+                .changes
+                .view
+                .merged_file(&path::join(path::parent(at), name)),
+        };
+        let Some(index) = Index::read(open) else {
             return false;
         };
         let top = path::parent(git_dir);
-        let is_own = path::parent(&change.path) == git_dir;
-        let mut hidden = self.view.baseline.hidden.iter();
+        let is_own = path::parent(at) == git_dir;
+        let mut hidden = self.changes.view.baseline.hidden.iter();
         hidden.any(|hidden| match path::below(hidden, top) {
             Some(rest) if is_own => index.tracks(rest),
             // A submodule's top is not known here, so every tail of the path counts.
@@ -247,15 +252,17 @@ impl Changes {
 
     /// Whether this new `HEAD` would put in force what an earlier `apply` let through as harmless.
     fn wakes_a_repository(&self, head: &[u8]) -> bool {
-        let (dir, known) = (path::parent(head), &self.view.baseline.records);
+        let (dir, known) = (path::parent(head), &self.changes.view.baseline.records);
         let controls = [&b"config"[..], b"hooks", b"commondir"];
-        !known.contains_key(head)
+        fold(path::name(head)) == "head"
+            && !known.contains_key(head)
             && (controls.iter()).any(|name| known.contains_key(&path::join(dir, name)))
     }
 
     fn has(&self, dir: &[u8], name: &[u8]) -> bool {
         let at = path::join(dir, name);
-        self.view.nodes.contains_key(&at) || self.view.baseline.records.contains_key(&at)
+        let view = self.changes.view;
+        view.nodes.contains_key(&at) || view.baseline.records.contains_key(&at)
     }
 }
 
@@ -277,23 +284,4 @@ fn fold(name: &[u8]) -> String {
     };
     folded.truncate(folded.trim_end_matches(['.', ' ']).len());
     folded
-}
-
-/// Where `target` leads from `dir`, unless that may be outside the tree. A `..` after a name counts
-/// as outside, since that name may itself be a link.
-fn resolve(dir: &[u8], target: &[u8]) -> Option<Vec<u8>> {
-    if target.starts_with(b"/") {
-        return None;
-    }
-    let (mut at, mut has_descended) = (dir.to_vec(), false);
-    for name in path::components(target).filter(|name| *name != b".") {
-        if name != b".." {
-            (at, has_descended) = (path::join(&at, name), true);
-        } else if has_descended || at.is_empty() {
-            return None;
-        } else {
-            at.truncate(path::parent(&at).len());
-        }
-    }
-    Some(at)
 }

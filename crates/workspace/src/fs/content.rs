@@ -1,11 +1,11 @@
 //! Copying and comparing files, at a cost that follows their data and not their holes.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use rustix::fs::{SeekFrom, seek};
+use rustix::fs::{MemfdFlags, SeekFrom, memfd_create, seek};
 use rustix::io::Errno;
 
 const CHUNK: u64 = 64 * 1024;
@@ -21,6 +21,13 @@ fn next_data(file: &File, offset: u64) -> io::Result<Option<Range<u64>>> {
 
 /// Gives `to`, which holds no data yet, the content of `from`, holes included.
 pub fn copy(mut from: &File, mut to: &File) -> io::Result<()> {
+    let size = from.metadata()?.len();
+    if size <= CHUNK {
+        // Most files are this small, and looking for their holes would treble the system calls.
+        let mut bytes = vec![0; size as usize];
+        from.read_exact_at(&mut bytes, 0)?;
+        return to.write_all_at(&bytes, 0);
+    }
     let mut offset = 0;
     while let Some(run) = next_data(from, offset)? {
         from.seek(io::SeekFrom::Start(run.start))?;
@@ -28,7 +35,7 @@ pub fn copy(mut from: &File, mut to: &File) -> io::Result<()> {
         io::copy(&mut from.take(run.end - run.start), &mut to)?;
         offset = run.end;
     }
-    to.set_len(from.metadata()?.len())
+    to.set_len(size)
 }
 
 /// Whether two files hold the same bytes.
@@ -62,12 +69,27 @@ pub fn equal(one: &File, other: &File) -> io::Result<bool> {
 }
 
 /// All of `file`, unless it is longer than `limit`.
-pub fn read_bounded(file: &File, limit: u64) -> io::Result<Option<Vec<u8>>> {
+pub fn read_bounded(mut file: &File, limit: u64) -> io::Result<Option<Vec<u8>>> {
     let size = file.metadata()?.len();
     if size > limit {
         return Ok(None);
     }
     let mut content = Vec::with_capacity(size as usize);
+    file.rewind()?;
     file.take(limit).read_to_end(&mut content)?;
     Ok(Some(content))
+}
+
+/// All of `file`. That it is longer than `limit` is an error.
+pub fn read_whole(file: &File, limit: u64) -> io::Result<Vec<u8>> {
+    let too_long = || io::Error::other(format!("it is past the limit of {} MiB", limit >> 20));
+    read_bounded(file, limit)?.ok_or_else(too_long)
+}
+
+/// A file with no name that holds `bytes`.
+pub fn in_memory(bytes: &[u8]) -> io::Result<File> {
+    let mut file = File::from(memfd_create(c"agentrt", MemfdFlags::CLOEXEC)?);
+    file.write_all(bytes)?;
+    file.rewind()?;
+    Ok(file)
 }

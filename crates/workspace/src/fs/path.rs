@@ -7,7 +7,7 @@ use std::ffi::OsStr;
 use std::fmt::Write;
 use std::iter;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 /// The longest path of a directory that is entered. Any name in it then fits PATH_MAX.
 pub const DEEPEST: usize = 4095 - 256;
@@ -104,4 +104,36 @@ pub fn quoted(path: &[u8]) -> String {
     } else {
         format!("\"{text}\"")
     }
+}
+
+/// Where the link `target` leads from `dir`, unless that may be outside the tree. A `..` after a name
+/// counts as outside, since that name may itself be a link.
+pub fn resolve(dir: &[u8], target: &[u8]) -> Option<Vec<u8>> {
+    if target.starts_with(b"/") {
+        return None;
+    }
+    let (mut at, mut has_descended) = (dir.to_vec(), false);
+    for name in components(target).filter(|name| *name != b".") {
+        if name != b".." {
+            (at, has_descended) = (join(&at, name), true);
+        } else if has_descended || at.is_empty() {
+            return None;
+        } else {
+            at.truncate(parent(&at).len());
+        }
+    }
+    Some(at)
+}
+
+/// The absolute `file` as a path of the tree at `root`, if it lies there. Each `..` takes back the
+/// name before it.
+pub fn within(root: &Path, file: &Path) -> Option<Vec<u8>> {
+    let mut plain = PathBuf::new();
+    for component in file.components() {
+        match component {
+            Component::ParentDir => drop(plain.pop()),
+            other => plain.push(other),
+        }
+    }
+    normal(plain.strip_prefix(root).ok()?)
 }

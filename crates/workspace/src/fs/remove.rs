@@ -10,10 +10,13 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags, chmod, openat, unlinkat};
 use super::{Kind, list, path, proc_path};
 use crate::error::{Error, Result};
 
-/// Removes the directory `root`, which nothing else is changing, if it is there. Unlike
+/// Removes `root`, which nothing else is changing, if it is there. Unlike
 /// `fs::remove_dir_all` this copes with any depth, and with the caller's own directories of mode 000.
 pub fn remove_tree(root: &Path) -> Result<()> {
     let result = (|| {
+        if !fs::symlink_metadata(root)?.is_dir() {
+            return fs::remove_file(root);
+        }
         empty(enter(CWD, &CString::new(path::bytes(root))?)?)?;
         fs::remove_dir(root)
     })();

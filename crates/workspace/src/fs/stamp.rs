@@ -1,9 +1,10 @@
 //! What `stat` says of a file: enough to tell later whether it has changed.
 
-use rustix::fs::{FileType, Stat};
+use rustix::fs::{FileType, Stat, Timespec, Timestamps};
+use serde::{Deserialize, Serialize};
 
 /// The type of a directory entry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     File,
     Directory,
@@ -25,7 +26,7 @@ impl From<FileType> for Kind {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub kind: Kind,
     /// The permission bits, with setuid, setgid and sticky.
@@ -68,6 +69,14 @@ impl Stamp {
             && (self.linked || later.linked || self.changed == later.changed)
     }
 
+    /// Whether a path has what it had, where either may be nothing.
+    pub fn is_unchanged(before: Option<Self>, now: Option<Self>) -> bool {
+        match (before, now) {
+            (Some(before), Some(now)) => before.still(&now),
+            (before, now) => before.is_none() && now.is_none(),
+        }
+    }
+
     /// Whether `other` could be an untouched copy.
     pub fn looks_like(&self, other: &Self) -> bool {
         (self.kind, self.mode, self.size, self.modified)
@@ -89,5 +98,17 @@ impl From<&Stat> for Stamp {
             changed: nanoseconds(stat.st_ctime, stat.st_ctime_nsec as i64),
             linked: kind != Kind::Directory && stat.st_nlink > 1,
         }
+    }
+}
+
+/// Both of a file's times, from nanoseconds since 1970.
+pub fn timestamps(nanoseconds: i64) -> Timestamps {
+    let time = Timespec {
+        tv_sec: nanoseconds.div_euclid(1_000_000_000),
+        tv_nsec: nanoseconds.rem_euclid(1_000_000_000),
+    };
+    Timestamps {
+        last_access: time,
+        last_modification: time,
     }
 }

@@ -13,8 +13,9 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
-use super::{Kind, Stamp, path};
-use crate::error::{Error, Result};
+use super::{Kind, Stamp, content, path};
+use crate::error::{Error, Result, if_present};
+use crate::parser::open_through_parent;
 
 const FLUSHED_ONE_BY_ONE: usize = 200;
 
@@ -60,7 +61,10 @@ impl Tree {
         let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
         let at = if at.is_empty() { b"." } else { at };
         let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        openat2(&self.fd, at, flags, Mode::empty(), resolve)
+        match openat2(&self.fd, at, flags, Mode::empty(), resolve) {
+            Err(Errno::ACCESS) => open_through_parent(self.fd.as_raw_fd(), at, flags),
+            opened => opened,
+        }
     }
 
     pub fn dir(&self, at: &[u8]) -> rustix::io::Result<OwnedFd> {
@@ -94,20 +98,40 @@ impl Tree {
         let file = File::from(self.open_at(at, flags).map_err(self.failed("open", at))?);
         match file.metadata() {
             Ok(metadata) if metadata.is_file() => Ok(file),
-            Ok(_) => Err(io::Error::other("it is no longer a regular file")),
+            Ok(_) => Err(io::Error::new(
+                io::ErrorKind::NotFound,
+                "it is no longer a regular file",
+            )),
             Err(cause) => Err(cause),
         }
         .map_err(self.failed("open", at))
     }
 
+    /// The content of the regular file at `at`, if there is one. A longer one is an error.
+    pub fn read(&self, at: &[u8], limit: u64) -> Result<Option<Vec<u8>>> {
+        let Some(file) = if_present(self.file(at))? else {
+            return Ok(None);
+        };
+        let bytes = content::read_whole(&file, limit);
+        bytes.map(Some).map_err(self.failed("read", at))
+    }
+
+    /// The names in the directory at `at`, and none if there is no such directory.
+    pub fn names(&self, at: &[u8]) -> Result<Vec<(Vec<u8>, Kind)>> {
+        let entries = self.dir(at).and_then(list).map_err(self.failed("list", at));
+        let entries = if_present(entries)?.unwrap_or_default().into_iter();
+        Ok(entries.map(|(name, kind)| (name.into(), kind)).collect())
+    }
+
     /// Returns once the entries at `paths`, which include their directories, are on the disk.
-    pub fn flush<'a>(&self, paths: impl ExactSizeIterator<Item = &'a Vec<u8>>) -> Result<()> {
+    pub fn flush(&self, paths: impl ExactSizeIterator<Item: AsRef<[u8]>>) -> Result<()> {
         let root = self.dir(b"").map_err(self.failed("flush", b""))?;
         // One call does for any number, but also waits for everyone else's writes.
         if paths.len() > FLUSHED_ONE_BY_ONE {
             return syncfs(root).map_err(self.failed("flush", b""));
         }
         for at in paths {
+            let at = at.as_ref();
             match self.stamp(at)?.map(|stamp| stamp.kind) {
                 Some(Kind::File | Kind::Directory) => {}
                 _ => continue,

@@ -1,128 +1,201 @@
-//! A bounded reader for git's index, versions 2 to 4 (gitformat-index(5)).
+//! git's index: what is staged, and a cache of what `stat` said of each file.
 
 use std::fs::File;
+use std::time::UNIX_EPOCH;
 
+use gix_index::entry::{Flags, Stat, stat::Time};
+use gix_index::write::Extensions;
+use gix_index::{Entry, State};
 use ring::digest::{Context, SHA256};
 
+use super::index_bounds::{MAX_BYTES, bounded};
+use crate::fs::Stamp;
 use crate::fs::content::read_bounded;
 
-/// Bounds the file, and also its paths once version 4's shared prefixes are written out.
-const MAX_BYTES: usize = 256 << 20;
-const EXTENDED_FLAGS: u16 = 0x4000;
-const NAME_LENGTH: u16 = 0x0fff;
-
-/// What a git index lists.
-#[derive(Debug, Default)]
+/// An index, sorted, and whole even if it was split into two files.
+#[derive(Clone)]
 pub struct Index {
-    /// Sorted.
-    paths: Vec<Vec<u8>>,
-    digest: Vec<u8>,
-    shared: Option<String>,
+    pub(crate) state: State,
+    /// When the file was written.
+    written: Time,
 }
 
 impl Index {
-    /// `None` if the file is not an index that can be read.
-    pub fn read(file: &File) -> Option<Self> {
-        Self::parse(&read_bounded(file, MAX_BYTES as u64).ok()??)
+    pub(crate) fn empty(hash: gix_hash::Kind) -> Self {
+        Self {
+            state: State::new(hash),
+            written: Time::default(),
+        }
     }
 
-    /// Reads an index of a SHA-1 or a SHA-256 repository. Only the layout tells which it is.
-    pub fn parse(bytes: &[u8]) -> Option<Self> {
-        Self::parse_with(bytes, 20).or_else(|| Self::parse_with(bytes, 32))
-    }
-
-    fn parse_with(bytes: &[u8], hash_length: usize) -> Option<Self> {
-        let mut rest = bytes.get(..bytes.len().checked_sub(hash_length)?)?;
-        let (magic, version) = (take(&mut rest, 4)?, number(&mut rest)?);
-        if magic != b"DIRC" || !(2..=4).contains(&version) {
-            return None;
+    /// `None` if there is no index that can be read. `open` finds a file of the git directory by name.
+    pub(crate) fn read(open: impl Fn(&[u8]) -> Option<File>) -> Option<Self> {
+        let load = |file: &File| Self::decode(&read_bounded(file, MAX_BYTES as u64).ok()??);
+        let file = open(super::layout::INDEX)?;
+        let mut index = load(&file)?;
+        let shared = index.state.link().map(|link| link.shared_index_checksum);
+        if let Some(id) = shared.filter(|id| !id.is_null()) {
+            let shared = load(&open(format!("sharedindex.{id}").as_bytes())?)?;
+            index.state = join(&index.state, shared.state)?;
         }
-        let (mut index, mut listed) = (Self::default(), Vec::new());
-        for _ in 0..number(&mut rest)? {
-            let start = rest.len();
-            let stat = take(&mut rest, 40)?;
-            let hash = take(&mut rest, hash_length)?;
-            let flags = u16::from_be_bytes(take(&mut rest, 2)?.try_into().ok()?);
-            let more_flags = take(&mut rest, if flags & EXTENDED_FLAGS == 0 { 0 } else { 2 })?;
-            let mut path = Vec::new();
-            if version == 4 {
-                let previous = index.paths.last().map_or(&[][..], Vec::as_slice);
-                path.extend(&previous[..previous.len().checked_sub(varint(&mut rest)?)?]);
-            }
-            let length = rest.iter().position(|&byte| byte == 0)?;
-            path.extend(take(&mut rest, length)?);
-            let padding = 8 - (start - rest.len()) % 8;
-            take(&mut rest, if version == 4 { 1 } else { padding })?;
-            let mode = &stat[24..28];
-            for part in [mode, hash, &flags.to_be_bytes(), more_flags, &path, b"\0"] {
-                listed.extend_from_slice(part);
-            }
-            let stated = usize::from(flags & NAME_LENGTH);
-            if stated != path.len().min(NAME_LENGTH.into()) || listed.len() > MAX_BYTES {
-                return None;
-            }
-            index.paths.push(path);
-        }
-        let mut digest = Context::new(&SHA256);
-        digest.update(&listed);
-        while !rest.is_empty() {
-            let (signature, length) = (take(&mut rest, 4)?, number(&mut rest)?);
-            let extension = take(&mut rest, length as usize)?;
-            if signature == b"link" {
-                let hash = crate::hex(extension.get(..hash_length)?);
-                index.shared = Some(format!("sharedindex.{hash}"));
-                digest.update(extension);
-            }
-        }
-        index.digest = digest.finish().as_ref().into();
-        index.paths.sort_unstable();
+        index.state.sort_entries();
+        let written = file.metadata().ok()?.modified().ok()?;
+        index.written = written.try_into().unwrap_or_default();
         Some(index)
     }
 
-    /// A hash of what is staged. It leaves out the `stat` cache, which `git status` rewrites.
-    pub fn digest(&self) -> &[u8] {
-        &self.digest
+    /// The index that one file holds.
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let mut index = Self::decode(bytes)?;
+        index.state.sort_entries();
+        Some(index)
     }
 
-    /// Adds the entries that a split index keeps in a second file, which `open` finds by name.
-    pub fn with_shared(mut self, open: impl FnOnce(&str) -> Option<File>) -> Self {
-        let shared = self.shared.as_deref().and_then(open);
-        if let Some(shared) = shared.as_ref().and_then(Self::read) {
-            self.paths.extend(shared.paths);
-            self.paths.sort_unstable();
+    /// Keeps the file's order, by which the halves of a split index are matched. Only the layout tells
+    /// a SHA-1 repository's file from a SHA-256 one's.
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        gix_hash::Kind::all().iter().find_map(|&hash| {
+            let options = gix_index::decode::Options {
+                thread_limit: Some(1),
+                alloc_limit_bytes: Some(4 * MAX_BYTES),
+                ..Default::default()
+            };
+            let bytes = bounded(bytes, hash)?;
+            let (state, _) = State::from_bytes(&bytes, UNIX_EPOCH.into(), hash, options).ok()?;
+            let written = Time::default();
+            Some(Self { state, written })
+        })
+    }
+
+    /// The file's content. The cache of trees is kept only if the caller vouches for it.
+    pub(crate) fn into_bytes(self, tree_cache: bool) -> Option<Vec<u8>> {
+        let options = gix_index::write::Options {
+            extensions: Extensions::Given {
+                tree_cache,
+                untracked_cache: false,
+                end_of_index_entry: false,
+            },
+            skip_hash: false,
+        };
+        let mut bytes = Vec::new();
+        let file = gix_index::File::from_state(self.state, "");
+        file.write_to(&mut bytes, options).ok()?;
+        Some(bytes)
+    }
+
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (&[u8], &Entry)> {
+        let entries = self.state.entries().iter();
+        entries.map(|entry| (entry.path(&self.state).as_ref(), entry))
+    }
+
+    /// The entry of `path`, unless that is in conflict.
+    pub(crate) fn entry(&self, path: &[u8]) -> Option<&Entry> {
+        let stage = gix_index::entry::Stage::Unconflicted;
+        self.state.entry_by_path_and_stage(path.into(), stage)
+    }
+
+    /// A hash of what is staged. It leaves out the `stat` cache, which `git status` rewrites.
+    /// Baselines store this, so what goes into it is part of their format.
+    pub(crate) fn digest(&self) -> Vec<u8> {
+        let mut digest = Context::new(&SHA256);
+        for (path, entry) in self.entries() {
+            let flags = entry.flags.to_storage().bits() | path.len() as u16;
+            digest.update(&entry.mode.bits().to_be_bytes());
+            digest.update(entry.id.as_bytes());
+            digest.update(&flags.to_be_bytes());
+            if entry.flags.contains(Flags::EXTENDED) {
+                let extended = entry.flags & (Flags::INTENT_TO_ADD | Flags::SKIP_WORKTREE);
+                digest.update(&extended.bits().to_be_bytes()[..2]);
+            }
+            digest.update(path);
+            digest.update(b"\0");
         }
-        self
+        digest.finish().as_ref().into()
     }
 
     /// Whether `path`, or anything beneath it, is tracked.
     pub fn tracks(&self, path: &[u8]) -> bool {
+        let entries = self.state.entries();
         let first_from = |from: &[u8]| {
-            let position = self.paths.partition_point(|entry| entry.as_slice() < from);
-            self.paths.get(position)
+            let position = entries.partition_point(|entry| **entry.path(&self.state) < *from);
+            Some(entries.get(position)?.path(&self.state))
         };
         let dir = [path, b"/"].concat();
-        first_from(path).is_some_and(|entry| entry == path)
-            || first_from(&dir).is_some_and(|entry| entry.starts_with(&dir))
+        first_from(path).is_some_and(|found| found == path)
+            || first_from(&dir).is_some_and(|found| found.starts_with(&dir))
     }
-}
 
-fn take<'a>(rest: &mut &'a [u8], length: usize) -> Option<&'a [u8]> {
-    rest.split_off(..length)
-}
+    /// Whether the file with `stamp` surely has the content that `entry` names.
+    pub(crate) fn vouches_for(&self, entry: &Entry, stamp: &Stamp) -> bool {
+        Self::has_seen(entry, stamp) && !self.is_racy(entry)
+    }
 
-fn number(rest: &mut &[u8]) -> Option<u32> {
-    Some(u32::from_be_bytes(take(rest, 4)?.try_into().ok()?))
-}
+    /// Whether the cached `stat` is that of the file with `stamp`. The owner is left out: a change of
+    /// it shows in the ctime, and a user namespace numbers it differently.
+    pub(crate) fn has_seen(entry: &Entry, stamp: &Stamp) -> bool {
+        let owner = (entry.stat.uid, entry.stat.gid);
+        let found = Stat {
+            dev: entry.stat.dev,
+            ..stat_of(stamp, owner)
+        };
+        found == entry.stat
+    }
 
-/// git's offset encoding, in which each further byte also adds one.
-fn varint(rest: &mut &[u8]) -> Option<usize> {
-    let mut value = 0usize;
-    loop {
-        let byte = *rest.split_off_first()?;
-        value = value.checked_add((byte & 0x7f).into())?;
-        if byte & 0x80 == 0 {
-            return Some(value);
+    /// Must come before the index is written again, which would make such entries look trustworthy.
+    pub(crate) fn forget_racy_stats(&mut self) {
+        let written = self.written;
+        let entries = self.state.entries_mut().iter_mut();
+        for entry in entries.filter(|entry| entry.stat.mtime >= written) {
+            entry.stat = Stat::default();
         }
-        value = value.checked_add(1)?.checked_mul(128)?;
     }
+
+    /// A file that is as new as the index may have changed again within the same tick of the clock.
+    pub(crate) fn is_racy(&self, entry: &Entry) -> bool {
+        entry.stat.mtime >= self.written
+    }
+}
+
+/// What git would cache of a file. It keeps the low 32 bits of each number, and ignores the device.
+pub fn stat_of(stamp: &Stamp, (uid, gid): (u32, u32)) -> Stat {
+    let time = |nanoseconds: i64| Time {
+        secs: nanoseconds.div_euclid(1_000_000_000) as u32,
+        nsecs: nanoseconds.rem_euclid(1_000_000_000) as u32,
+    };
+    Stat {
+        mtime: time(stamp.modified),
+        ctime: time(stamp.changed),
+        dev: 0,
+        ino: stamp.inode as u32,
+        uid,
+        gid,
+        size: stamp.size as u32,
+    }
+}
+
+/// Lays a split index over its shared one. gitoxide does this only for files that it opens by path.
+fn join(split: &State, mut shared: State) -> Option<State> {
+    let mut own = split.entries().iter();
+    if let Some(bitmaps) = &split.link()?.bitmaps {
+        // The first of the split index's entries have no path, and replace those that are marked.
+        bitmaps.replace.for_each_set_bit(|position| {
+            let (old, new) = (shared.entries_mut().get_mut(position)?, own.next()?);
+            old.stat = new.stat;
+            old.id = new.id;
+            old.flags = new.flags;
+            old.mode = new.mode;
+            Some(())
+        })?;
+        bitmaps.delete.for_each_set_bit(|position| {
+            shared.entries_mut().get_mut(position)?.flags |= Flags::REMOVE;
+            Some(())
+        })?;
+    }
+    shared.remove_entries(|_, _, entry| entry.flags.contains(Flags::REMOVE));
+    for entry in own {
+        let path = entry.path(split);
+        shared.dangerously_push_entry(entry.stat, entry.id, entry.flags, entry.mode, path);
+    }
+    shared.remove_tree();
+    Some(shared)
 }

@@ -1,46 +1,38 @@
-//! The little that must be known of git's files. git itself is never run: a repository's
-//! configuration can name programs.
+//! git's formats, read and written with gitoxide's crates, at a bounded cost.
+//!
+//! git itself is never run, nor is any program that a repository names. Files are opened here and
+//! handed to gitoxide as bytes, because its own readers follow symlinks and wait on FIFOs.
 
+pub mod attributes;
+pub mod config;
+pub mod history;
+pub mod ignore;
 mod index;
+mod index_bounds;
+pub mod layout;
+pub mod objects;
+pub mod refs;
 mod repositories;
 
-pub use index::Index;
-pub use repositories::{Repositories, linked_git_dir};
+pub use index::{Index, stat_of};
+pub use layout::{is_index, split_git_dir};
+pub use repositories::{Location, Repositories, linked_git_dir, open_regular};
 
-use std::fs::File;
+use gix_hash::ObjectId;
 
-use crate::fs::content::read_bounded;
-use crate::fs::path;
+use crate::fs::{Kind, Stamp};
 
-/// The plain `key = value` lines of a configuration file, whatever their section, keys in lower case.
-pub fn settings(config: &File) -> Vec<(Vec<u8>, Vec<u8>)> {
-    let text = read_bounded(config, 1 << 20)
-        .ok()
-        .flatten()
-        .unwrap_or_default();
-    let setting = |line: &[u8]| {
-        let (key, value) = line.split_at(line.iter().position(|&byte| byte == b'=')?);
-        let mut value = value[1..].trim_ascii().to_vec();
-        value.retain(|&byte| byte != b'"');
-        Some((key.trim_ascii().to_ascii_lowercase(), value))
-    };
-    text.split(|&byte| byte == b'\n')
-        .filter_map(setting)
-        .collect()
+/// The mode that git records for a file, and `None` for what git cannot hold.
+pub fn mode_of(stamp: &Stamp) -> Option<u32> {
+    match stamp.kind {
+        Kind::File if stamp.mode & 0o100 != 0 => Some(0o100755),
+        Kind::File => Some(0o100644),
+        Kind::Symlink => Some(0o120000),
+        _ => None,
+    }
 }
 
-/// Whether `at` is a repository's index.
-pub fn is_index(at: &[u8]) -> bool {
-    let (dir, name) = path::split(at);
-    name == b"index"
-        && matches!(split_git_dir(dir), Some((_, inner))
-            if inner.is_empty() || inner.starts_with(b"modules/") || inner.starts_with(b"worktrees/"))
-}
-
-/// For a path at or beneath a `.git`: that directory, and the rest.
-pub fn split_git_dir(at: &[u8]) -> Option<(&[u8], &[u8])> {
-    let dir = path::lineage(at)
-        .filter(|dir| path::name(dir) == b".git")
-        .last()?;
-    Some((dir, path::below(at, dir)?))
+/// git's name for `content`. `None` if it was made to collide with another under SHA-1.
+pub fn blob_id(hash: gix_hash::Kind, content: &[u8]) -> Option<ObjectId> {
+    gix_object::compute_hash(hash, gix_object::Kind::Blob, content).ok()
 }

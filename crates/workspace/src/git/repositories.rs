@@ -1,4 +1,4 @@
-//! Finding the repository that a host path lies in.
+//! Finding the repository that a host path lies in, which may be outside the workspace.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -7,53 +7,92 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 
-use super::Index;
+use super::{Index, layout};
 use crate::fs::content::read_bounded;
 use crate::fs::path;
 
-/// Answers whether git tracks a path, reading each index at most once.
+/// Where a working tree and its repository are on the host.
+#[derive(Clone, Debug)]
+pub struct Location {
+    pub top: PathBuf,
+    pub git_dir: PathBuf,
+}
+
+impl Location {
+    /// The nearest working tree at or above the absolute `dir`.
+    pub fn around(dir: &Path) -> Option<Self> {
+        dir.ancestors().find_map(Self::at)
+    }
+
+    fn at(top: &Path) -> Option<Self> {
+        let dot_git = top.join(".git");
+        let entry = fs::metadata(&dot_git).ok()?;
+        let dir = fs::metadata(top).ok()?;
+        // Anyone can plant a repository in /tmp, which would then speak for every directory there.
+        if dir.mode() & 0o1000 != 0 && entry.uid() != dir.uid() {
+            return None;
+        }
+        Some(Self {
+            top: top.into(),
+            git_dir: linked_git_dir(top).unwrap_or(dot_git),
+        })
+    }
+
+    /// The directory with the objects and the configuration, which linked worktrees share.
+    pub fn common_dir(&self) -> PathBuf {
+        let named = read_short(&self.git_dir.join("commondir")).unwrap_or_default();
+        self.git_dir.join(path::native(named.trim_ascii()))
+    }
+
+    pub fn index(&self) -> Option<Index> {
+        Index::read(|name| open_regular(&self.git_dir.join(path::native(name))))
+    }
+
+    /// The absolute `file`, as this repository names it.
+    pub fn relative<'a>(&self, file: &'a Path) -> &'a [u8] {
+        path::bytes(file.strip_prefix(&self.top).unwrap_or(file))
+    }
+}
+
+/// Finds the repositories of many paths, and reads each index at most once.
 #[derive(Default)]
 pub struct Repositories {
     /// By directory; `None` where it is not the top of a working tree.
-    indexes: HashMap<PathBuf, Option<Index>>,
+    known: HashMap<PathBuf, Option<(Location, Option<Index>)>>,
 }
 
 impl Repositories {
+    /// The nearest repository above the absolute `file`, with its index if that can be read.
+    pub fn of(&mut self, file: &Path) -> Option<&(Location, Option<Index>)> {
+        let top = file.ancestors().skip(1).find(|&top| {
+            let known = self.known.entry(top.into()).or_insert_with(|| {
+                let location = Location::at(top)?;
+                let index = location.index();
+                Some((location, index))
+            });
+            known.is_some()
+        })?;
+        self.known[top].as_ref()
+    }
+
     /// Whether the nearest repository above the absolute `file` tracks it, or anything beneath it.
     pub fn track(&mut self, file: &Path) -> bool {
-        for top in file.ancestors().skip(1) {
-            let known = self.indexes.entry(top.into());
-            if let Some(index) = known.or_insert_with(|| index_of(top)) {
-                return file
-                    .strip_prefix(top)
-                    .is_ok_and(|rest| index.tracks(path::bytes(rest)));
-            }
-        }
-        false
+        matches!(self.of(file), Some((location, Some(index))) if index.tracks(location.relative(file)))
     }
-}
-
-fn index_of(top: &Path) -> Option<Index> {
-    let dot_git = top.join(".git");
-    let (dir, entry) = (fs::metadata(top).ok()?, fs::metadata(&dot_git).ok()?);
-    // Anyone can plant a repository in /tmp, which would then speak for every directory there.
-    if dir.mode() & 0o1000 != 0 && entry.uid() != dir.uid() {
-        return None;
-    }
-    let git_dir = linked_git_dir(top).unwrap_or(dot_git);
-    let open = |name: &str| open_regular(&git_dir.join(name));
-    let index = open("index").as_ref().and_then(Index::read);
-    Some(index.unwrap_or_default().with_shared(open))
 }
 
 /// Where the `.git` *file* of a linked worktree or a submodule points.
 pub fn linked_git_dir(top: &Path) -> Option<PathBuf> {
-    let pointer = read_bounded(&open_regular(&top.join(".git"))?, 4096).ok()??;
-    let target = pointer.strip_prefix(b"gitdir:")?.trim_ascii();
-    Some(top.join(path::native(target)))
+    let pointer = read_short(&top.join(".git"))?;
+    Some(top.join(path::native(layout::pointer_target(&pointer)?)))
 }
 
-fn open_regular(file: &Path) -> Option<File> {
+fn read_short(file: &Path) -> Option<Vec<u8>> {
+    read_bounded(&open_regular(file)?, 4096).ok()?
+}
+
+/// Opens a file outside any tree, unless it is something that could block or act when opened.
+pub fn open_regular(file: &Path) -> Option<File> {
     fs::metadata(file).ok().filter(fs::Metadata::is_file)?;
     let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32;
     let mut options = File::options();

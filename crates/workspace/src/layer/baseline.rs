@@ -1,17 +1,21 @@
 //! What the source held when the workload was given it. Against this, a difference between the two
 //! is known to be the workload's doing, or the host's, or both.
 //!
-//! The file is a run of records, each followed by its path and its identity. Numbers are
-//! little-endian. `layer.json` has the version.
+//! The file is a run of records, each followed by its path and its identity, and then perhaps by its
+//! content. Numbers are little-endian. `layer.json` has the version; version 1 has no contents.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
+use std::path::Path;
+
+use gix_hash::ObjectId;
 
 use super::Layer;
 use crate::error::{Error, Result};
 use crate::fs::{Kind, Stamp, path};
+use crate::git::layout;
 
-const FILE: &str = "baseline";
+pub const FILE: &str = "baseline";
 const KINDS: [Kind; 5] = [
     Kind::File,
     Kind::Directory,
@@ -21,12 +25,25 @@ const KINDS: [Kind; 5] = [
 ];
 const HIDDEN: u8 = 0xff;
 const END: &[u8] = b"\xfeend";
+const BLOB: u8 = 0xfd;
+const COPY: u8 = 0xfc;
 
 #[derive(Clone, Debug)]
 pub struct Record {
     pub stamp: Stamp,
     /// For a file with several names here, its file handle. For a git index, its digest.
     pub identity: Vec<u8>,
+    pub content: Content,
+}
+
+/// How to learn what a file or a link held, once the host has changed it.
+#[derive(Clone, Debug, Default)]
+pub enum Content {
+    #[default]
+    Unknown,
+    /// git has it under this name.
+    Blob(ObjectId),
+    Copy(Vec<u8>),
 }
 
 #[derive(Debug, Default)]
@@ -36,17 +53,14 @@ pub struct Baseline {
 }
 
 impl Baseline {
-    pub fn load(layer: &Layer) -> Result<Self> {
-        let file = layer.dir.join(FILE);
-        let bytes = fs::read(&file).map_err(Error::at("read", &file))?;
-        Self::parse(&bytes).ok_or(Error::Damaged(file))
+    pub fn load(file: &Path) -> Result<Self> {
+        let bytes = fs::read(file).map_err(Error::at("read", file))?;
+        Self::parse(&bytes).ok_or_else(|| Error::Damaged(file.into()))
     }
 
     fn parse(mut rest: &[u8]) -> Option<Self> {
-        fn take<const N: usize>(rest: &mut &[u8]) -> Option<[u8; N]> {
-            rest.split_off(..N)?.try_into().ok()
-        }
-        let (mut records, mut hidden) = (Vec::new(), HashSet::new());
+        let mut baseline = Self::default();
+        let mut records = Vec::new();
         while rest != END {
             let [kind, linked, identity_length] = take(&mut rest)?;
             let path_length = u16::from_le_bytes(take(&mut rest)?);
@@ -62,26 +76,69 @@ impl Baseline {
                 changed: i64::from_le_bytes(take(&mut rest)?),
             };
             let at = rest.split_off(..path_length.into())?.to_vec();
-            let identity = rest.split_off(..identity_length.into())?.to_vec();
+            let record = Record {
+                stamp,
+                identity: rest.split_off(..identity_length.into())?.to_vec(),
+                content: parse_content(&mut rest)?,
+            };
             if kind == HIDDEN {
-                hidden.insert(at);
+                baseline.hidden.insert(at);
             } else {
-                records.push((at, Record { stamp, identity }));
+                records.push((at, record));
             }
         }
-        let mut baseline = Self {
-            records: BTreeMap::new(),
-            hidden,
-        };
         records.retain(|(at, _)| !baseline.hides(at));
         baseline.records = records.into_iter().collect();
         Some(baseline)
+    }
+
+    pub fn save(&self, layer: &Layer) -> Result<()> {
+        let mut writer = Writer::new(None);
+        for (at, record) in &self.records {
+            writer.add(at, record);
+        }
+        self.hidden.iter().for_each(|at| writer.add_hidden(at));
+        writer.save(layer)
     }
 
     /// Whether `at` is hidden, or lies in a directory that is.
     pub fn hides(&self, at: &[u8]) -> bool {
         !self.hidden.is_empty() && path::lineage(at).any(|at| self.hidden.contains(at))
     }
+
+    pub fn stamp(&self, at: &[u8]) -> Option<Stamp> {
+        Some(self.records.get(at)?.stamp)
+    }
+
+    pub fn copy_of(&self, at: &[u8]) -> Option<&[u8]> {
+        match &self.records.get(at)?.content {
+            Content::Copy(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+}
+
+fn take<const N: usize>(rest: &mut &[u8]) -> Option<[u8; N]> {
+    rest.split_off(..N)?.try_into().ok()
+}
+
+fn parse_content(rest: &mut &[u8]) -> Option<Content> {
+    if !matches!(*rest.first()?, BLOB | COPY) {
+        return Some(Content::Unknown);
+    }
+    let [tag] = take(rest)?;
+    let length = u32::from_le_bytes(take(rest)?);
+    let bytes = rest.split_off(..length as usize)?;
+    Some(match tag {
+        BLOB => Content::Blob(gix_hash::oid::try_from_bytes(bytes).ok()?.into()),
+        _ => Content::Copy(bytes.into()),
+    })
+}
+
+/// Whether `at` holds the refs or the index of the repository at `git_dir`.
+pub fn is_git_state(at: &[u8], git_dir: &[u8]) -> bool {
+    path::below(at, git_dir)
+        .is_some_and(|inner| inner == layout::INDEX || layout::holds_refs(inner))
 }
 
 /// What a restart takes over from the old baseline: the workload's earlier changes were made
@@ -94,49 +151,54 @@ pub struct Kept {
     pub merged: HashSet<Vec<u8>>,
     /// Where the two sides are the same again, as after an `apply`, and so start afresh.
     pub agreed: HashSet<Vec<u8>>,
+    /// The git directories in which the workload changed a ref or the index. A ref may move between
+    /// its own file and `packed-refs`, so these files are kept all together.
+    pub git_dirs: Vec<Vec<u8>>,
 }
 
 impl Kept {
     fn keeps(&self, at: &[u8], is_dir_now: bool) -> bool {
-        let was_dir = || {
-            self.old
-                .records
-                .get(at)
-                .is_some_and(|old| old.stamp.is_dir())
-        };
+        if self.git_dirs.iter().any(|dir| is_git_state(at, dir)) {
+            return true;
+        }
+        let was_dir = || self.old.stamp(at).is_some_and(|old| old.is_dir());
         let is_touched = path::lineage(at).any(|at| self.covered.contains(at))
             || self.merged.contains(at) && (!is_dir_now || was_dir());
         is_touched && !self.agreed.contains(at)
     }
 }
 
-pub struct Writer {
+pub struct Writer<'a> {
     bytes: Vec<u8>,
-    kept: Option<Kept>,
+    kept: Option<&'a Kept>,
 }
 
-impl Writer {
-    pub fn new(kept: Option<Kept>) -> Self {
+impl<'a> Writer<'a> {
+    pub fn new(kept: Option<&'a Kept>) -> Self {
         let mut bytes = Vec::new();
-        if let Some(kept) = &kept {
+        if let Some(kept) = kept {
             let records = kept.old.records.iter();
             for (at, record) in records.filter(|(at, _)| kept.keeps(at, false)) {
-                let Record { stamp, identity } = record;
-                encode(&mut bytes, code(stamp), at, stamp, identity);
+                encode(&mut bytes, code(&record.stamp), at, record);
             }
         }
         Self { bytes, kept }
     }
 
     /// Of two records for one path, the later counts.
-    pub fn add(&mut self, at: &[u8], stamp: &Stamp, identity: &[u8]) {
-        if (self.kept.as_ref()).is_none_or(|kept| !kept.keeps(at, stamp.is_dir())) {
-            encode(&mut self.bytes, code(stamp), at, stamp, identity);
+    pub fn add(&mut self, at: &[u8], record: &Record) {
+        if (self.kept).is_none_or(|kept| !kept.keeps(at, record.stamp.is_dir())) {
+            encode(&mut self.bytes, code(&record.stamp), at, record);
         }
     }
 
     pub fn add_hidden(&mut self, at: &[u8]) {
-        encode(&mut self.bytes, HIDDEN, at, &Stamp::bare(Kind::Other), b"");
+        let nothing = Record {
+            stamp: Stamp::bare(Kind::Other),
+            identity: Vec::new(),
+            content: Content::Unknown,
+        };
+        encode(&mut self.bytes, HIDDEN, at, &nothing);
     }
 
     pub fn save(mut self, layer: &Layer) -> Result<()> {
@@ -149,10 +211,11 @@ fn code(stamp: &Stamp) -> u8 {
     KINDS.iter().take_while(|&&kind| kind != stamp.kind).count() as u8
 }
 
-/// A path is at most PATH_MAX long, and an identity 128 bytes.
-fn encode(bytes: &mut Vec<u8>, kind: u8, at: &[u8], stamp: &Stamp, identity: &[u8]) {
+/// A path is at most PATH_MAX long, an identity 128 bytes, and a copy some megabytes.
+fn encode(bytes: &mut Vec<u8>, kind: u8, at: &[u8], record: &Record) {
+    let stamp = &record.stamp;
     for part in [
-        &[kind, stamp.linked.into(), identity.len() as u8][..],
+        &[kind, stamp.linked.into(), record.identity.len() as u8][..],
         &(at.len() as u16).to_le_bytes(),
         &stamp.mode.to_le_bytes(),
         &stamp.size.to_le_bytes(),
@@ -160,8 +223,16 @@ fn encode(bytes: &mut Vec<u8>, kind: u8, at: &[u8], stamp: &Stamp, identity: &[u
         &stamp.modified.to_le_bytes(),
         &stamp.changed.to_le_bytes(),
         at,
-        identity,
+        &record.identity,
     ] {
         bytes.extend_from_slice(part);
     }
+    let (tag, content) = match &record.content {
+        Content::Unknown => return,
+        Content::Blob(id) => (BLOB, id.as_slice()),
+        Content::Copy(copy) => (COPY, copy.as_slice()),
+    };
+    bytes.push(tag);
+    bytes.extend((content.len() as u32).to_le_bytes());
+    bytes.extend_from_slice(content);
 }

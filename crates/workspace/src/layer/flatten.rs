@@ -10,14 +10,15 @@ use std::os::fd::AsFd;
 
 use rustix::fs::{
     AtFlags, FileType, Gid, Mode, OFlags, Uid, XattrFlags, chmodat, chownat, fremovexattr,
-    fsetxattr, linkat, mkdirat, mknodat, openat, renameat, symlinkat, unlinkat,
+    fsetxattr, futimens, linkat, mkdirat, mknodat, openat, renameat, symlinkat, unlinkat,
 };
 use rustix::io::Errno;
 
+use super::release::whiteout;
 use super::view::{Node, Place, View};
 use crate::error::Result;
 use crate::fs::remove::remove_tree;
-use crate::fs::{Kind, Tree, content, path};
+use crate::fs::{Kind, Tree, content, path, timestamps};
 
 /// The name, in the store, under which an entry is made before it is moved into the upper layer.
 const UNFINISHED: &str = "unfinished";
@@ -30,6 +31,10 @@ impl View {
             .filter(|(_, node)| is_loose(node))
             .map(|(at, node)| (at.clone(), node.clone()))
             .collect();
+        for at in std::mem::take(&mut self.freshened) {
+            // The host may repack the object, and reading this name would then fail.
+            self.drop_entry(&at)?;
+        }
         self.fill_metacopies(&loose)?;
         let mut first_names = HashMap::new();
         for (at, node) in &loose {
@@ -47,11 +52,6 @@ impl View {
         }
         // Every name of an indexed file is in the upper layer now.
         remove_tree(&self.store.root().join(super::WORK))
-    }
-
-    /// Whether entries can be dropped from the upper layer one by one.
-    pub fn is_flat(&self) -> bool {
-        self.detached.is_empty()
     }
 
     fn store_node(&self, at: &[u8], node: &Node, same_as: Option<&[u8]>) -> Result<Node> {
@@ -98,10 +98,10 @@ impl View {
             Kind::File => {
                 let data = self.file(at, node)?;
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                (|| {
+                (|| -> io::Result<()> {
                     let file = File::from(openat(store, UNFINISHED, flags, Mode::empty())?);
                     content::copy(&data, &file)?;
-                    file.set_modified(data.metadata()?.modified()?)
+                    Ok(futimens(&file, &timestamps(node.stamp.modified))?)
                 })()
             }
             Kind::Symlink => {
@@ -188,11 +188,9 @@ impl View {
             .cloned()
             .collect();
         for at in &lacking {
-            let whiteout =
-                |(dir, name)| mknodat(dir, name, FileType::CharacterDevice, Mode::empty(), 0);
             upper
                 .entry(at)
-                .and_then(whiteout)
+                .and_then(|(dir, name)| whiteout(dir, name))
                 .map_err(upper.failed("store", at))?;
         }
         // A renamed directory brings whiteouts that mean nothing at its new path.

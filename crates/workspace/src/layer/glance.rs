@@ -1,33 +1,35 @@
 //! Telling at a glance that a layer holds a change, without its baseline or a whole comparison.
 
-use super::{Layer, UPPER};
-use crate::fs::{Kind, Tree, list, path};
-use crate::git;
+use super::view::View;
+use crate::fs::{Kind, Stamp, path};
+use crate::git::ignore::{OuterRules, Rules};
 
 /// How many entries are looked at.
 const GLANCE: usize = 256;
 
-impl Layer {
-    /// Whether one of the first few files was written, and is not what the host has. `false` says
-    /// nothing.
-    pub(crate) fn has_plain_change(&self) -> bool {
-        self.find_plain_change().is_some()
-    }
-
-    fn find_plain_change(&self) -> Option<Vec<u8>> {
-        let (upper, host) = (Tree::open(&self.dir.join(UPPER)).ok()?, self.host().ok()??);
+impl View {
+    /// One of the first few files that was written, is not what the host has, and is not ignored.
+    /// `None` says nothing. The view need not have been read.
+    pub(crate) fn find_plain_change(&self) -> Option<Vec<u8>> {
+        let (upper, host) = (self.upper().ok()?, self.host().ok()?);
+        let outer = OuterRules::of(&self.source);
+        let mut rules = Rules::new(&outer, |at| upper.file(at).or_else(|_| host.file(at)).ok());
         let (mut pending, mut left) = (vec![Vec::new()], GLANCE);
         while let Some(dir) = pending.pop() {
-            for (name, kind) in upper.dir(&dir).and_then(list).ok()? {
+            for (name, kind) in upper.names(&dir).ok()? {
                 left = left.checked_sub(1)?;
-                let at = path::join(&dir, name.as_bytes());
-                if kind == Kind::Directory {
+                let at = path::join(&dir, &name);
+                if name == b".git" || rules.root(&at, kind == Kind::Directory).is_some() {
+                    continue;
+                } else if kind == Kind::Directory {
                     pending.push(at);
-                } else if kind == Kind::File && !git::is_index(&at) {
+                } else if kind == Kind::File {
                     let (ours, theirs) = (upper.stamp(&at).ok()??, host.stamp(&at).ok()?);
                     // A file that was only copied up keeps an earlier time of modification.
                     let is_written = ours.modified == ours.changed;
-                    let differs = |theirs: crate::fs::Stamp| theirs.size != ours.size;
+                    // One that the host has changed since may have been merged with this already.
+                    let differs =
+                        |theirs: Stamp| theirs.size != ours.size && theirs.changed < ours.changed;
                     if is_written && theirs.is_none_or(differs) {
                         return Some(at);
                     }

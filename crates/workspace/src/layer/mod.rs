@@ -2,15 +2,22 @@
 //!
 //! - `layer.json`: the format's version, the source, and where the workload saw it;
 //! - `baseline`: what the source held when the workload was given it;
-//! - `upper`, `work`: overlayfs's.
+//! - `upper`, `work`: overlayfs's;
+//! - `refs`: the changes to refs that an `apply` held back;
+//! - `only-ignored`: there if the latest `apply` left nothing but what git ignores;
+//! - `undo`: the [journal](crate::apply::journal) of each `apply`.
 
+pub mod base;
 pub mod baseline;
 mod flatten;
 mod glance;
+pub mod release;
+mod restart;
 mod upper;
 pub mod view;
 
-use std::fs::{self, DirBuilder, Permissions};
+use std::collections::HashMap;
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
@@ -20,24 +27,28 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, XattrFlags, getxattr, openat2,
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use crate::Staging;
-use crate::error::{Error, Result};
+use crate::apply::journal::Journal;
+use crate::error::{Error, Result, if_present};
 use crate::fs::remove::remove_tree;
-use crate::fs::{Tree, path};
+use crate::fs::{Tree, path, write_durably};
 use crate::hide::Patterns;
+use crate::{Parser, Staging};
+use base::Bases;
 use baseline::Baseline;
 use view::View;
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const DESCRIPTION: &str = "layer.json";
 pub const UPPER: &str = "upper";
 const WORK: &str = "work";
+const HELD_REFS: &str = "refs";
+const ONLY_IGNORED: &str = "only-ignored";
 
 /// Without CAP_SYS_ADMIN, `trusted.` attributes seem absent, and a renamed directory would seem
 /// empty. Whoever can read this one can read them all.
 const WITNESS: &str = "trusted.agentrt";
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Description {
     version: u32,
     source: PathBuf,
@@ -45,10 +56,13 @@ struct Description {
     /// Whether overlayfs's attributes are `user.overlay.*` and not `trusted.overlay.*`.
     user_attributes: bool,
     hide: Vec<String>,
+    /// Whether `source` is where the directory went after the start, so perhaps a copy of it.
+    #[serde(default)]
+    moved: bool,
 }
 
 /// One workspace of a session.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Layer {
     dir: PathBuf,
     description: Description,
@@ -70,19 +84,18 @@ impl Layer {
         Ok(layers)
     }
 
-    /// `None` for a directory whose making or removal was cut short, and so holds nothing of use.
+    /// `None` for a directory whose making was cut short, and so holds nothing of use.
     fn open(dir: PathBuf) -> Result<Option<Self>> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u32,
         }
         let path = dir.join(DESCRIPTION);
-        let text = match fs::read(&path) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
-            text => text.map_err(Error::at("read", &path))?,
+        let Some(text) = if_present(fs::read(&path).map_err(Error::at("read", &path)))? else {
+            return Ok(None);
         };
         if let Ok(Versioned { version }) = serde_json::from_slice(&text)
-            && version != VERSION
+            && !(1..=VERSION).contains(&version)
         {
             return Err(Error::Version { path, version });
         }
@@ -104,34 +117,43 @@ impl Layer {
     ) -> Result<(Self, Option<baseline::Kept>)> {
         let key = [path::bytes(source), path::bytes(destination)].join(&0);
         let dir = workspace_dir.join(crate::hex(&digest(&SHA256, &key).as_ref()[..8]));
-        if let Some(layer) = Self::open(dir.clone())? {
-            if layer.is_untouched()? {
-                layer.remove()?;
-            } else {
-                let mut view = layer.view()?;
-                view.flatten()?;
-                view.hand_to(staging.owner)?;
-                return Ok((layer, Some(view.into_kept()?)));
-            }
-        }
-        remove_tree(&dir)?;
-        private_dir(&dir)?;
-        if !staging.rootless {
-            setxattr(&dir, WITNESS, b"1", XattrFlags::empty())
-                .map_err(Error::at("store extended attributes in", &dir))?;
-        }
-        let description = Description {
-            version: VERSION,
-            source: source.into(),
-            destination: destination.into(),
-            user_attributes: staging.rootless,
-            hide: staging.hide.into(),
+        let mut layer = Self {
+            dir: dir.clone(),
+            description: Description {
+                version: VERSION,
+                source: source.into(),
+                destination: destination.into(),
+                user_attributes: staging.rootless,
+                hide: staging.hide.into(),
+                moved: false,
+            },
         };
-        let text = serde_json::to_vec_pretty(&description);
-        let text = text.map_err(Error::at("record the name", source))?;
-        let layer = Self { dir, description };
-        layer.write(DESCRIPTION, &text)?;
-        Ok((layer, None))
+        let mut kept = None;
+        if let Some(earlier) = Self::open(dir)? {
+            // Done later, this would take the workload's new work out of the layer with the old.
+            Journal::finish_releasing(&earlier)?;
+            earlier.set_only_ignored(false)?;
+            if earlier.is_untouched()? {
+                remove_tree(&layer.dir.join(UPPER))?;
+            } else {
+                layer.description.user_attributes = earlier.description.user_attributes;
+                layer.description.hide = earlier.description.hide;
+                kept = Some(
+                    layer
+                        .read(HashMap::new())?
+                        .ready_for_restart(staging.owner)?,
+                );
+            }
+        } else {
+            remove_tree(&layer.dir)?;
+            private_dir(&layer.dir)?;
+        }
+        if !layer.description.user_attributes {
+            setxattr(&layer.dir, WITNESS, b"1", XattrFlags::empty())
+                .map_err(Error::at("store extended attributes in", &layer.dir))?;
+        }
+        layer.save_description()?;
+        Ok((layer, kept))
     }
 
     /// The host directory.
@@ -144,12 +166,31 @@ impl Layer {
         &self.description.destination
     }
 
-    /// Deletes the changes.
-    pub fn remove(&self) -> Result<()> {
-        // First, so that half a layer is never taken for a whole one.
-        let description = self.dir.join(DESCRIPTION);
-        fs::remove_file(&description).map_err(Error::at("remove", &description))?;
-        remove_tree(&self.dir)
+    /// Takes `dir` for the host directory, which has moved there. An `apply` makes that last.
+    pub fn relocate(&mut self, dir: &Path) -> Result<()> {
+        let dir = fs::canonicalize(dir).map_err(Error::at("open", dir))?;
+        Tree::open(&dir)?;
+        self.description.moved |= dir != self.description.source;
+        self.description.source = dir;
+        Ok(())
+    }
+
+    /// Whether the workload wrote nothing, or all of it has left the layer. This takes no comparison.
+    pub fn is_untouched(&self) -> Result<bool> {
+        let upper = self.dir.join(UPPER);
+        let entries = if_present(fs::read_dir(&upper).map_err(Error::at("list", &upper)))?;
+        Ok(entries.is_none_or(|mut entries| entries.next().is_none())
+            && !self.dir.join(HELD_REFS).exists())
+    }
+
+    /// Deletes every change. What `apply` replaced on the host stays, for `undo`.
+    pub(crate) fn clear(&self) -> Result<()> {
+        // In one step, so that half a layer is never taken for a whole one.
+        let (upper, work) = (self.dir.join(UPPER), self.dir.join(WORK));
+        remove_tree(&work)?;
+        if_present(fs::rename(&upper, &work).map_err(Error::at("remove", &upper)))?;
+        self.set_held_refs(b"")?;
+        remove_tree(&work)
     }
 
     pub(crate) fn patterns(&self) -> Patterns {
@@ -160,42 +201,100 @@ impl Layer {
         &self.dir
     }
 
-    /// Whether nothing at all was written, which takes no baseline to tell.
-    fn is_untouched(&self) -> Result<bool> {
-        let upper = self.dir.join(UPPER);
-        match fs::read_dir(&upper) {
-            Ok(mut entries) => Ok(entries.next().is_none()),
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(true),
-            Err(cause) => Err(Error::at("list", &upper)(cause)),
+    /// Whether nobody was ever told that ignored files expire with the session. Under version 1 they
+    /// were changes like any other, which retention never removes.
+    pub(crate) fn holds_ignored_files(&self) -> bool {
+        self.description.version == 1
+    }
+
+    pub(crate) fn has_only_ignored(&self) -> bool {
+        self.dir.join(ONLY_IGNORED).exists()
+    }
+
+    pub(crate) fn set_only_ignored(&self, is_so: bool) -> Result<()> {
+        self.write_or_remove(ONLY_IGNORED, if is_so { b"\n" } else { b"" })
+    }
+
+    pub(crate) fn held_refs(&self) -> Result<Vec<u8>> {
+        let file = self.dir.join(HELD_REFS);
+        Ok(if_present(fs::read(&file).map_err(Error::at("read", &file)))?.unwrap_or_default())
+    }
+
+    pub(crate) fn set_held_refs(&self, encoded: &[u8]) -> Result<()> {
+        self.write_or_remove(HELD_REFS, encoded)
+    }
+
+    pub(crate) fn baseline(&self) -> Result<Baseline> {
+        Baseline::load(&self.dir.join(baseline::FILE))
+    }
+
+    /// Keeps other commands from changing the host through this layer, for as long as the file is open.
+    pub(crate) fn lock(&self) -> Result<File> {
+        let dir = File::open(&self.dir).map_err(Error::at("open", &self.dir))?;
+        dir.lock().map_err(Error::at("lock", &self.dir))?;
+        Ok(dir)
+    }
+
+    /// Stores the description, as this release's version.
+    pub(crate) fn save_description(&self) -> Result<()> {
+        let description = Description {
+            version: VERSION,
+            ..self.description.clone()
+        };
+        let text = serde_json::to_vec_pretty(&description);
+        let text = text.map_err(Error::at("record the name", self.source()))?;
+        let is_saved = fs::read(self.dir.join(DESCRIPTION)).is_ok_and(|stored| stored == text);
+        match is_saved {
+            true => Ok(()),
+            false => self.write(DESCRIPTION, &text),
         }
     }
 
-    /// `None` if the source is gone.
-    fn host(&self) -> Result<Option<Tree>> {
+    /// The store and the source, with nothing read yet.
+    pub(crate) fn unread_view(&self) -> Result<View> {
         // The path was canonical when it was recorded, so a link on it now leads somewhere else.
         let (flags, resolve) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
-        match openat2(CWD, self.source(), flags, Mode::empty(), resolve) {
-            Ok(fd) => Ok(Some(Tree::new(fd, self.source()))),
-            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
-            Err(errno) => Err(Error::at("open", self.source())(errno)),
-        }
+        let host = match openat2(CWD, self.source(), flags, Mode::empty(), resolve) {
+            Ok(fd) => Some(Tree::new(fd, self.source())),
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => None,
+            Err(errno) => return Err(Error::at("open", self.source())(errno)),
+        };
+        Ok(View::empty(Tree::open(&self.dir)?, host, &self.description))
     }
 
     /// What the workload left.
-    pub(crate) fn view(&self) -> Result<View> {
-        let store = Tree::open(&self.dir)?;
-        let mut view = View::empty(store, self.host()?, self.description.user_attributes);
+    pub(crate) fn view(&self, parser: Parser) -> Result<View> {
+        let view = self.read(HashMap::new())?;
+        if view.wanted.is_empty() {
+            return Ok(view);
+        }
+        let recovered = parser.run(&view, || {
+            let bases = Bases::default();
+            let recover = |at: &Vec<u8>| Some((at.clone(), bases.recover(&view, at)?));
+            Ok(view.wanted.iter().filter_map(recover).collect())
+        })?;
+        self.read(recovered)
+    }
+
+    fn read(&self, recovered: HashMap<Vec<u8>, Vec<u8>>) -> Result<View> {
+        let mut view = self.unread_view()?;
         if !self.is_untouched()? {
-            view.read(Baseline::load(self)?)?;
+            view.held_refs = self.held_refs()?;
+            view.read(self.baseline()?, recovered)?;
         }
         Ok(view)
     }
 
     fn write(&self, name: &str, content: &[u8]) -> Result<()> {
-        let (new, path) = (self.dir.join("new"), self.dir.join(name));
-        fs::write(&new, content)
-            .and_then(|()| fs::rename(&new, &path))
-            .map_err(Error::at("write", &path))
+        write_durably(&self.dir, name, content)
+    }
+
+    fn write_or_remove(&self, name: &str, content: &[u8]) -> Result<()> {
+        if !content.is_empty() {
+            return self.write(name, content);
+        }
+        let file = self.dir.join(name);
+        if_present(fs::remove_file(&file).map_err(Error::at("remove", &file))).map(drop)
     }
 }
 
@@ -213,7 +312,7 @@ pub(crate) fn upper_and_work(store: &Path, mode: u32, owner: (u32, u32)) -> Resu
 }
 
 /// The workload's files, setuid ones too, lie beneath this, out of other users' reach.
-fn private_dir(dir: &Path) -> Result<()> {
+pub(crate) fn private_dir(dir: &Path) -> Result<()> {
     let mut builder = DirBuilder::new();
     let made = builder.recursive(true).mode(0o700).create(dir);
     made.map_err(Error::at("create", dir))

@@ -1,16 +1,17 @@
 //! Reading an upper layer into a [`View`]. overlayfs's marks are described in the kernel's
 //! `Documentation/filesystems/overlayfs.rst`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::os::fd::AsFd;
 
 use rustix::fs::{AtFlags, fgetxattr, statat};
 use rustix::io::Errno;
 
-use super::baseline::Baseline;
+use super::baseline::{Baseline, Content};
 use super::view::{LOST, Node, Place, View};
-use crate::error::Result;
+use crate::error::{Result, if_present};
 use crate::fs::{Kind, Stamp, list, path};
+use crate::git::layout;
 
 const INDEX: &[u8] = b"work/index";
 /// An index entry's name is a header of 21 bytes and then the lower file's handle, in hex.
@@ -56,8 +57,13 @@ impl View {
         Ok((lower, redirect.is_some()))
     }
 
-    pub(super) fn read(&mut self, baseline: Baseline) -> Result<()> {
+    pub(super) fn read(
+        &mut self,
+        baseline: Baseline,
+        recovered: HashMap<Vec<u8>, Vec<u8>>,
+    ) -> Result<()> {
         self.baseline = baseline;
+        self.recovered = recovered;
         if let Ok(entries) = self.store.dir(INDEX).and_then(list) {
             for (name, _) in entries.iter().filter(|(_, kind)| *kind == Kind::File) {
                 let handle = name.as_bytes().get(INDEX_HEADER..).unwrap_or_default();
@@ -83,6 +89,9 @@ impl View {
         self.removed.retain(|at| {
             unusable.is_empty() || !path::lineage(at).any(|at| unusable.contains_key(at))
         });
+        for at in &self.freshened {
+            self.removed.remove(at);
+        }
         self.add_other_names()
     }
 
@@ -96,7 +105,7 @@ impl View {
         let upper = self.upper()?;
         let (names, fd) = match upper.dir(&dir.at).and_then(|fd| Ok((list(&fd)?, fd))) {
             // A running workload may remove anything, here and below.
-            Err(Errno::NOENT) => return Ok(()),
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(()),
             listed => listed.map_err(upper.failed("list", &dir.at))?,
         };
         for (name, _) in &names {
@@ -143,7 +152,7 @@ impl View {
             self.lower_of(&fd, path::name(at), parent.lower.as_deref())
         });
         let (lower, marked) = match marks {
-            Err(Errno::NOENT) => return Ok(None),
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(None),
             marks => marks.map_err(upper.failed("examine", at))?,
         };
         Ok(Some(Pending {
@@ -176,17 +185,23 @@ impl View {
                 Place::Index(entry) => (&self.store, entry.as_slice()),
                 _ => (self.upper()?, at),
             };
-            let file = match tree.file(stored) {
-                Err(_) if tree.stamp(stored)?.is_none() => return Ok(()),
-                file => file?,
+            let Some(file) = if_present(tree.file(stored))? else {
+                return Ok(());
             };
             let metacopy = self.attribute(&file, "metacopy");
             if metacopy.map_err(tree.failed("examine", stored))?.is_some() {
                 let lower = self.lower_of(&file, path::name(at), lower_dir);
                 borrowed = lower.map_err(tree.failed("examine", stored))?.0;
-                let lower = borrowed.as_deref().filter(|at| !self.baseline.hides(at));
-                match lower.map(|lower| self.host_stamp(lower)).transpose()? {
-                    Some(Some(data)) if data.kind == Kind::File => stamp.size = data.size,
+                if layout::is_object(at) && borrowed.as_deref() == Some(at) {
+                    self.freshened.push(at.into());
+                    return Ok(());
+                }
+                let original = match borrowed.as_deref() {
+                    Some(lower) if !self.baseline.hides(lower) => self.original(lower)?,
+                    _ => None,
+                };
+                match original {
+                    Some(data) if data.kind == Kind::File => stamp.size = data.size,
                     _ => {
                         self.unusable.insert(at.into(), LOST);
                         return Ok(());
@@ -196,6 +211,30 @@ impl View {
         }
         self.add(at, stamp, place, borrowed);
         Ok(())
+    }
+
+    /// The stamp of what the host had at `lower` at the start, if its content can still be had. The
+    /// host's later content is not the workload's: after a switch of branches it is another file.
+    fn original(&mut self, lower: &[u8]) -> Result<Option<Stamp>> {
+        let host = self.host_stamp(lower)?;
+        let Some(record) = self.baseline.records.get(lower) else {
+            return Ok(host);
+        };
+        let was = record.stamp;
+        if was.is_dir() || was.kind == Kind::Fifo || self.recovered.contains_key(lower) {
+            return Ok(Some(was));
+        } else if self.is_untouched(Some(was), host) {
+            return Ok(host);
+        }
+        match &record.content {
+            Content::Copy(copy) => {
+                self.recovered.insert(lower.into(), copy.clone());
+                return Ok(Some(was));
+            }
+            _ => self.wanted.push(lower.into()),
+        }
+        // Failing git's objects, a file that was moved away and back, or given another owner, will do.
+        Ok(host.filter(|host| was.looks_like(host)))
     }
 
     /// Adds what the renamed directory `dir` still takes from `lower`, but for the names in `own`.
@@ -214,7 +253,7 @@ impl View {
                 continue;
             }
             let was = self.baseline.records[&from].stamp.kind;
-            match self.host_stamp(&from)? {
+            match self.original(&from)? {
                 _ if was == Kind::Other => {}
                 Some(stamp) if stamp.is_dir() && at.len() > path::DEEPEST => {
                     // Both ends stay as they are, or what could not be moved would be lost.

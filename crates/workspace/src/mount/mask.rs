@@ -1,20 +1,20 @@
 //! The layer, on a tmpfs, that lies directly on a source. It holds whiteouts for hidden files,
-//! mount points that the source lacks, and stand-ins for files of other owners.
+//! mount points that the source lacks, stand-ins for files of other owners, and git's index and HEAD.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::path::Path;
 
 use rustix::fs::{
-    AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags, chmodat, chownat,
-    fsetxattr, linkat, mkdirat, mknodat, openat, symlinkat, utimensat,
+    AtFlags, FileType, Gid, Mode, OFlags, Uid, XattrFlags, chmodat, chownat, fsetxattr, linkat,
+    mkdirat, mknodat, openat, symlinkat, unlinkat, utimensat,
 };
 use rustix::io::Errno;
 
 use super::scan::Entry;
 use crate::error::Result;
-use crate::fs::{Kind, Stamp, Tree, content, list, path};
+use crate::fs::{Kind, Stamp, Tree, content, list, path, timestamps};
 
 pub struct Mask<'a> {
     layer: Tree,
@@ -110,6 +110,27 @@ impl<'a> Mask<'a> {
         Ok(())
     }
 
+    /// Shows `bytes` at `at`, in a file that is otherwise like `stamp`, whatever the source has there.
+    pub fn pin(&mut self, at: &[u8], bytes: &[u8], stamp: &Stamp) -> Result<()> {
+        self.dir(path::parent(at))?;
+        let make = || -> io::Result<()> {
+            let (dir, name) = self.layer.entry(at)?;
+            match unlinkat(&dir, name, AtFlags::empty()) {
+                Ok(()) | Err(Errno::NOENT) => {}
+                Err(errno) => return Err(errno.into()),
+            }
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+            File::from(openat(&dir, name, flags, Mode::empty())?).write_all(bytes)?;
+            self.dress(at, stamp, self.owner.unwrap_or_default())
+        };
+        make().map_err(self.source.failed("mask", at))
+    }
+
+    /// What the workload's `stat` will find at `at`, if the mask has a stand-in there.
+    pub fn stand_in_stamp(&self, at: &[u8]) -> Option<Stamp> {
+        self.layer.stamp(at).ok()?
+    }
+
     pub fn finish(self) -> Result<Tree> {
         for (at, (stamp, owner)) in &self.dirs {
             self.dress(at, stamp, *owner)
@@ -185,14 +206,7 @@ impl<'a> Mask<'a> {
             let mode = Mode::from_raw_mode(stamp.mode);
             chmodat(&self.layer, at, mode, AtFlags::empty())?;
         }
-        let time = Timespec {
-            tv_sec: stamp.modified.div_euclid(1_000_000_000),
-            tv_nsec: stamp.modified.rem_euclid(1_000_000_000),
-        };
-        let times = Timestamps {
-            last_access: time,
-            last_modification: time,
-        };
+        let times = timestamps(stamp.modified);
         Ok(utimensat(
             &self.layer,
             at,

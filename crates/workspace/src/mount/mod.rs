@@ -6,8 +6,10 @@
 mod kernel;
 mod mask;
 mod owners;
+mod pin;
 mod read_only;
 mod scan;
+mod snapshot;
 mod writable;
 mod write_through;
 
@@ -33,6 +35,8 @@ pub struct Staging<'a> {
     pub rootless: bool,
     /// The uid and gid that must own what is writable, as the caller numbers them.
     pub owner: (u32, u32),
+    /// The same user, as the workload numbers it.
+    pub user: (u32, u32),
     /// Globs, matched against a path's last components. One that starts with `/` is a literal path
     /// from the source, and nothing spares it.
     pub hide: &'a [String],

@@ -6,12 +6,13 @@ use std::path::Path;
 
 use super::kernel::{self, Attached};
 use super::mask::Mask;
+use super::pin::Shown;
 use super::scan::{Detail, Entry, Scan, scan};
+use super::snapshot::Snapshot;
 use super::{Job, Staged, Staging, owners};
 use crate::error::{Error, Result};
 use crate::fs::{Kind, Tree, path};
-use crate::git::{self, Index};
-use crate::layer::baseline::Writer;
+use crate::layer::baseline::{Kept, Record, Writer};
 use crate::layer::{self, Layer};
 
 /// Without root, other owners' files become writable only by copying. This bounds that.
@@ -28,8 +29,8 @@ pub fn copy_on_write(
     let mut job = Job::new(source, staging)?;
     job.note_linked_worktree();
     let (layer, kept) = Layer::resume(workspace_dir, &job.source, destination, staging)?;
-    let lower = Lower::prepare(&mut job)?;
-    lower.record(Writer::new(kept)).save(&layer)?;
+    let lower = Lower::prepare(&mut job, Purpose::Workspace(kept.as_ref()))?;
+    let lower = lower.record(Writer::new(kept.as_ref()), &layer)?;
     let options: &[_] = match staging.rootless {
         true => &["userxattr", "index=off"],
         // Renaming a directory needs redirects, and keeping hard links together the index.
@@ -44,7 +45,7 @@ pub fn copy_on_write(
 /// Stages `source` writable, with its layers under `store`, which the caller deletes.
 pub fn throw_away(source: &Path, store: &Path, staging: &Staging) -> Result<Staged> {
     let mut job = Job::new(source, staging)?;
-    let lower = Lower::prepare(&mut job)?;
+    let lower = Lower::prepare(&mut job, Purpose::ThrowAway)?;
     // Nothing here outlives a crash, so the unmount need not wait for the disk.
     let options: &[_] = match staging.rootless {
         true => &["userxattr", "index=off", "volatile"],
@@ -70,16 +71,23 @@ impl Job<'_> {
     }
 }
 
+enum Purpose<'a> {
+    /// With what an earlier start's baseline still counts for.
+    Workspace(Option<&'a Kept>),
+    ThrowAway,
+}
+
 /// The two lower layers, in which all belongs to the sandbox user.
 struct Lower {
     source: Attached,
     mask: Tree,
     scan: Scan,
     has_stand_ins: bool,
+    snapshot: Snapshot,
 }
 
 impl Lower {
-    fn prepare(job: &mut Job) -> Result<Self> {
+    fn prepare(job: &mut Job, purpose: Purpose) -> Result<Self> {
         let Staging {
             rootless, owner, ..
         } = *job.staging;
@@ -118,6 +126,20 @@ impl Lower {
                 path::quoted(path::bytes(&job.source))
             ));
         }
+        let mut snapshot = Snapshot::default();
+        if let Purpose::Workspace(kept) = purpose {
+            let repositories;
+            (snapshot, repositories) = Snapshot::take(&source.tree, &scan.entries);
+            let shown = Shown {
+                entries: &scan.entries,
+                snapshot: &snapshot,
+                mapped_owner: free,
+                user: job.staging.user,
+            };
+            for repository in repositories {
+                shown.pin(repository, kept, &mut mask)?;
+            }
+        }
         mask.cover(&scan.hidden, &job.mount_points(b""))?;
         job.hidden.clone_from(&scan.hidden);
         Ok(Self {
@@ -125,35 +147,42 @@ impl Lower {
             source,
             scan,
             has_stand_ins,
+            snapshot,
         })
     }
 
-    /// Adds what the source holds now to the baseline.
-    fn record(&self, mut baseline: Writer) -> Writer {
+    /// Adds what the source holds now to the baseline, and stores that.
+    fn record(mut self, mut baseline: Writer, layer: &Layer) -> Result<Self> {
         let mut names = HashMap::new();
         for entry in self.scan.entries.iter().filter(|entry| entry.stamp.linked) {
             *names.entry((entry.device, entry.stamp.inode)).or_insert(0) += 1;
         }
-        for entry in &self.scan.entries {
-            let at = entry.path.as_slice();
-            let identity: Option<Vec<u8>> = if entry.stamp.kind != Kind::File {
+        let contents = std::mem::take(&mut self.snapshot.contents);
+        for (entry, content) in self.scan.entries.iter().zip(contents) {
+            let (at, stamp) = (entry.path.as_slice(), entry.stamp);
+            let identity = if stamp.kind != Kind::File {
                 None
-            } else if entry.stamp.linked && names[&(entry.device, entry.stamp.inode)] > 1 {
+            } else if let Some(digest) = self.snapshot.index_digests.remove(at) {
+                Some(digest)
+            } else if stamp.linked && names[&(entry.device, stamp.inode)] > 1 {
                 let file = self.mask.file(at).or_else(|_| self.source.tree.file(at));
                 file.ok()
                     .and_then(|file| agentrt_sys::handle::file_handle(file.as_fd()).ok())
-            } else if at.ends_with(b"/index") && git::is_index(at) {
-                let index = self.source.tree.file(at).ok();
-                (index.as_ref().and_then(Index::read)).map(|index| index.digest().into())
             } else {
                 None
             };
-            baseline.add(at, &entry.stamp, &identity.unwrap_or_default());
+            let record = Record {
+                stamp,
+                identity: identity.unwrap_or_default(),
+                content,
+            };
+            baseline.add(at, &record);
         }
         for at in &self.scan.hidden {
             baseline.add_hidden(at);
         }
-        baseline
+        baseline.save(layer)?;
+        Ok(self)
     }
 
     fn mount(&self, job: &Job, store: &Path, options: &[&str]) -> Result<OwnedFd> {

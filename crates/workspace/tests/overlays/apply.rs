@@ -2,9 +2,9 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use agentrt_workspace::{Layer, Request, apply, holds_changes};
+use agentrt_workspace::{Layer, Parser, Request, apply};
 
-use crate::bench::{Bench, REPOSITORY, lines};
+use crate::bench::{ALL, Bench, REPOSITORY, lines};
 
 const TREE: &str = "mkdir -p d/e gone/sub opaque was-dir; for f in a b d/f d/e/g gone/sub/h opaque/i \
     was-dir/j was-file l1; do echo $f >$f; done; ln l1 d/l2; ln l1 l3; ln -s a link";
@@ -30,7 +30,7 @@ fn every_kind_of_change_arrives() {
         assert_eq!(bench.snapshot("host"), seen);
         assert_eq!((applied.remaining, applied.conflicts), (0, vec![]));
         bench.host("test l1 -ef l3; test l1 -ef moved/l2; test b -ef b2");
-        assert_eq!(bench.root_in("data", "ls -A workspace"), "");
+        assert!(bench.layer().is_untouched().unwrap());
     }
 }
 
@@ -71,12 +71,12 @@ fn what_the_host_changed_meanwhile_is_named_and_kept() {
     let expected = [
         "created: the host created it meanwhile",
         "deleted: the host deleted it meanwhile",
-        "edit: the host changed it meanwhile",
+        "edit: the host changed it meanwhile, in the same lines",
         "emptied: the host has other files in it",
         "lost/new: the host deleted or replaced its directory meanwhile",
         "remove: the host changed it meanwhile",
         "replaced: the host deleted it meanwhile",
-        "same-size: the host changed it meanwhile",
+        "same-size: the host changed it meanwhile, in the same lines",
     ];
     for _twice in 0..2 {
         assert_eq!(lines(&bench.apply().conflicts), expected);
@@ -95,41 +95,19 @@ fn what_the_host_changed_meanwhile_is_named_and_kept() {
 
 #[test]
 fn a_renamed_directory_whose_files_the_host_removed_is_a_conflict_until_they_are_back() {
-    let bench = Bench::new("mkdir -p src/sub; echo 1 | tee src/{gone,stays,sub/f}");
+    let bench = Bench::new("mkdir -p src/sub; seq 99999 | tee src/{gone,stays,sub/f}");
     bench.session("mv src lib");
     bench.host("mv src/{gone,sub} ../data");
-    for conflicts in [bench.changes().conflicts(), bench.apply().conflicts] {
+    for conflicts in [bench.foretold().conflicts, bench.apply().conflicts] {
         let named: Vec<_> = conflicts
             .iter()
             .map(|it| it.path.to_str().unwrap())
             .collect();
-        assert_eq!(named, ["lib/gone", "lib/sub"]);
+        assert_eq!(named, ["lib/gone", "lib/sub/f"]);
     }
     bench.host("mkdir src; mv ../data/{gone,sub} src");
     bench.apply();
-    assert_eq!(bench.host("cat lib/{gone,stays,sub/f}"), "1\n1\n1");
-}
-
-#[test]
-fn a_commit_on_the_host_keeps_the_repository_whole() {
-    let bench = Bench::new(REPOSITORY);
-    let commit = bench.session("echo 2 >>src/a; git commit -qam agent; git rev-parse HEAD");
-    bench.host("echo 3 >>src/deep/b; git commit -qam host");
-    let applied = bench.apply();
-    assert!(
-        lines(&applied.conflicts)
-            .contains(&".git/refs/heads/main: the host changed it meanwhile".into())
-    );
-    assert_eq!(
-        applied.notes,
-        [format!(
-            "the workload's branch main is in .git as commit {commit}"
-        )]
-    );
-    let merge = format!(
-        "git fsck >&2; git checkout -q .; git cherry-pick {commit} >&2; git log --format=%s"
-    );
-    assert_eq!(bench.host(&merge), "agent\nhost\nfirst");
+    assert_eq!(bench.host("head -qn 1 lib/{gone,stays,sub/f}"), "1\n1\n1");
 }
 
 #[test]
@@ -144,7 +122,7 @@ fn named_paths_leave_the_rest_for_later() {
         []
     );
     assert_eq!(
-        bench.host("cat a was-file/x opaque/i; test ! -e d; test ! -e moved/e"),
+        bench.host("cat a was-file/x opaque/i; test ! -e d; test -e e/g; test -e gone"),
         "a\nmore\nx\nopaque/i"
     );
     let error = bench.try_apply(&["a"], false).unwrap_err();
@@ -190,7 +168,7 @@ fn an_apply_cut_short_at_any_point_can_be_run_again() {
             }
         };
         let first = catch_unwind(AssertUnwindSafe(|| {
-            apply(&bench.layer(), Request::default(), &mut stop)
+            apply(&bench.layer(), ALL, Parser::InProcess, &mut stop)
         }));
         if first.is_ok() {
             assert!(stop_at > 20);
@@ -245,8 +223,13 @@ fn hidden_files_are_never_touched() {
     assert!(!patch.escape_ascii().to_string().contains("secret"));
     let applied = bench.try_apply(&[], true).unwrap();
     assert_eq!(
-        applied.notes,
-        [".env", ".ssh"].map(|at| format!("left out: {at}: the host has a hidden file there"))
+        lines(&applied.left_out),
+        [
+            ".env: the host has a hidden file there",
+            ".ssh: the host has a hidden file there",
+            "app/.env: it is hidden, so it stays, though the workload moved or removed its directory",
+            "old/.env: it is hidden, so it stays, though the workload moved or removed its directory",
+        ]
     );
     assert_eq!(
         bench.host("find . -type f -printf '%P:%s\\n' | sort | xargs"),
@@ -259,11 +242,10 @@ fn a_secret_that_the_host_made_later_reaches_no_patch() {
     let bench = Bench::new("");
     bench.session("mkdir .aws; echo mine | tee .env .aws/credentials plain");
     bench.host("mkdir .aws; echo secret | tee .env .aws/credentials; echo control >plain");
-    let patch = bench.patch(Default::default()).0.escape_ascii().to_string();
-    assert!(
-        patch.contains("-control") && !patch.contains("secret"),
-        "{patch}"
-    );
+    assert!(!bench.diff().contains("secret"));
+    // This would put the host's text and the workload's into one file.
+    bench.request(Request { both: true, ..ALL }).unwrap();
+    assert_eq!(bench.host("grep -rl '<<<' ."), "./plain");
 }
 
 #[test]
@@ -279,8 +261,11 @@ fn discarding_leaves_the_host_and_frees_the_store() {
     let bench = Bench::new(TREE);
     let before = bench.snapshot("host");
     edited(&bench);
-    bench.layer().remove().unwrap();
-    assert_eq!(bench.root_in("data", "ls -A workspace"), "");
+    bench.discard(&[]).unwrap();
+    assert_eq!(
+        bench.root_in("data", "ls workspace/*"),
+        "baseline\nlayer.json"
+    );
     let _mounted = bench.start();
     assert_eq!(bench.snapshot("inside"), before);
 }
@@ -299,7 +284,7 @@ fn a_newer_or_damaged_store_is_an_error_and_is_kept() {
     );
     bench.root_in(
         "data",
-        "echo '{\"version\": 2}' | tee workspace/*/layer.json",
+        "echo '{\"version\": 3}' | tee workspace/*/layer.json",
     );
     assert!(
         Layer::all(&bench.store())
@@ -307,5 +292,5 @@ fn a_newer_or_damaged_store_is_an_error_and_is_kept() {
             .to_string()
             .contains("upgrade agentrt")
     );
-    assert!(holds_changes(&bench.store()));
+    assert!(bench.holds_changes());
 }

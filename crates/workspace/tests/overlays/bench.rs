@@ -9,23 +9,37 @@ use std::process::{Command, Output};
 
 use agentrt_sys::namespace::{UnshareFlags, unshare};
 use agentrt_workspace::{
-    Applied, Changes, Error, Layer, Patch, Request, Staged, Staging, apply, copy_on_write,
+    Changes, Error, Layer, Parser, Patch, Report, Request, Staged, Staging, Undone, apply,
+    copy_on_write, discard, holds_changes, undo,
 };
 use rustix::fs::CWD;
 use rustix::mount::{
     MountFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags, mount, mount_bind,
     mount_change, move_mount, unmount,
 };
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
 pub const AGENT: u32 = 65532;
 pub const REPOSITORY: &str = "git init -q -b main; mkdir -p src/deep; echo one >src/a
     echo two >src/deep/b; echo shape >.env.example; git add -A; git commit -qm first";
+/// A plain `apply` of the session `S`.
+pub const ALL: Request = Request {
+    session: "S",
+    paths: &[],
+    include_held: false,
+    ignored: false,
+    both: false,
+    branch: None,
+};
 const HIDE: [&str; 6] = [".env", ".env.*", ".ssh", ".aws", ".config/gh", "*.key"];
 
 /// Scripts find the host directory at `$HOST`, and start in the directory that they act on.
 pub struct Bench {
     top: TempDir,
+    /// Which of several sessions on the one host directory is meant.
+    pub session_name: &'static str,
     pub hide: Vec<String>,
     pub mount_points: Vec<(PathBuf, bool)>,
 }
@@ -53,6 +67,7 @@ impl Bench {
         mount(top.path());
         let bench = Self {
             top,
+            session_name: "workspace",
             hide: HIDE.map(String::from).into(),
             mount_points: Vec::new(),
         };
@@ -68,7 +83,7 @@ impl Bench {
     }
 
     pub fn store(&self) -> PathBuf {
-        self.path("data/workspace")
+        self.path("data").join(self.session_name)
     }
 
     /// Stages a mount and attaches it at `inside`. The result's descriptor is closed.
@@ -79,6 +94,7 @@ impl Bench {
             scratch: &scratch,
             rootless: false,
             owner: (AGENT, AGENT),
+            user: (AGENT, AGENT),
             hide: &self.hide,
             mount_points: &self.mount_points,
         };
@@ -154,32 +170,92 @@ impl Bench {
         Layer::all(&self.store()).unwrap().pop().unwrap()
     }
 
-    pub fn changes(&self) -> Changes {
-        Changes::of(&self.layer()).unwrap()
+    pub fn review<T: Serialize + DeserializeOwned>(
+        &self,
+        read: impl FnOnce(&Changes) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.layer().review(Parser::InProcess, read)
     }
 
-    pub fn try_apply(&self, paths: &[&str], include_held: bool) -> Result<Applied, Error> {
+    /// What `diff` says that `apply` would do.
+    #[track_caller]
+    pub fn foretold(&self) -> Report {
+        self.review(|changes| changes.foretell(ALL)).unwrap()
+    }
+
+    pub fn holds_changes(&self) -> bool {
+        holds_changes(&self.store(), Parser::InProcess)
+    }
+
+    pub fn request(&self, request: Request) -> Result<Report, Error> {
+        apply(&self.layer(), request, Parser::InProcess, &mut |_, _| {})
+    }
+
+    pub fn try_apply(&self, paths: &[&str], include_held: bool) -> Result<Report, Error> {
         let paths: Vec<_> = paths.iter().map(PathBuf::from).collect();
-        let request = Request {
+        self.request(Request {
             paths: &paths,
             include_held,
-        };
-        apply(&self.layer(), request, &mut |_, _| {})
+            ..ALL
+        })
     }
 
     #[track_caller]
-    pub fn apply(&self) -> Applied {
-        self.try_apply(&[], false).unwrap()
+    pub fn apply(&self) -> Report {
+        self.request(ALL).unwrap()
+    }
+
+    #[track_caller]
+    pub fn undo(&self) -> Undone {
+        undo(&self.layer(), Parser::InProcess).unwrap().unwrap()
+    }
+
+    pub fn discard(&self, paths: &[&str]) -> Result<(), Error> {
+        let paths: Vec<_> = paths.iter().map(PathBuf::from).collect();
+        discard(&self.layer(), &paths, Parser::InProcess)
     }
 
     /// The patch, and the lines that sum up the rest.
+    #[track_caller]
     pub fn patch(&self, options: Patch) -> (Vec<u8>, Vec<String>) {
         let mut patch = Vec::new();
-        let rest = self.changes().patch(options, &mut |_, line| {
-            patch.extend([line, b"\n"].concat());
-            Ok(())
+        let rest = self.review(|changes| {
+            changes.patch(options, &mut |_, line| {
+                patch.extend([line, b"\n"].concat());
+                Ok(())
+            })
         });
         (patch, rest.unwrap())
+    }
+
+    #[track_caller]
+    pub fn diff(&self) -> String {
+        String::from_utf8_lossy(&self.patch(Patch::default()).0).into()
+    }
+
+    /// Writes what `export` would to `data/patch`.
+    #[track_caller]
+    pub fn save_patch(&self) {
+        let export = Patch {
+            to_apply: true,
+            ..Patch::default()
+        };
+        fs::write(self.path("data/patch"), self.patch(export).0).unwrap();
+    }
+
+    /// The subjects of the commits that the host's HEAD leads to, the latest first.
+    #[track_caller]
+    pub fn history(&self) -> String {
+        self.host("git log --format=%s | xargs")
+    }
+
+    /// The host's working tree, refs, stashes and index.
+    #[track_caller]
+    pub fn repository_state(&self) -> (BTreeMap<PathBuf, String>, String) {
+        let mut tree = self.snapshot("host");
+        tree.retain(|path, _| !path.starts_with(".git"));
+        let gits = "cat .git/HEAD; git for-each-ref; git stash list --format=%H; git ls-files -s";
+        (tree, self.host(gits))
     }
 
     /// Every path under `dir`, with its mode, and its content or target.

@@ -8,7 +8,7 @@ use crate::bench::{Bench, REPOSITORY};
 
 const EXPORT: Patch = Patch {
     paths: &[],
-    binary: true,
+    to_apply: true,
     ignored: false,
     stat: false,
 };
@@ -38,7 +38,7 @@ fn git_applies_the_patch_both_ways() {
     assert_eq!(bench.snapshot("data/copy"), bench.snapshot("inside"));
 
     drop(_mounted);
-    bench.layer().remove().unwrap();
+    bench.discard(&[]).unwrap();
     bench.session("head -c 99 /dev/zero >binary; rm gone.bin; sed -i 3d long");
     fs::write(bench.path("data/patch"), bench.patch(EXPORT).0).unwrap();
     bench.host("git apply ../data/patch; git apply --reverse ../data/patch");
@@ -98,7 +98,7 @@ fn ignored_files_and_gits_own_are_summed_up_but_tracked_files_never_are() {
             "mode 644 => 600: src/deep/b",
             "ignored by git: target (2 files written)",
             "ignored by git: venv (2 files written)",
-            "git's own files: .git (3 files written; branch topic)",
+            "git's own files: .git (2 files written)",
         ]
     );
     let named = Patch {
@@ -117,7 +117,7 @@ fn the_archive_is_a_layer() {
          chmod 4755 suid; truncate -s 100G sparse; echo end >>sparse"
     ));
     let file = File::create(bench.path("data/changes.tar")).unwrap();
-    bench.changes().archive(&[], file).unwrap();
+    bench.review(|changes| changes.archive(&[], file)).unwrap();
     let listing = bench.root_in(
         "data",
         "mkdir out; cd out; tar xf ../changes.tar; test hard -ef soft; tail -c 4 sparse

@@ -19,7 +19,7 @@ const HELD: [(&str, &str); 32] = [
     ("put .git/modules/a/b/config", ".git/modules/a/b/config"),
     ("ln -s ../src .git/worktrees", ".git/worktrees"),
     ("rm -r .git", ".git"),
-    ("rm -r .git/objects/??", ".git/objects"),
+    ("git branch -D other", ".git/refs/heads/other"),
     (
         "git update-index --add --cacheinfo 100644,$(git rev-parse @:src/a),.env",
         ".git/index",
@@ -48,7 +48,9 @@ const HELD: [(&str, &str); 32] = [
 ];
 
 fn session(script: &str) -> Bench {
-    let setup = format!("{REPOSITORY}; mkdir later; touch .env later/config; chown -R 1000:1000 .");
+    let setup = format!(
+        "{REPOSITORY}; git branch other; mkdir later; touch .env later/config; chown -R 1000:1000 ."
+    );
     let bench = Bench::new(&setup);
     bench.session(&format!(
         "put() {{ mkdir -p \"$(dirname \"$1\")\"; echo x >\"$1\"; }}; {script}"
@@ -109,6 +111,24 @@ fn what_the_hosts_hooks_and_settings_lead_to_is_held_too() {
         ["ci", "shared.cfg", "tools/check", "tools/env"]
     );
     assert_eq!(bench.host("grep -rlx x ."), "./tools/other");
+}
+
+#[test]
+fn the_hooks_path_is_read_as_git_reads_it() {
+    for text in [
+        "[core]\n\thooksPath = ci # team",
+        "[core]\r\n\thooksPath = \"ci\" ; team\r",
+        "[CORE] HOOKSPATH = c\\\ni/",
+        "[core]\nhooksPath = other\n[includeIf \"onbranch:**\"]\npath = more",
+    ] {
+        let bench = Bench::new(&format!(
+            "{REPOSITORY}; echo '{text}' >>.git/config; git config -f .git/more core.hooksPath ./ci"
+        ));
+        assert!(bench.host("git config core.hooksPath").contains("ci"));
+        bench.session("mkdir ci; echo x >ci/pre-commit");
+        assert_eq!(bench.apply().held_back.len(), 1, "{text}");
+        bench.host("test ! -e ci");
+    }
 }
 
 #[test]

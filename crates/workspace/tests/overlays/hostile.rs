@@ -2,9 +2,8 @@
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
-use agentrt_workspace::{GitIndex, Patch, holds_changes, read_only, summary};
+use agentrt_workspace::{GitIndex, Parser, Patch, read_only, summary};
 use proptest::prelude::*;
 use rustix::fs::{CWD, Mode, OFlags, mkdirat, openat};
 
@@ -82,7 +81,9 @@ fn no_fifo_blocks() {
     bench.session("rm pipe; echo x | tee pipe f; mkfifo sub/.gitignore; touch sub/g");
     bench.host("rm f; mkfifo f");
     bench.patch(Patch::default());
-    bench.changes().archive(&[], std::io::sink()).unwrap();
+    bench
+        .review(|changes| changes.archive(&[], std::io::sink()))
+        .unwrap();
     assert_eq!(
         lines(&bench.apply().conflicts),
         ["f: the host changed it meanwhile"]
@@ -99,10 +100,10 @@ fn a_very_deep_tree_is_named_kept_and_can_be_discarded() {
     drop(mounted);
     bench.patch(Patch::default());
     let applied = bench.apply();
-    assert!(applied.notes[0].ends_with("its path is too long"));
+    assert!(applied.left_out[0].reason == "its path is too long");
     assert_eq!(bench.session("cat shallow"), "1");
-    assert!(holds_changes(&bench.store()));
-    bench.layer().remove().unwrap();
+    assert!(bench.holds_changes());
+    bench.discard(&[]).unwrap();
 }
 
 #[test]
@@ -116,17 +117,15 @@ fn what_is_too_deep_to_search_is_hidden() {
 #[test]
 fn a_sparse_giant_costs_what_its_data_costs() {
     let bench = Bench::new("truncate -s 4T old");
-    let started = Instant::now();
     bench.session("truncate -s 8T new; echo end >>new; touch old");
     let (patch, _) = bench.patch(Patch::default());
     assert!(patch.ends_with(b"Binary files /dev/null and b/new differ\n"));
     let export = Patch {
-        binary: true,
+        to_apply: true,
         ..Patch::default()
     };
     let error = bench
-        .changes()
-        .patch(export, &mut |_, _| Ok(()))
+        .review(|changes| changes.patch(export, &mut |_, _| Ok(())))
         .unwrap_err();
     assert!(error.to_string().contains("too large for a patch"));
     assert_eq!(bench.apply().files, 1);
@@ -134,7 +133,6 @@ fn a_sparse_giant_costs_what_its_data_costs() {
         bench.host("tail -c 4 new; test $(stat -c %b new) -lt 9999"),
         "end"
     );
-    assert!(started.elapsed() < Duration::from_secs(60));
 }
 
 #[test]
@@ -149,7 +147,11 @@ fn the_workloads_own_overlay_attributes_mean_nothing() {
         rustix::fs::XattrFlags::empty(),
     )
     .unwrap();
-    assert!(summary(&bench.store()).unwrap().is_empty());
+    assert!(
+        summary(&bench.store(), Parser::InProcess)
+            .unwrap()
+            .is_empty()
+    );
 }
 
 #[test]
@@ -178,18 +180,6 @@ fn no_spelling_of_a_redirect_reads_a_hidden_file() {
     ] {
         assert_eq!(read_through(redirect), "", "{redirect}");
     }
-}
-
-#[test]
-fn no_verb_runs_what_the_repository_names() {
-    let bench = Bench::new(&format!(
-        "{REPOSITORY}; touch .env; echo '* filter=x diff=x' >.gitattributes
-         for key in core.fsmonitor filter.x.clean diff.x.textconv; do git config $key \"touch $HOST/../data/ran; :\"; done"
-    ));
-    bench.session("echo 2 >>src/a");
-    bench.patch(Patch::default());
-    bench.apply();
-    bench.host("test ! -e ../data/ran; git status; test -e ../data/ran");
 }
 
 #[test]

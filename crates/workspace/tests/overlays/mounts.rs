@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::os::unix::net::{UnixListener, UnixStream};
 
-use agentrt_workspace::{holds_changes, read_only, summary, throw_away, write_through};
+use agentrt_workspace::{Parser, read_only, summary, throw_away, write_through};
 
 use crate::bench::{Bench, REPOSITORY};
 
@@ -50,7 +50,9 @@ fn a_source_that_cannot_be_idmapped_or_is_an_overlay_works() {
         bench.root_in("data", mount);
         bench.host(&format!("{REPOSITORY}; chown -R 1000:1000 ."));
         bench.session(WORK);
-        let summary = summary(&bench.store()).unwrap().to_string();
+        let summary = summary(&bench.store(), Parser::InProcess)
+            .unwrap()
+            .to_string();
         assert_eq!(
             summary,
             "4 files changed (2 added, 1 modified, 1 deleted), and git's own files"
@@ -71,9 +73,9 @@ fn changes_survive_a_restart_and_the_hosts_edits_show() {
 fn looking_changes_nothing() {
     let bench = Bench::new(REPOSITORY);
     bench.session("git status; git log; touch src/a; : >>src/deep/b; echo >t; rm t");
-    assert!(!holds_changes(&bench.store()));
+    assert!(!bench.holds_changes());
     bench.session("echo >t");
-    assert!(holds_changes(&bench.store()));
+    assert!(bench.holds_changes());
 }
 
 const SECRETS: &str = "git init -q; mkdir -p .ssh app/.config/{gh,other} .aws; echo k >.ssh/id
@@ -121,7 +123,7 @@ fn nothing_spares_the_data_directory_within_a_source() {
     });
     assert_eq!(bench.agent("echo >new; ls -A state"), "");
     assert_eq!(
-        summary(&store).unwrap().to_string(),
+        summary(&store, Parser::InProcess).unwrap().to_string(),
         "1 file changed (1 added)"
     );
 }
@@ -143,7 +145,7 @@ fn mount_points_are_made_in_a_layer() {
     let _mounted = bench.mount(read_only);
     assert_eq!(bench.agent(look), expected);
     assert_eq!(bench.snapshot("host"), before);
-    assert!(!holds_changes(&bench.store()));
+    assert!(!bench.holds_changes());
 }
 
 #[test]

@@ -7,11 +7,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use agentrt_workspace::{Error, Layer, Patch, Request, apply, holds_changes};
+use agentrt_workspace::{Error, Request};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::bench::Bench;
+use crate::bench::{ALL, Bench};
 
 /// `PROPTEST_RNG_SEED` and `PROPTEST_CASES` search further.
 pub fn seeded(cases: u32) -> ProptestConfig {
@@ -91,9 +91,9 @@ fn play(bench: &Bench, edits: &[Edit]) {
             if let Edit::Apply(at) = edit {
                 let request = Request {
                     paths: std::slice::from_ref(at),
-                    include_held: false,
+                    ..ALL
                 };
-                match apply(&bench.layer(), request, &mut |_, _| {}) {
+                match bench.request(request) {
                     Ok(applied) => assert_eq!(applied.conflicts, []),
                     Err(error) => assert!(matches!(error, Error::Unchanged(_)), "{error}"),
                 }
@@ -117,20 +117,26 @@ proptest! {
     ) {
         let bench = Bench::new(&format!("{TREE}; {owners}"));
         play(&bench, &edits);
+        let before = bench.snapshot("host");
         let applied = bench.apply();
         prop_assert_eq!((applied.conflicts, applied.remaining), (vec![], 0));
         prop_assert_eq!(bench.snapshot("host"), bench.snapshot("data/plain"));
-        prop_assert!(Layer::all(&bench.store()).unwrap().is_empty());
+        prop_assert!(bench.layer().is_untouched().unwrap());
+        if applied.files + applied.others > 0 {
+            prop_assert_eq!(bench.undo().left, vec![]);
+            prop_assert_eq!(bench.snapshot("host"), before);
+            prop_assert_eq!(bench.apply().conflicts, vec![]);
+            prop_assert_eq!(bench.snapshot("host"), bench.snapshot("data/plain"));
+        }
     }
 
     #[test]
     fn after_git_apply_the_files_are_equal(edits in prop::collection::vec(edit(), 1..60)) {
         let bench = Bench::new(TREE);
         play(&bench, &edits);
-        let holds = holds_changes(&bench.store());
+        let holds = bench.holds_changes();
         prop_assert_eq!(holds, bench.snapshot("host") != bench.snapshot("data/plain"));
-        let export = Patch { binary: true, ..Patch::default() };
-        fs::write(bench.path("data/patch"), bench.patch(export).0).unwrap();
+        bench.save_patch();
         // A patch has no empty directories, and two modes.
         let as_git_has_it = "find . -mindepth 1 -type d -empty -delete; find . -type d -exec chmod 755 {} +
             find . -type f -perm -100 -exec chmod 755 {} + -o -type f -exec chmod 644 {} +";

@@ -7,6 +7,7 @@ use std::time::Duration;
 use agentrt_policy::parse_duration;
 use agentrt_session::text::counted;
 use agentrt_session::{Retention, Spared, Store};
+use agentrt_workspace::{Parser, can_undo, holds_changes};
 use anyhow::Result;
 use clap::Args;
 
@@ -35,10 +36,12 @@ impl Prune {
             store.list()?
         } else if self.ids.is_empty() {
             let age = self.older_than.unwrap_or(Retention::STANDARD.age);
-            store.expired(Retention {
+            let mut expired = store.expired(Retention {
                 age,
                 ..Retention::STANDARD
-            })?
+            })?;
+            expired.retain(|it| self.older_than.is_some() || !can_undo(&it.workspace_dir()));
+            expired
         } else {
             self.ids
                 .iter()
@@ -47,7 +50,7 @@ impl Prune {
         };
         let pruned = showing("removing", |_| {
             store.remove(sessions, |dir| {
-                !self.discard_changes && agentrt_workspace::holds_changes(dir)
+                !self.discard_changes && holds_changes(dir, Parser::Confined)
             })
         })?;
         for (session, why) in &pruned.spared {

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use agentrt_session::text::{self, plain, shorten};
 use agentrt_session::{Error, FORMAT_VERSION, Session, Store};
-use agentrt_workspace::holds_changes;
+use agentrt_workspace::{Layer, Parser, holds_changes};
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
@@ -46,7 +46,15 @@ impl Sessions {
         if !self.json {
             out.table(
                 [
-                    "ID", "NAME", "STATE", "STARTED", "ENGINE", "PROFILE", "CHANGES", "COMMAND",
+                    "ID",
+                    "NAME",
+                    "STATE",
+                    "STARTED",
+                    "ENGINE",
+                    "PROFILE",
+                    "CHANGES",
+                    "DIRECTORY",
+                    "COMMAND",
                 ],
                 &rows,
             )?;
@@ -58,9 +66,16 @@ impl Sessions {
     }
 }
 
-fn as_row(session: &Session) -> [String; 8] {
+/// The host directories of its workspaces.
+fn directories(session: &Session) -> Vec<String> {
+    let layers = Layer::all(&session.workspace_dir()).unwrap_or_default();
+    let sources = layers.iter().map(Layer::source);
+    sources.map(|dir| dir.to_string_lossy().into()).collect()
+}
+
+fn as_row(session: &Session) -> [String; 9] {
     let meta = session.meta();
-    let changes = if holds_changes(&session.workspace_dir()) {
+    let changes = if holds_changes(&session.workspace_dir(), Parser::Confined) {
         "held"
     } else {
         "-"
@@ -73,6 +88,9 @@ fn as_row(session: &Session) -> [String; 8] {
         &meta.engine,
         &meta.profile,
         changes,
+        &Some(directories(session).join(","))
+            .filter(|it| !it.is_empty())
+            .unwrap_or("-".into()),
         &shorten(&text::command(&meta.argv), 40),
     ]
     .map(|cell| plain(cell).into())
@@ -93,7 +111,8 @@ fn as_json(session: &Session) -> String {
         "running": running,
         "status": ending.as_ref().and_then(|end| end.status),
         "reason": ending.and_then(|end| end.reason),
-        "changes": holds_changes(&session.workspace_dir()),
+        "directories": directories(session),
+        "changes": holds_changes(&session.workspace_dir(), Parser::Confined),
     })
     .to_string()
 }

@@ -4,13 +4,13 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use agentrt_workspace::{Changes, Patch};
+use agentrt_workspace::{Changes, Error, Parser, Patch, Request};
 use clap::Args;
 
-use super::output::{Printer, left_out, warn, warnings};
-use super::target::{Target, shown};
+use super::output::{Printer, ignored_line, left_out, warn, warnings};
+use super::target::{Seeking, Target, shown};
 use crate::cli::Globals;
-use crate::verbs::progress::{showing, showing_beside_output};
+use crate::verbs::progress::showing;
 
 #[derive(Args)]
 pub struct Diff {
@@ -24,40 +24,94 @@ pub struct Diff {
     /// Show files that git ignores, in place of a summary of them
     #[arg(long)]
     ignored: bool,
+    /// Where the host directory is now, if it has moved
+    #[arg(long, value_name = "DIR")]
+    to: Option<PathBuf>,
 }
 
 impl Diff {
     pub fn run(self, globals: &Globals) -> anyhow::Result<ExitCode> {
-        let session = self.target.session(globals)?;
-        let chosen = self.target.choose(&session, &self.paths)?;
-        let mut out = Printer::new(io::stdout().lock());
-        let (mut has_changes, mut remarks) = (false, Vec::new());
+        let seeking = match self.ignored {
+            true => Seeking::AnyChanges,
+            false => Seeking::Changes,
+        };
+        let found = (self.target).find(globals, seeking, &self.paths, self.to.as_deref())?;
+        let chosen = found.workspaces()?;
+        let mut has_changes = false;
         for (layer, paths) in &chosen {
-            let changes = showing("comparing", |_| Changes::of(layer))?;
-            has_changes |= !changes.is_empty();
-            remarks.extend(left_out(&changes));
-            if chosen.len() > 1 && !changes.is_empty() {
-                let (inside, host) = (shown(layer.destination()), shown(layer.source()));
-                out.comment(&format!("workspace {inside}, which is {host} on the host"))?;
-            }
-            let options = Patch {
-                paths,
-                binary: false,
-                ignored: self.ignored,
-                stat: self.stat,
-            };
-            let summed_up = showing_beside_output("writing", |_| {
-                changes.patch(options, &mut |kind, text| out.line(kind, text))
+            let (inside, host) = (shown(layer.destination()), shown(layer.source()));
+            let title = format!("workspace {inside}, which is {host} on the host");
+            let title = Some(title.as_str()).filter(|_| chosen.len() > 1);
+            has_changes |= showing("comparing", |progress| {
+                layer.review(Parser::Confined, |changes| {
+                    progress.output_begins();
+                    self.show(changes, paths, title, found.id())?;
+                    Ok(!changes.is_empty())
+                })
             })?;
-            for line in summed_up.iter().chain(&warnings(&changes)?) {
-                out.comment(line)?;
-            }
         }
-        out.finish()?;
-        remarks.iter().for_each(warn);
         if !has_changes {
-            self.target.suggest_another(globals);
+            found.suggest_another(globals);
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    fn show(
+        &self,
+        changes: &Changes,
+        paths: &[PathBuf],
+        title: Option<&str>,
+        id: &str,
+    ) -> Result<(), Error> {
+        let mut out = Printer::new(io::stdout().lock());
+        if let Some(title) = title.filter(|_| !changes.is_empty()) {
+            out.comment(title)?;
+        }
+        let options = Patch {
+            paths,
+            to_apply: false,
+            ignored: self.ignored,
+            stat: self.stat,
+        };
+        for line in changes.patch(options, &mut |kind, text| out.line(kind, text))? {
+            out.comment(&line)?;
+        }
+        let request = Request {
+            session: id,
+            paths,
+            ignored: self.ignored,
+            ..Request::default()
+        };
+        let report = match changes.foretell(request) {
+            Ok(report) => report,
+            Err(error @ Error::SourceGone(_)) => {
+                out.finish()?;
+                warn(error);
+                return Ok(());
+            }
+            // The files have been shown, whatever is wrong with the repository.
+            Err(error) => return out.finish().and(Err(error)),
+        };
+        let refs: Vec<_> = report
+            .refs
+            .iter()
+            .map(|line| format!("with apply, {line}"))
+            .collect();
+        let ignored = ignored_line(&report, id);
+        for line in [&report.commits, &refs, &warnings(&report)]
+            .into_iter()
+            .flatten()
+            .chain(&ignored)
+        {
+            out.comment(line)?;
+        }
+        if report.has_both_sides {
+            out.comment(&format!(
+                "`agentrt apply {id} --both` writes both sides of each conflict"
+            ))?;
+        }
+        out.finish()?;
+        left_out(changes).for_each(warn);
+        Ok(())
     }
 }

@@ -1,11 +1,13 @@
 //! `agentrt discard`
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use agentrt_workspace::{Error, Parser};
 use clap::Args;
 
 use super::output::say;
-use super::target::{Target, shown};
+use super::target::{Seeking, Target, shown};
 use crate::cli::Globals;
 use crate::verbs::progress::showing;
 
@@ -13,37 +15,45 @@ use crate::verbs::progress::showing;
 pub struct Discard {
     #[command(flatten)]
     target: Target,
+    /// Only these files or directories, relative to the workspace or absolute
+    paths: Vec<PathBuf>,
 }
 
 impl Discard {
     pub fn run(self, globals: &Globals) -> anyhow::Result<ExitCode> {
-        let (session, _lock) = self.target.stopped_session(globals)?;
-        let chosen = match self.target.choose(&session, &[]) {
+        let found = (self.target).find(globals, Seeking::AnyChanges, &self.paths, None)?;
+        let _lock = found.session.exclusive()?;
+        let chosen = match found.workspaces() {
             // What can no longer be read must still be possible to delete.
             Err(error)
-                if matches!(
-                    error.downcast_ref(),
-                    Some(agentrt_workspace::Error::Damaged(_))
-                ) && self.target.is_whole_session() =>
+                if matches!(error.downcast_ref(), Some(Error::Damaged(_)))
+                    && found.is_whole_session() =>
             {
-                agentrt_workspace::remove_tree(&session.workspace_dir())?;
+                agentrt_workspace::remove_tree(&found.session.workspace_dir())?;
                 say("Discarded the session's damaged workspace.");
                 return Ok(ExitCode::SUCCESS);
             }
             chosen => chosen?,
         };
-        for (layer, _) in &chosen {
-            showing("discarding", |_| layer.remove())?;
-            say(format_args!(
-                "Discarded the changes to {}.",
-                shown(layer.source())
-            ));
+        let mut had_changes = false;
+        for (layer, paths) in &chosen {
+            let was_touched = !layer.is_untouched()?;
+            showing("discarding", |_| {
+                agentrt_workspace::discard(layer, paths, Parser::Confined)
+            })?;
+            let mut what = shown(layer.source());
+            if !paths.is_empty() {
+                let named: Vec<_> = paths.iter().map(|path| shown(path)).collect();
+                what = format!("{} in {what}", named.join(", "));
+            }
+            if was_touched {
+                say(format_args!("Discarded the changes to {what}."));
+            }
+            had_changes |= was_touched;
         }
-        if chosen.is_empty() {
-            say(format_args!(
-                "Session {} holds no changes.",
-                session.short_id()
-            ));
+        if !had_changes {
+            found.suggest_another(globals);
+            say(format_args!("Session {} holds no changes.", found.id()));
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -7,14 +7,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use agentrt_workspace::{Changes, Patch};
+use agentrt_workspace::{Changes, Error, Parser, Patch, Request};
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 
 use super::output::{Printer, left_out, warn, warnings};
-use super::target::{Target, names, shown};
+use super::target::{Seeking, Target, names, shown};
 use crate::cli::Globals;
-use crate::verbs::progress::{showing, showing_beside_output};
+use crate::verbs::progress::showing;
 
 #[derive(Args)]
 pub struct Export {
@@ -31,6 +31,9 @@ pub struct Export {
     /// Put files that git ignores in a patch too
     #[arg(long)]
     ignored: bool,
+    /// Where the host directory is now, if it has moved
+    #[arg(long, value_name = "DIR")]
+    to: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -45,45 +48,49 @@ enum Format {
 
 impl Export {
     pub fn run(self, globals: &Globals) -> Result<ExitCode> {
-        let session = self.target.session(globals)?;
-        let mut changed = Vec::new();
-        for (layer, paths) in self.target.choose(&session, &self.paths)? {
-            let changes = showing("comparing", |_| Changes::of(&layer))?;
-            if !changes.is_empty() {
-                changed.push((layer, paths, changes));
-            }
+        let format = self.format()?;
+        let seeking = match format {
+            Format::Patch if !self.ignored => Seeking::Changes,
+            _ => Seeking::AnyChanges,
+        };
+        let found = (self.target).find(globals, seeking, &self.paths, self.to.as_deref())?;
+        let mut changed = found.workspaces()?;
+        if changed.len() > 1 {
+            changed.retain(|(layer, _)| layer.holds_anything(Parser::Confined));
         }
         if changed.len() > 1 {
-            let known = names(changed.iter().map(|(layer, ..)| layer));
+            let known = names(changed.iter().map(|(layer, _)| layer));
             bail!("several workspaces changed: pick one of {known} with --workspace");
         }
-        let format = self.format()?;
-        let Some((_, paths, changes)) = changed.first() else {
-            // No bytes at all are an empty patch, and an empty archive too.
-            self.to_output(|_| Ok(()))?;
-            warn(format_args!(
-                "session {} holds no changes",
-                session.short_id()
-            ));
-            self.target.suggest_another(globals);
-            return Ok(ExitCode::SUCCESS);
-        };
-        let mut summed_up = Vec::new();
-        let write = |_: &_| {
-            self.to_output(|out| {
-                self.write(changes, paths, format, out)
-                    .map(|lines| summed_up = lines)
-            })
-        };
-        match self.output {
-            Some(_) => showing("writing", write)?,
-            None => showing_beside_output("writing", write)?,
+        let mut remarks = None;
+        // No bytes at all are an empty patch, and an empty archive too.
+        self.to_output(|out| {
+            let Some((layer, paths)) = changed.first() else {
+                return Ok(());
+            };
+            if out.is_terminal() && !matches!(format, Format::Patch) {
+                bail!("a tar archive is not for a terminal: give --output FILE, or a pipe");
+            }
+            remarks = showing("writing", |progress| {
+                layer.review(Parser::Confined, |changes| {
+                    if self.output.is_none() {
+                        progress.output_begins();
+                    }
+                    match changes.is_empty() {
+                        true => Ok(None),
+                        false => self.write(changes, paths, format, out).map(Some),
+                    }
+                })
+            })?;
+            Ok(())
+        })?;
+        match remarks {
+            Some(remarks) => remarks.iter().for_each(warn),
+            None => {
+                warn(format_args!("session {} holds no changes", found.id()));
+                found.suggest_another(globals);
+            }
         }
-        for line in summed_up {
-            warn(format_args!("not in the patch: {line}"));
-        }
-        warnings(changes)?.iter().for_each(warn);
-        left_out(changes).for_each(warn);
         Ok(ExitCode::SUCCESS)
     }
 
@@ -117,33 +124,42 @@ impl Export {
         new.persist(name).with_context(failed).map(drop)
     }
 
-    /// Returns lines that sum up what a patch leaves out.
+    /// Returns what the reader must know.
     fn write(
         &self,
         changes: &Changes,
         paths: &[PathBuf],
         format: Format,
         out: File,
-    ) -> Result<Vec<String>> {
+    ) -> Result<Vec<String>, Error> {
+        let mut remarks = Vec::new();
         match format {
-            Format::Tar | Format::Tgz if out.is_terminal() => {
-                bail!("a tar archive is not for a terminal: give --output FILE, or a pipe")
-            }
             Format::Tar => changes.archive(paths, BufWriter::new(out))?,
             Format::Tgz => changes.compressed_archive(paths, BufWriter::new(out))?,
             Format::Patch => {
                 let mut out = Printer::new(out);
                 let options = Patch {
                     paths,
-                    binary: true,
+                    to_apply: true,
                     ignored: self.ignored,
                     stat: false,
                 };
                 let summed_up = changes.patch(options, &mut |kind, text| out.line(kind, text))?;
                 out.finish()?;
-                return Ok(summed_up);
+                remarks.extend(summed_up.iter().map(|it| format!("not in the patch: {it}")));
             }
         }
-        Ok(Vec::new())
+        let request = Request {
+            paths,
+            ignored: self.ignored || !matches!(format, Format::Patch),
+            ..Request::default()
+        };
+        // An export is the way out of a session that cannot be applied, so it must not fail for that.
+        match changes.foretell_files(request) {
+            Ok(report) => remarks.extend(warnings(&report)),
+            Err(error) => remarks.push(error.to_string()),
+        }
+        remarks.extend(left_out(changes));
+        Ok(remarks)
     }
 }

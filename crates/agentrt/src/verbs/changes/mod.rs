@@ -4,8 +4,11 @@ mod apply;
 mod diff;
 mod discard;
 mod export;
+mod lookup;
+mod notice;
 mod output;
 mod target;
+mod undo;
 
 use std::process::ExitCode;
 
@@ -13,12 +16,16 @@ use clap::Subcommand;
 
 use crate::cli::Globals;
 
+pub use notice::notice;
+
 #[derive(Subcommand)]
 pub enum Verb {
     /// Show what a container changed in its workspace
     Diff(diff::Diff),
     /// Carry a container's changes to the host directory
     Apply(apply::Apply),
+    /// Take back the latest apply, and hold its changes again
+    Undo(undo::Undo),
     /// Write a container's changes as a patch or a tar archive
     Export(export::Export),
     /// Delete a container's changes, and keep its log
@@ -30,6 +37,7 @@ impl Verb {
         let outcome = match self {
             Self::Diff(verb) => verb.run(globals),
             Self::Apply(verb) => verb.run(globals),
+            Self::Undo(verb) => verb.run(globals),
             Self::Export(verb) => verb.run(globals),
             Self::Discard(verb) => verb.run(globals),
         };

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Write};
 
 use agentrt_session::text::plain;
-use agentrt_workspace::{Changes, Error, Line};
+use agentrt_workspace::{Changes, Error, Line, Report};
 
 /// Exact bytes for a file or a pipe. On a terminal they are coloured, and none acts as an escape.
 pub struct Printer<W: Write> {
@@ -66,16 +66,29 @@ fn harmless(text: &[u8]) -> String {
 }
 
 /// What a reader of the changes must know before taking them.
-pub fn warnings(changes: &Changes) -> Result<Vec<String>, Error> {
-    let held = changes.held_back()?.into_iter();
-    let conflicts = changes.conflicts().into_iter();
-    Ok((held.map(|remark| format!("held back by apply: {remark}")))
-        .chain(conflicts.map(|remark| format!("conflict: {remark}")))
-        .collect())
+pub fn warnings(report: &Report) -> Vec<String> {
+    let kinds = [
+        ("held back by apply", &report.held_back),
+        ("conflict", &report.conflicts),
+        ("waits", &report.waiting),
+    ];
+    let mut lines = Vec::new();
+    for (label, remarks) in kinds {
+        lines.extend(remarks.iter().map(|remark| format!("{label}: {remark}")));
+    }
+    lines
+}
+
+pub fn ignored_line(report: &Report, id: &str) -> Option<String> {
+    let ignored = report.ignored.as_ref()?;
+    Some(format!(
+        "What git ignores stays in the session, and expires with it: {ignored}. \
+         `agentrt apply {id} --ignored` takes it."
+    ))
 }
 
 /// For standard error, so that no hidden path is in a patch even by name.
-pub fn left_out(changes: &Changes) -> impl Iterator<Item = String> {
+pub fn left_out(changes: &Changes) -> impl Iterator<Item = String> + use<> {
     let remarks = changes.left_out().into_iter();
     remarks.map(|remark| format!("left out: {remark}"))
 }

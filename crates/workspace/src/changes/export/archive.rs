@@ -10,13 +10,13 @@ use flate2::write::GzEncoder;
 use tar::{Builder, EntryType, Header, HeaderMode};
 
 use crate::changes::{Change, Changes};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, if_present};
 use crate::fs::{Kind, path};
 
 /// A file with this much in holes is stored as a sparse one.
 const SPARSE: u64 = 1 << 20;
 
-impl Changes {
+impl Changes<'_> {
     /// [`Self::archive`], through gzip.
     pub fn compressed_archive(&self, paths: &[PathBuf], out: impl Write) -> Result<()> {
         let mut gzip = GzEncoder::new(out, Compression::default());
@@ -53,7 +53,10 @@ impl Changes {
                 let new = self.list[parent].new.as_ref();
                 selected[parent] && new.is_none_or(|new| !new.stamp.is_dir())
             }) {
-                archive.add(change)?;
+                // A running workload may have removed it since.
+                if if_present(archive.add(change))?.is_none() {
+                    archive.first_names.retain(|_, first| *first != change.path);
+                }
             }
         }
         (archive.tar.into_inner().and_then(|mut out| out.flush())).map_err(Error::Output)
@@ -61,7 +64,7 @@ impl Changes {
 }
 
 struct Archive<'a, W: Write> {
-    changes: &'a Changes,
+    changes: &'a Changes<'a>,
     tar: Builder<W>,
     first_names: HashMap<(bool, u64), &'a [u8]>,
     template: Header,
@@ -69,7 +72,7 @@ struct Archive<'a, W: Write> {
 
 impl<'a, W: Write> Archive<'a, W> {
     fn add(&mut self, change: &'a Change) -> Result<()> {
-        let (view, at) = (&self.changes.view, change.path.as_slice());
+        let (view, at) = (self.changes.view, change.path.as_slice());
         let (mut header, name) = (self.template.clone(), path::native(at));
         let Some(new) = &change.new else {
             let marker = path::join(path::parent(at), &[b".wh.", path::name(at)].concat());

@@ -5,17 +5,15 @@ use std::io::{self, Read, Seek};
 
 use flate2::Compression;
 use flate2::read::ZlibEncoder;
-use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY};
 
 use super::{Line, Sink, emit};
-use crate::changes::Change;
-use crate::error::{Error, Result};
-use crate::fs::content::read_bounded;
-use crate::fs::{Kind, Stamp, path};
-use crate::layer::view::View;
+use crate::changes::merge::{MAX_TEXT, MergedContent};
+use crate::changes::{Change, Changes, Outcome};
+use crate::error::{Error, Result, if_present};
+use crate::fs::content::{in_memory, read_bounded};
+use crate::fs::{Stamp, path};
+use crate::git;
 
-/// A longer file counts as binary, and is read only to be exported.
-pub const MAX_TEXT: u64 = 16 << 20;
 /// `git apply` refuses a patch of a gibibyte.
 const MAX_EXPORTED: u64 = 768 << 20;
 
@@ -35,67 +33,60 @@ enum Content {
     Large(File),
 }
 
-/// `None` for what git cannot hold.
-pub fn git_mode(stamp: &Stamp) -> Option<u32> {
-    match stamp.kind {
-        Kind::File if stamp.mode & 0o100 != 0 => Some(0o100755),
-        Kind::File => Some(0o100644),
-        Kind::Symlink => Some(0o120000),
-        _ => None,
-    }
-}
-
 impl<'a> Blob<'a> {
-    pub fn before(view: &View, change: &'a Change) -> Result<Option<Self>> {
-        let at = &change.path;
-        let side = change.old.map(|old| {
-            Self::load(
-                at,
-                &old,
-                || view.host()?.file(at),
-                || view.host()?.link_target(at),
-            )
-        });
-        side.unwrap_or(Ok(None))
+    /// The base's side. `None` also if its content cannot be had.
+    pub fn before(changes: &Changes, change: &'a Change) -> Result<Option<Self>> {
+        Self::load(change, change.base, || changes.bases_content(change))
     }
 
-    pub fn after(view: &View, change: &'a Change) -> Result<Option<Self>> {
-        let at = &change.path;
-        let side = change.new.as_ref().map(|new| {
-            Self::load(
-                at,
-                &new.stamp,
-                || view.file(at, new),
-                || view.link_target(at, new),
-            )
-        });
-        side.unwrap_or(Ok(None))
+    pub fn after(changes: &Changes, change: &'a Change) -> Result<Option<Self>> {
+        let stamp = change.new.as_ref().map(|new| new.stamp);
+        Self::load(change, stamp, || {
+            changes.workloads_content(change).map(Some)
+        })
+    }
+
+    /// The host's side and the result, if the two sides merge. `git apply` takes a patch between these
+    /// however near the host's edit is.
+    pub fn merged(changes: &Changes, change: &'a Change) -> Result<Option<[Option<Self>; 2]>> {
+        let (Outcome::Merged(merged), Some(host)) = (&change.outcome, change.host) else {
+            return Ok(None);
+        };
+        let result = || match &merged.content {
+            MergedContent::Workloads => changes.workloads_content(change),
+            MergedContent::Hosts => changes.hosts_content(change),
+            MergedContent::Text(text) => {
+                in_memory(text).map_err(Error::at("merge", path::native(&change.path)))
+            }
+        };
+        let mode = merged.mode;
+        Ok(Some([
+            Self::load(change, Some(host), || {
+                changes.hosts_content(change).map(Some)
+            })?,
+            Self::load(change, Some(Stamp { mode, ..host }), || result().map(Some))?,
+        ]))
     }
 
     fn load(
-        at: &'a [u8],
-        stamp: &Stamp,
-        open: impl FnOnce() -> Result<File>,
-        read_link: impl FnOnce() -> Result<Vec<u8>>,
+        change: &'a Change,
+        stamp: Option<Stamp>,
+        open: impl FnOnce() -> Result<Option<File>>,
     ) -> Result<Option<Self>> {
-        let Some(mode) = git_mode(stamp) else {
+        let Some(mode) = stamp.as_ref().and_then(git::mode_of) else {
             return Ok(None);
         };
-        let content = match stamp.kind {
-            Kind::Symlink => read_link().map(Content::Small),
-            _ => open().and_then(|file| match read_bounded(&file, MAX_TEXT) {
-                Ok(bytes) => Ok(bytes.map_or(Content::Large(file), Content::Small)),
-                Err(cause) => Err(Error::at("read", path::native(at))(cause)),
-            }),
+        // A running workload may have removed it since.
+        let Some(file) = if_present(open())?.flatten() else {
+            return Ok(None);
         };
-        let (size, content) = match content {
-            // A running workload has removed it since.
-            Err(error) if error.is_missing() => return Ok(None),
-            Ok(Content::Small(bytes)) => (bytes.len() as u64, Content::Small(bytes)),
-            large => (stamp.size, large?),
+        let read = || match read_bounded(&file, MAX_TEXT)? {
+            Some(bytes) => Ok((bytes.len() as u64, Content::Small(bytes))),
+            None => Ok::<_, io::Error>((file.metadata()?.len(), Content::Large(file))),
         };
+        let (size, content) = read().map_err(Error::at("read", path::native(&change.path)))?;
         Ok(Some(Self {
-            path: at,
+            path: &change.path,
             mode,
             size,
             content,
@@ -142,16 +133,13 @@ impl<'a> Blob<'a> {
     }
 
     /// git's name for the content.
-    pub fn id(&self) -> Result<String> {
-        let mut hash = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
-        hash.update(format!("blob {}\0", self.size).as_bytes());
-        let (mut reader, mut buffer) = (self.reader()?, [0; 8192]);
-        loop {
-            match reader.read(&mut buffer).map_err(self.unreadable())? {
-                0 => return Ok(crate::hex(hash.finish().as_ref())),
-                length => hash.update(&buffer[..length]),
-            }
-        }
+    pub fn id(&self, hash: gix_hash::Kind) -> Result<gix_hash::ObjectId> {
+        let mut hashing = gix_hash::io::Write::new(io::sink(), hash);
+        let header = gix_object::encode::loose_header(gix_object::Kind::Blob, self.size);
+        let mut object = header.as_slice().chain(self.reader()?);
+        io::copy(&mut object, &mut hashing).map_err(self.unreadable())?;
+        let id = hashing.hash.try_finalize().map_err(io::Error::other);
+        id.map_err(self.unreadable())
     }
 }
 

@@ -3,18 +3,16 @@
 mod archive;
 mod blob;
 mod hunks;
-mod ignored;
 mod patch;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 
-use super::{Change, Changes};
+use super::{Change, Changes, Outcome};
 use crate::error::{Error, Result};
 use crate::fs::{Kind, path};
 use crate::git::split_git_dir;
-use ignored::Ignored;
 
 /// How many lines one kind of summary may take.
 const SUMMARY_LINES: usize = 20;
@@ -24,8 +22,8 @@ const SUMMARY_LINES: usize = 20;
 pub struct Patch<'a> {
     /// Relative to the workspace. None means everything.
     pub paths: &'a [PathBuf],
-    /// Include the content of binary files.
-    pub binary: bool,
+    /// For `git apply`: with the content of binary files, and with the host's edits merged in.
+    pub to_apply: bool,
     /// Include what git ignores.
     pub ignored: bool,
     /// A line a file, with counts, in place of the patch.
@@ -49,26 +47,27 @@ fn emit(sink: Sink, kind: Line, text: impl AsRef<[u8]>) -> Result<()> {
     sink(kind, text.as_ref()).map_err(Error::Output)
 }
 
-impl Changes {
-    /// Writes a patch that `git apply` takes, from the host's files as they are now. Returns lines
-    /// that sum up what it leaves out.
+impl Changes<'_> {
+    /// Writes what the workload did, as a patch. Returns lines that sum up what that leaves out.
     pub fn patch(&self, options: Patch, sink: Sink) -> Result<Vec<String>> {
-        let mut ignored = Ignored::new(&self.view);
         let (mut shown, mut odd) = (Vec::new(), Vec::new());
         let (mut git_dirs, mut ignored_roots) = (BTreeMap::new(), BTreeMap::new());
-        let selected = self.list.iter().zip(self.select(options.paths)?);
-        for (change, _) in selected.filter(|(_, selected)| *selected) {
+        let selected = self.select(options.paths)?;
+        let changes = self.list.iter().zip(self.ignored_roots()).zip(selected);
+        for ((change, ignored), _) in changes.filter(|(_, selected)| *selected) {
             let at = change.path.as_slice();
             // Naming a path asks to see it.
             let summed_up = !options.ignored && options.paths.is_empty();
             // `git apply` refuses a patch that reaches into `.git`.
-            let is_named = !options.binary && !options.paths.is_empty();
+            let is_named = !options.to_apply && !options.paths.is_empty();
             if let Some((git_dir, _)) = split_git_dir(at).filter(|_| !is_named) {
-                git_dirs
-                    .entry(git_dir)
-                    .or_insert_with(Vec::new)
-                    .push(change);
-            } else if let Some(root) = summed_up.then(|| ignored.root(change)).flatten() {
+                if self.counts(change) {
+                    git_dirs
+                        .entry(git_dir)
+                        .or_insert_with(Vec::new)
+                        .push(change);
+                }
+            } else if let Some(root) = ignored.filter(|_| summed_up) {
                 ignored_roots
                     .entry(root)
                     .or_insert_with(Vec::new)
@@ -78,7 +77,7 @@ impl Changes {
                 shown.extend(change.is_about_a_file().then_some(change));
             }
         }
-        patch::write(&self.view, &shown, options, sink)?;
+        patch::write(self, &shown, options, sink)?;
         let ignored = ignored_roots.iter().map(|(root, changes)| {
             format!(
                 "ignored by git: {} ({})",
@@ -87,16 +86,8 @@ impl Changes {
             )
         });
         let git = git_dirs.iter().map(|(git_dir, changes)| {
-            let branches = changes.iter().filter(|change| change.is_about_a_file());
-            let branches = branches.filter_map(|change| {
-                let branch = split_git_dir(&change.path)?
-                    .1
-                    .strip_prefix(b"refs/heads/")?;
-                Some(format!("; branch {}", path::quoted(branch)))
-            });
-            let branches: String = branches.take(SUMMARY_LINES).collect();
             let (git_dir, tally) = (path::quoted(git_dir), tally(changes));
-            format!("git's own files: {git_dir} ({tally}{branches})")
+            format!("git's own files: {git_dir} ({tally})")
         });
         Ok([odd, ignored.collect(), git.collect()]
             .map(shorten)
@@ -105,9 +96,18 @@ impl Changes {
 
     /// git knows two modes, and neither directories nor FIFOs.
     fn beyond_a_patch(&self, change: &Change) -> Option<String> {
-        let (old, new) = (change.old, change.new.as_ref().map(|new| new.stamp));
+        let (old, new) = (change.base, change.new.as_ref().map(|new| new.stamp));
         let is_alone = self.beneath(&change.path).is_empty();
+        let is_unknown = || {
+            matches!(change.outcome, Outcome::Conflict(_))
+                && change.base_file().is_some()
+                && matches!(self.bases_content(change), Ok(None))
+        };
         let what = match (old, new) {
+            (_, Some(_)) if is_unknown() => {
+                "shown whole, as what it held at the start is unknown".into()
+            }
+            (_, None) if is_unknown() => "deleted, and what it held at the start is unknown".into(),
             (_, Some(new)) if new.kind == Kind::Fifo => "new FIFO".into(),
             (Some(old), _) if old.kind == Kind::Fifo => "deleted FIFO".into(),
             (Some(old), Some(new)) if old.kind == new.kind && old.mode != new.mode => {

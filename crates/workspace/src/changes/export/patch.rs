@@ -2,21 +2,49 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::blob::{Blob, MAX_TEXT, git_mode, write_literal};
+use super::blob::{Blob, write_literal};
 use super::hunks::Hunks;
 use super::{Line, Patch, Sink, emit};
-use crate::changes::Change;
+use crate::changes::merge::MAX_TEXT;
+use crate::changes::{Change, Changes};
 use crate::error::Result;
 use crate::fs::{Stamp, path};
-use crate::layer::view::View;
+use crate::git::config::Config;
+use crate::git::{self, Location, open_regular};
 
-const NO_ID: &str = "0000000000000000000000000000000000000000";
 const FILE_TYPE: u32 = 0o170000;
 const WIDEST_NAME: usize = 50;
 const WIDEST_GRAPH: usize = 20;
 
-pub fn write(view: &View, changes: &[&Change], options: Patch, sink: Sink) -> Result<()> {
-    let renames = find_renames(view, changes)?;
+/// How git would name things in the repository that the workspace lies in.
+struct Naming {
+    /// The way from the top of the repository to the workspace. `git apply` takes a patch's paths
+    /// from the top, and silently passes over any that is not beneath the current directory.
+    prefix: Vec<u8>,
+    hash: gix_hash::Kind,
+}
+
+impl Naming {
+    fn of(changes: &Changes) -> Self {
+        let source = &changes.view.source;
+        let location = Location::around(source);
+        let config = location.as_ref().and_then(|location| {
+            let common = location.common_dir();
+            Config::load(&common, |name| {
+                open_regular(&common.join(path::native(name)))
+            })
+            .ok()
+        });
+        Self {
+            prefix: location.map_or(Vec::new(), |it| it.relative(source).into()),
+            hash: config.map_or(gix_hash::Kind::Sha1, |config| config.hash()),
+        }
+    }
+}
+
+pub fn write(all: &Changes, changes: &[&Change], options: Patch, sink: Sink) -> Result<()> {
+    let Naming { prefix, hash } = Naming::of(all);
+    let renames = find_renames(all, changes)?;
     let moved: HashSet<_> = renames.values().copied().collect();
     let mut rows = Vec::new();
     for change in changes {
@@ -24,18 +52,18 @@ pub fn write(view: &View, changes: &[&Change], options: Patch, sink: Sink) -> Re
         if moved.contains(at) {
             continue;
         } else if let Some(from) = renames.get(at) {
-            let (source, target) = (path::quoted(from), path::quoted(at));
             if options.stat {
+                let (source, target) = (path::quoted(from), path::quoted(at));
                 rows.push((format!("{source} => {target}"), Size::Lines(0, 0)));
             } else {
-                open_section(from, at, sink)?;
-                emit(sink, Line::Header, "similarity index 100%")?;
-                emit(sink, Line::Header, format!("rename from {source}"))?;
-                emit(sink, Line::Header, format!("rename to {target}"))?;
+                write_rename(&path::join(&prefix, from), &path::join(&prefix, at), sink)?;
             }
             continue;
         }
-        let (old, new) = (Blob::before(view, change)?, Blob::after(view, change)?);
+        let [old, new] = match Blob::merged(all, change)? {
+            Some(merged) if options.to_apply => merged,
+            _ => [Blob::before(all, change)?, Blob::after(all, change)?],
+        };
         let sections = match (old.as_ref(), new.as_ref()) {
             (None, None) => vec![],
             (Some(old), Some(new)) if old.mode == new.mode && old.equals(new)? => vec![],
@@ -49,7 +77,13 @@ pub fn write(view: &View, changes: &[&Change], options: Patch, sink: Sink) -> Re
             if options.stat {
                 rows.push((path::quoted(at), measure(sides)));
             } else {
-                write_section(at, sides, options.binary, sink)?;
+                write_section(
+                    &path::join(&prefix, at),
+                    sides,
+                    options.to_apply,
+                    hash,
+                    sink,
+                )?;
             }
         }
     }
@@ -57,35 +91,53 @@ pub fn write(view: &View, changes: &[&Change], options: Patch, sink: Sink) -> Re
 }
 
 /// Pairs each added file with a deleted one of the same content and mode: the new path, to the old.
-fn find_renames<'a>(view: &View, changes: &[&'a Change]) -> Result<HashMap<&'a [u8], &'a [u8]>> {
+fn find_renames<'a>(all: &Changes, changes: &[&'a Change]) -> Result<HashMap<&'a [u8], &'a [u8]>> {
     let shape = |stamp: &Stamp| {
-        let mode = git_mode(stamp).filter(|_| (1..=MAX_TEXT).contains(&stamp.size))?;
+        let mode = git::mode_of(stamp).filter(|_| (1..=MAX_TEXT).contains(&stamp.size))?;
         Some((mode, stamp.size))
     };
     let deleted = (changes.iter().filter(|change| change.new.is_none()))
-        .filter_map(|change| Some((*change, shape(change.old.as_ref()?)?)));
-    let added = (changes.iter().filter(|change| change.old.is_none()))
+        .filter_map(|change| Some((*change, shape(change.base.as_ref()?)?)));
+    let added = (changes.iter().filter(|change| change.base.is_none()))
         .filter_map(|change| Some((*change, shape(&change.new.as_ref()?.stamp)?)));
     let shapes: HashSet<_> = added.clone().map(|(_, shape)| shape).collect();
     let mut sources: HashMap<_, HashMap<_, Vec<_>>> = HashMap::new();
     for (change, shape) in deleted.rev().filter(|(_, shape)| shapes.contains(shape)) {
-        if let Some(blob) = Blob::before(view, change)? {
-            let same = sources.entry(shape).or_default().entry(blob.id()?);
+        if let Some(blob) = Blob::before(all, change)? {
+            let same = sources
+                .entry(shape)
+                .or_default()
+                .entry(blob.id(gix_hash::Kind::Sha1)?);
             same.or_default().push(change);
         }
     }
     let mut renames = HashMap::new();
     for (change, shape) in added {
         if let Some(by_id) = sources.get_mut(&shape)
-            && let Some(new) = Blob::after(view, change)?
-            && let Some(source) = by_id.get_mut(&new.id()?).and_then(Vec::pop)
+            && let Some(new) = Blob::after(all, change)?
+            && let Some(source) = by_id.get_mut(&new.id(gix_hash::Kind::Sha1)?).and_then(Vec::pop)
             // SHA-1 has known collisions, and a rename shows no content.
-            && Blob::before(view, source)?.is_some_and(|old| old.bytes() == new.bytes())
+            && Blob::before(all, source)?.is_some_and(|old| old.bytes() == new.bytes())
         {
             renames.insert(change.path.as_slice(), source.path.as_slice());
         }
     }
     Ok(renames)
+}
+
+fn write_rename(from: &[u8], to: &[u8], sink: Sink) -> Result<()> {
+    open_section(from, to, sink)?;
+    emit(sink, Line::Header, "similarity index 100%")?;
+    emit(
+        sink,
+        Line::Header,
+        format!("rename from {}", path::quoted(from)),
+    )?;
+    emit(
+        sink,
+        Line::Header,
+        format!("rename to {}", path::quoted(to)),
+    )
 }
 
 fn open_section(from: &[u8], to: &[u8], sink: Sink) -> Result<()> {
@@ -103,7 +155,13 @@ fn texts<'a>([old, new]: [Option<&'a Blob>; 2]) -> Option<[&'a [u8]; 2]> {
     Some([text(old)?, text(new)?])
 }
 
-fn write_section(at: &[u8], sides: [Option<&Blob>; 2], binary: bool, sink: Sink) -> Result<()> {
+fn write_section(
+    at: &[u8],
+    sides: [Option<&Blob>; 2],
+    binary: bool,
+    hash: gix_hash::Kind,
+    sink: Sink,
+) -> Result<()> {
     open_section(at, at, sink)?;
     let mut header = |text: String| emit(sink, Line::Header, text);
     let mut same_mode = String::new();
@@ -122,17 +180,15 @@ fn write_section(at: &[u8], sides: [Option<&Blob>; 2], binary: bool, sink: Sink)
     }
     let texts = texts(sides);
     if binary || sides.iter().flatten().all(|side| side.bytes().is_some()) {
-        let [old, new] = sides.map(|side| side.map_or(Ok(NO_ID.into()), Blob::id));
+        let [old, new] = sides.map(|side| side.map_or(Ok(hash.null()), |blob| blob.id(hash)));
         // `git apply` checks a binary patch against the whole ids.
         let digits = if binary && texts.is_none() {
-            NO_ID.len()
+            hash.len_in_hex()
         } else {
             7
         };
-        header(format!(
-            "index {:.digits$}..{:.digits$}{same_mode}",
-            old?, new?
-        ))?;
+        let [old, new] = [old?, new?].map(|id| id.to_hex_with_len(digits).to_string());
+        header(format!("index {old}..{new}{same_mode}"))?;
     }
     let name = |side: Option<_>, letter| side.map_or("/dev/null".into(), |_| label(letter, at));
     let (old_name, new_name) = (name(sides[0], b"a"), name(sides[1], b"b"));

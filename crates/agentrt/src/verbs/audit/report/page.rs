@@ -237,7 +237,10 @@ fn timeline(page: &mut Page, digest: &Digest) {
 }
 
 fn changed_files(page: &mut Page, session: &Session) {
-    let summary = match agentrt_workspace::summary(&session.workspace_dir()) {
+    let summary = match agentrt_workspace::summary(
+        &session.workspace_dir(),
+        agentrt_workspace::Parser::Confined,
+    ) {
         Ok(summary) => summary,
         Err(error) => {
             page.element("p", "bad", &format!("They cannot be read: {error}"));
@@ -248,6 +251,7 @@ fn changed_files(page: &mut Page, session: &Session) {
         ("good", "added", Vec::from_iter(&summary.added)),
         ("warning", "modified", Vec::from_iter(&summary.modified)),
         ("bad", "deleted", Vec::from_iter(&summary.deleted)),
+        ("faint", "ignored", Vec::from_iter(&summary.ignored)),
         ("faint", "repository", Vec::from_iter(&summary.repositories)),
     ];
     let omitted = sorts

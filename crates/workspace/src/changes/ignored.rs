@@ -1,0 +1,64 @@
+//! Which changes git ignores. `diff` only names those, and `apply` leaves them in the session.
+
+use std::collections::HashMap;
+
+use super::{Change, Changes};
+use crate::fs::path;
+use crate::git::Index;
+use crate::git::ignore::{OuterRules, Rules};
+use crate::plan::database;
+
+impl Changes<'_> {
+    /// For each change, the ignored file or directory that it is, or lies in.
+    pub(crate) fn ignored_roots(&self) -> Vec<Option<&[u8]>> {
+        let view = self.view;
+        let outer = OuterRules::of(&view.source);
+        let mut workloads = Rules::new(&outer, |at| view.merged_file(at));
+        let mut hosts = Rules::new(&outer, |at| view.host.as_ref()?.file(at).ok());
+        let mut staged = HashMap::new();
+        let mut roots = Vec::with_capacity(self.list.len());
+        for change in &self.list {
+            let (at, is_dir) = (change.path.as_slice(), !change.is_about_a_file());
+            let mut root = workloads.root(at, is_dir);
+            // `git clean` also deletes the rules by which a directory ignored itself.
+            if change.new.is_none() {
+                root = root.or_else(|| hosts.root(at, is_dir));
+            }
+            // Rules for a working tree say nothing of its own `.git`.
+            let git_dir = crate::git::split_git_dir(at).map(|(git_dir, _)| git_dir);
+            let root = root.filter(|root| git_dir.is_none_or(|git_dir| root.len() < git_dir.len()));
+            roots.push(root.filter(|_| !self.is_tracked(change, &mut staged)));
+        }
+        for (index, change) in self.list.iter().enumerate().rev() {
+            let inside = &roots[self.beneath(&change.path)];
+            if let Some(main) = database::main_file(&change.path).filter(|it| self.has_file(it)) {
+                // A database's log goes where the database goes.
+                let is_ignored = workloads.root(main, false).is_some()
+                    && !self.bases.host_tracks(self.view, main);
+                roots[index] = is_ignored.then(|| roots[index].unwrap_or(&change.path));
+            } else if !change.is_about_a_file() && inside.iter().all(Option::is_some) {
+                // A directory that holds only ignored files is no more to git than they are.
+                roots[index] = roots[index].or(inside.first().copied().flatten());
+            }
+        }
+        roots
+    }
+
+    pub(crate) fn has_file(&self, at: &[u8]) -> bool {
+        let stamp = self.view.nodes.get(at).map(|node| node.stamp);
+        (stamp.or(self.view.baseline.stamp(at))).is_some_and(|stamp| !stamp.is_dir())
+    }
+
+    /// The workload can edit the rules, but a file that either side tracks is never ignored.
+    fn is_tracked(&self, change: &Change, staged: &mut HashMap<usize, Option<Index>>) -> bool {
+        let mut sites = self.sites.iter().enumerate().rev();
+        let within =
+            sites.find_map(|(number, site)| Some((number, path::below(&change.path, &site.top)?)));
+        let is_staged = within.is_some_and(|(number, rest)| {
+            let load = || self.view.index_in(&self.sites[number].git_dir);
+            let index = staged.entry(number).or_insert_with(load);
+            index.as_ref().is_some_and(|index| index.tracks(rest))
+        });
+        is_staged || change.base.is_some() && self.bases.host_tracks(self.view, &change.path)
+    }
+}
