@@ -3,8 +3,17 @@
 
 mod apply;
 mod bench;
+mod commits;
+mod durability;
 mod export;
 mod held_back;
 mod hostile;
+mod hostile_git;
+mod ignored;
+mod merges;
 mod mounts;
 mod random;
+mod random_git;
+mod refs;
+mod together;
+mod undo;
