@@ -72,8 +72,9 @@ fn last_points_to_the_session_that_holds_changes() {
     let diff = desk.verb(&["diff", "last"]);
     assert!(diff.stderr.contains("left out: .env") && !diff.stdout.contains(".env"));
     desk.sandbox("true").exits(0);
+    desk.verb(&["diff", "last"]).says("a/f b/f");
     let hints = ["diff", "export", "apply"].map(|verb| {
-        let said = desk.verb(&[verb, "last"]);
+        let said = desk.agentrt(&[verb, "last"]).dir("/").as_user().run();
         said.exits(0)
             .says("the latest session that holds changes is ");
         said.stderr.split_whitespace().last().unwrap().to_owned()

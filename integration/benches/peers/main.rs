@@ -10,12 +10,13 @@ use std::time::Instant;
 use agentrt_integration::{Bundle, Value, json};
 
 fn main() {
-    let groups: [(&str, fn()); 5] = [
+    let groups: [(&str, fn()); 6] = [
         ("lifecycle", lifecycle::times),
         ("memory", lifecycle::memory),
         ("network", network::rates),
         ("workload", workload::times),
         ("scale", scale::growth),
+        ("changes", scale::changes),
     ];
     let asked: Vec<_> = std::env::args().skip(1).collect();
     for name in &asked {

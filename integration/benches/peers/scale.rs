@@ -76,17 +76,12 @@ fn with_log(records: u64) -> Scratch {
 
 /// Has a sandbox rewrite each of the project's files, a hundred to a directory.
 fn change_all((data, project): &(Scratch, Scratch)) {
-    let script = "for file in */*; do echo more >>$file; done";
-    let sandbox = agentrt([
-        "--data-dir",
-        data.str(),
-        "sandbox",
-        "--",
-        "sh",
-        "-c",
-        script,
-    ]);
-    sandbox.dir(project).limit(600).ok();
+    in_sandbox(data, project, "for file in */*; do echo more >>$file; done");
+}
+
+fn in_sandbox(data: &Scratch, project: &Scratch, script: &str) {
+    let sandbox = agentrt(["--data-dir", data.str(), "sandbox", "--", "sh", "-c"]);
+    sandbox.arg(script).dir(project).limit(600).ok();
     sh("sync").ok();
 }
 
@@ -105,14 +100,40 @@ pub fn growth() {
         let work = format!("`{}` of a million records", words.replace(" s", ""));
         row(&work, "of a tenth", 3).compare(logs.each_ref(), |data| time(data, words));
     }
+}
 
-    let sites = [1000, 100].map(|directories| {
-        let files = format!("for d in $(seq {directories}); do mkdir $d; for f in $(seq 100); do echo old >$d/$f; done; done");
-        let site = (Scratch::new(), Scratch::new());
-        sh(&files).dir(&site.1).ok();
-        change_all(&site);
-        site
-    });
+/// A project of a hundred files to a directory, all of which a sandbox has rewritten.
+fn changed_project(directories: usize) -> (Scratch, Scratch) {
+    let files = format!(
+        "for d in $(seq {directories}); do mkdir $d; for f in $(seq 100); do echo old >$d/$f; done; done"
+    );
+    let site = (Scratch::new(), Scratch::new());
+    sh(&files).dir(&site.1).ok();
+    change_all(&site);
+    site
+}
+
+pub fn changes() {
+    let added =
+        "for d in $(seq 200); do mkdir $d; for f in $(seq 100); do seq 500 >$d/$f; done; done";
+    let original = Scratch::new();
+    sh(added).dir(&original).limit(600).ok();
+    let apply = || {
+        let (data, project) = (Scratch::new(), Scratch::new());
+        in_sandbox(&data, &project, added);
+        time(&data, "apply last")
+    };
+    let copy = || {
+        let target = Scratch::new();
+        sh("sync").ok();
+        let copy = sh(&format!("cp -a {}/. .; sync", original.str()));
+        milliseconds(|| _ = copy.dir(&target).ok())
+    };
+    let ways: [&dyn Fn() -> f64; 2] = [&apply, &copy];
+    row("`apply` of 20,000 new files", "`cp -a` and `sync`", 5)
+        .compare(ways.each_ref(), |way| way());
+
+    let sites = [1000, 100].map(changed_project);
     row("`diff` of 100,000 changed files", "of a tenth", 3)
         .compare(sites.each_ref(), |site| time(&site.0, "diff last"));
     row("`apply` of them", "of a tenth", 1).compare(sites.each_ref(), |site| {

@@ -15,5 +15,6 @@ mod mounts;
 mod random;
 mod random_git;
 mod refs;
+mod stored;
 mod together;
 mod undo;

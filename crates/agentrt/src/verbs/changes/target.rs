@@ -32,7 +32,12 @@ pub enum Seeking {
 /// A session, and what was asked of it.
 pub struct Found<'a> {
     pub session: Session,
-    target: &'a Target,
+    asked: Asked<'a>,
+}
+
+#[derive(Clone)]
+struct Asked<'a> {
+    workspace: Option<&'a Path>,
     /// `None` if no id was given.
     query: Option<&'a str>,
     paths: Vec<PathBuf>,
@@ -52,108 +57,107 @@ impl Target {
     ) -> Result<Found<'a>> {
         agentrt_workspace::gain_access()?;
         let store = Store::new(&globals.data_dir());
-        let mut query = self.id.as_deref().and_then(Path::to_str);
-        let mut paths = paths.to_vec();
-        let mut session = None;
-        if let Some(word) = self.id.as_ref().filter(|_| query != Some(LAST)) {
-            session = by_word(&store, word, seeking != Seeking::LatestApply)?;
-            if session.is_none() {
-                paths.insert(0, word.clone());
-                query = None;
-            }
-        }
-        let found = |session| Found {
-            session,
-            target: self,
+        let query = self.id.as_deref().and_then(Path::to_str);
+        let asked = Asked {
+            workspace: self.workspace.as_deref(),
             query,
-            paths: paths.clone(),
+            paths: paths.to_vec(),
             moved_to,
         };
-        if let Some(session) = session {
-            return Ok(found(session));
+        let Some(word) = self.id.as_ref().filter(|_| query != Some(LAST)) else {
+            let here = asked.session_here(&store, seeking)?;
+            return asked.or_last(globals, here);
+        };
+
+        let text = word.to_string_lossy();
+        let by_id = store.find(&text);
+        let is_exact = |session: &Session| {
+            session.meta().name.as_deref() == query || text.len() >= session.short_id().len()
+        };
+        if seeking == Seeking::LatestApply || by_id.as_ref().is_ok_and(is_exact) {
+            return Ok(asked.of(by_id?));
         }
-
-        let dir = match (moved_to, &self.workspace) {
-            (Some(dir), _) => dir
-                .canonicalize()
-                .with_context(|| format!("cannot open {}", shown(dir)))?,
-            (_, Some(dir)) if query.is_none() && dir.is_dir() => dir.clone(),
-            // A directory that has been deleted is no workspace's.
-            _ => std::env::current_dir().unwrap_or_default(),
-        };
-        let is_meant = |layer: &Layer| {
-            dir.starts_with(layer.source()) || moved_to.is_some() && !layer.source().exists()
-        };
-        let candidates = lookup::sessions_with(&store, is_meant)?;
-        let here = if seeking == Seeking::LatestApply {
-            let latest = candidates.min_by_key(|(_, layer)| std::cmp::Reverse(last_applied(layer)));
-            latest.map(|(session, _)| session)
-        } else {
-            lookup::latest_holding(candidates, |session, layer| match seeking {
-                _ if !paths.is_empty() => found(session.clone()).has_its_paths(),
-                Seeking::Changes => layer.holds_changes(Parser::Confined),
-                _ => layer.holds_anything(Parser::Confined),
-            })
-        };
-        Ok(found(lookup::here_or_last(
-            globals,
-            here,
-            &dir,
-            query.is_some(),
-        )?))
-    }
-}
-
-/// The session that the first argument names. `None` if that is a path, and no id was given.
-fn by_word(store: &Store, word: &Path, may_be_a_path: bool) -> Result<Option<Session>> {
-    let text = word.to_string_lossy();
-    let exists = may_be_a_path && word.symlink_metadata().is_ok();
-    match store.find(&text) {
-        Ok(session) => {
-            let (meta, id) = (session.meta(), session.short_id());
-            let is_exact = meta.name.as_deref() == Some(&text) || text.len() >= id.len();
-            if exists && !is_exact {
-                bail!("{text:?} could be a path or session {id}: write ./{text} or the longer id");
+        // With no id, the first argument is a path, which only the workload may have so far.
+        let mut as_path = asked.clone();
+        as_path.query = None;
+        as_path.paths.insert(0, word.clone());
+        let here = as_path.session_here(&store, seeking)?;
+        let is_path = word.symlink_metadata().is_ok()
+            || here.as_ref().is_some_and(|it| as_path.has_paths_in(it));
+        match by_id {
+            Ok(session) if is_path => {
+                let id = session.short_id();
+                bail!("{text:?} could be a path or session {id}: write ./{text} or the longer id")
             }
-            Ok(Some(session))
+            Err(Error::Unknown { .. }) if is_path || text.contains(['/', '.']) => {
+                as_path.or_last(globals, here)
+            }
+            by_id => Ok(asked.of(by_id?)),
         }
-        Err(Error::Unknown { .. }) if exists || may_be_a_path && text.contains(['/', '.']) => {
-            Ok(None)
-        }
-        Err(error) => Err(error.into()),
     }
 }
 
-impl Found<'_> {
-    pub fn id(&self) -> &str {
-        self.session.short_id()
-    }
-
-    pub fn is_whole_session(&self) -> bool {
-        self.target.workspace.is_none() && self.paths.is_empty()
-    }
-
-    pub fn suggest_another(&self, globals: &Globals) {
-        if self.is_whole_session() {
-            lookup::suggest_another(globals, self.query, &self.session);
+impl<'a> Asked<'a> {
+    fn of(self, session: Session) -> Found<'a> {
+        Found {
+            session,
+            asked: self,
         }
     }
 
-    fn has_its_paths(&self) -> bool {
+    fn or_last(self, globals: &Globals, here: Option<Session>) -> Result<Found<'a>> {
+        let is_last = self.query.is_some();
+        let session = lookup::here_or_last(globals, here, &self.directory()?, is_last)?;
+        Ok(self.of(session))
+    }
+
+    /// The directory whose session is meant when no id is given.
+    fn directory(&self) -> Result<PathBuf> {
+        match (self.moved_to, self.workspace) {
+            (Some(dir), _) => {
+                let canonical = dir.canonicalize();
+                canonical.with_context(|| format!("cannot open {}", shown(dir)))
+            }
+            (_, Some(dir)) if self.query.is_none() && dir.is_dir() => Ok(dir.into()),
+            // A directory that has been deleted is no workspace's.
+            _ => Ok(std::env::current_dir().unwrap_or_default()),
+        }
+    }
+
+    fn session_here(&self, store: &Store, seeking: Seeking) -> Result<Option<Session>> {
+        let dir = self.directory()?;
+        let is_meant = |layer: &Layer| {
+            dir.starts_with(layer.source()) || self.moved_to.is_some() && !layer.source().exists()
+        };
+        let candidates = lookup::sessions_with(store, is_meant)?;
+        if seeking == Seeking::LatestApply {
+            let latest = candidates.min_by_key(|(_, layer)| std::cmp::Reverse(last_applied(layer)));
+            return Ok(latest.map(|(session, _)| session));
+        }
+        let holds = |session: &Session, layer: &Layer| match seeking {
+            _ if !self.paths.is_empty() => self.has_paths_in(session),
+            Seeking::Changes => layer.holds_changes(Parser::Confined),
+            _ => layer.holds_anything(Parser::Confined),
+        };
+        Ok(lookup::latest_holding(candidates, holds))
+    }
+
+    fn has_paths_in(&self, session: &Session) -> bool {
         let has = |(layer, paths): &Chosen| {
             !layer.is_untouched().unwrap_or(false)
                 && layer
                     .review(Parser::Confined, |changes| changes.named(paths))
                     .is_ok()
         };
-        self.workspaces().is_ok_and(|chosen| chosen.iter().any(has))
+        let chosen = self.workspaces(session);
+        chosen.is_ok_and(|chosen| chosen.iter().any(has))
     }
 
     /// A path is relative to the workspace, or else absolute, on the host or in the container.
-    pub fn workspaces(&self) -> Result<Vec<Chosen>> {
-        let mut layers = Layer::all(&self.session.workspace_dir())?;
+    fn workspaces(&self, session: &Session) -> Result<Vec<Chosen>> {
+        let mut layers = Layer::all(&session.workspace_dir())?;
         let known = names(&layers);
-        if let Some(dir) = &self.target.workspace {
+        if let Some(dir) = self.workspace {
             layers.retain(|layer| layer.destination() == dir || layer.source() == dir);
             if layers.is_empty() {
                 bail!(
@@ -195,6 +199,26 @@ impl Found<'_> {
         }
         chosen.retain(|(_, paths)| !paths.is_empty());
         Ok(chosen)
+    }
+}
+
+impl Found<'_> {
+    pub fn id(&self) -> &str {
+        self.session.short_id()
+    }
+
+    pub fn is_whole_session(&self) -> bool {
+        self.asked.workspace.is_none() && self.asked.paths.is_empty()
+    }
+
+    pub fn suggest_another(&self, globals: &Globals) {
+        if self.is_whole_session() {
+            lookup::suggest_another(globals, self.asked.query, &self.session);
+        }
+    }
+
+    pub fn workspaces(&self) -> Result<Vec<Chosen>> {
+        self.asked.workspaces(&self.session)
     }
 }
 
