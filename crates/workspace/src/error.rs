@@ -62,8 +62,13 @@ pub enum Error {
         shown(.0)
     )]
     SourceGone(PathBuf),
-    #[error("nothing changed at {}", shown(.0))]
+    #[error("nothing changed at {} (a relative path starts at the workspace's top)", shown(.0))]
     Unchanged(PathBuf),
+    #[error(
+        "the workload moved {} there, so apply would delete the only copy: discard that path too",
+        shown(.0)
+    )]
+    HalfAMove(PathBuf),
     #[error(
         "cannot discard {} alone, as the workload replaced {} as a whole: discard that",
         shown(path),

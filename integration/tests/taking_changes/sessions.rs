@@ -104,3 +104,21 @@ fn a_first_argument_that_could_be_a_new_file_or_an_id_is_not_guessed_at() {
     apply("Makefile").exits(0).says("Applied 1 file");
     assert!(!elsewhere.join("f").exists());
 }
+
+#[test]
+fn discard_never_guesses_at_work_that_was_not_meant() {
+    let (dir, elsewhere, name) = (project("true"), project("true"), unique("docs"));
+    let run = format!("docker run --rm --runtime=agentrt -v $PWD:/work -w /work --name {name}");
+    as_root(&elsewhere, &format!("{run} {BUSYBOX} touch precious")).ok();
+    let older = in_docker(&dir, &format!("touch {name}"));
+    let discard = |word: &str| as_root(&dir, &format!("agentrt discard {word}")).run();
+    discard(&name).fails().says("could be a path or session");
+
+    in_docker(&dir, "touch newer").ok();
+    as_root(&dir, "agentrt apply").ok();
+    for word in ["", "last"] {
+        (discard(word).says("holds no changes")).says(&older.id()[..12]);
+    }
+    agentrt(["diff", older.id()]).run().says(&name);
+    (as_root(&elsewhere, "agentrt diff").run()).says("precious");
+}

@@ -171,6 +171,10 @@ pub fn discard(layer: &Layer, paths: &[PathBuf], parser: Parser) -> Result<()> {
         let at = path::normal(given).filter(is_changed);
         named.push(at.ok_or_else(|| Error::Unchanged(given.clone()))?);
     }
+    let moved = parser.run(&view, || compare(&view, layer.patterns())?.moved_to(&named))?;
+    if let Some(source) = moved {
+        return Err(Error::HalfAMove(path::native(&source).into()));
+    }
     if !view.held_refs.is_empty() {
         let rest = parser.run(&view, || crate::plan::git::HeldRefs::without(&view, &named))?;
         layer.set_held_refs(&rest)?;

@@ -33,10 +33,14 @@ pub struct Undone {
 /// again. `None` if there is none.
 pub fn undo(layer: &Layer, parser: Parser) -> Result<Option<Undone>> {
     let _lock = layer.lock()?;
-    let journal = Journal::latest(layer)?;
-    journal
-        .map(|journal| take_back(layer, journal, parser))
-        .transpose()
+    let Some(journal) = Journal::latest(layer)? else {
+        return Ok(None);
+    };
+    let undone = take_back(layer, journal, parser)?;
+    if Journal::latest(layer)?.is_none() {
+        layer.move_back()?;
+    }
+    Ok(Some(undone))
 }
 
 pub(super) fn take_back(layer: &Layer, journal: Journal, parser: Parser) -> Result<Undone> {

@@ -2,11 +2,16 @@
 
 use std::collections::HashMap;
 
+use gix_index::entry::Flags;
+
 use super::{Change, Changes};
 use crate::fs::path;
 use crate::git::Index;
 use crate::git::ignore::{OuterRules, Rules};
 use crate::plan::database;
+
+/// The workload's indexes that have been read so far, by the number of their repository.
+type Indexes = HashMap<usize, Option<Index>>;
 
 impl Changes<'_> {
     /// For each change, the ignored file or directory that it is, or lies in.
@@ -27,7 +32,8 @@ impl Changes<'_> {
             // Rules for a working tree say nothing of its own `.git`.
             let git_dir = crate::git::split_git_dir(at).map(|(git_dir, _)| git_dir);
             let root = root.filter(|root| git_dir.is_none_or(|git_dir| root.len() < git_dir.len()));
-            roots.push(root.filter(|_| !self.is_tracked(change, &mut staged)));
+            let root = root.filter(|_| !self.is_tracked(change, &mut staged));
+            roots.push(root.or_else(|| self.is_left_out(change, &mut staged).then_some(at)));
         }
         for (index, change) in self.list.iter().enumerate().rev() {
             let inside = &roots[self.beneath(&change.path)];
@@ -50,15 +56,30 @@ impl Changes<'_> {
     }
 
     /// The workload can edit the rules, but a file that either side tracks is never ignored.
-    fn is_tracked(&self, change: &Change, staged: &mut HashMap<usize, Option<Index>>) -> bool {
+    fn is_tracked(&self, change: &Change, indexes: &mut Indexes) -> bool {
+        let staged = self.workloads_index(change, indexes);
+        staged.is_some_and(|(index, at)| index.tracks(at))
+            || change.base.is_some() && self.bases.host_tracks(self.view, &change.path)
+    }
+
+    /// A file that a sparse checkout takes out of the working tree is not deleted to git.
+    fn is_left_out(&self, change: &Change, indexes: &mut Indexes) -> bool {
+        change.new.is_none()
+            && (self.workloads_index(change, indexes))
+                .and_then(|(index, at)| index.entry(at))
+                .is_some_and(|entry| entry.flags.contains(Flags::SKIP_WORKTREE))
+    }
+
+    /// Of the repository that `change` lies in, with the path that it has there.
+    fn workloads_index<'c, 'i>(
+        &self,
+        change: &'c Change,
+        indexes: &'i mut Indexes,
+    ) -> Option<(&'i Index, &'c [u8])> {
         let mut sites = self.sites.iter().enumerate().rev();
-        let within =
-            sites.find_map(|(number, site)| Some((number, path::below(&change.path, &site.top)?)));
-        let is_staged = within.is_some_and(|(number, rest)| {
-            let load = || self.view.index_in(&self.sites[number].git_dir);
-            let index = staged.entry(number).or_insert_with(load);
-            index.as_ref().is_some_and(|index| index.tracks(rest))
-        });
-        is_staged || change.base.is_some() && self.bases.host_tracks(self.view, &change.path)
+        let (number, at) = sites
+            .find_map(|(number, site)| Some((number, path::below(&change.path, &site.top)?)))?;
+        let load = || self.view.index_in(&self.sites[number].git_dir);
+        Some((indexes.entry(number).or_insert_with(load).as_ref()?, at))
     }
 }

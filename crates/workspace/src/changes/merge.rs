@@ -106,6 +106,20 @@ impl Changes<'_> {
         Ok(texts.map(|[hosts, workloads]| merge_texts(&hosts, &base, &workloads).0))
     }
 
+    /// The workload's edits to `at` alone, laid over `committed`, if the host had uncommitted ones in
+    /// that file at the start. `None` if it had none, or if the two cannot be told apart.
+    pub(crate) fn without_earlier_edits(
+        &self,
+        at: &[u8],
+        committed: impl FnOnce() -> Option<Vec<u8>>,
+        workloads: &[u8],
+    ) -> Option<Vec<u8>> {
+        let base = self.view.baseline.copy_of(at).filter(|it| is_text(it))?;
+        let committed = committed().filter(|it| is_text(it) && is_text(workloads))?;
+        let (text, resolution) = merge_texts(&committed, base, workloads);
+        (resolution != Resolution::Conflict).then_some(text)
+    }
+
     /// The host's text and the workload's.
     fn texts(&self, change: &Change) -> Result<Option<[Vec<u8>; 2]>> {
         let text = |file| Ok::<_, Error>(read(&file, MAX_TEXT, change)?.filter(|it| is_text(it)));

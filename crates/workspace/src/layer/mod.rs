@@ -56,9 +56,9 @@ struct Description {
     /// Whether overlayfs's attributes are `user.overlay.*` and not `trusted.overlay.*`.
     user_attributes: bool,
     hide: Vec<String>,
-    /// Whether `source` is where the directory went after the start, so perhaps a copy of it.
+    /// Where the directory was at the start, if `source` is where it went, so perhaps a copy of it.
     #[serde(default)]
-    moved: bool,
+    moved_from: Option<PathBuf>,
 }
 
 /// One workspace of a session.
@@ -125,7 +125,7 @@ impl Layer {
                 destination: destination.into(),
                 user_attributes: staging.rootless,
                 hide: staging.hide.into(),
-                moved: false,
+                moved_from: None,
             },
         };
         let mut kept = None;
@@ -170,9 +170,20 @@ impl Layer {
     pub fn relocate(&mut self, dir: &Path) -> Result<()> {
         let dir = fs::canonicalize(dir).map_err(Error::at("open", dir))?;
         Tree::open(&dir)?;
-        self.description.moved |= dir != self.description.source;
-        self.description.source = dir;
+        let description = &mut self.description;
+        let earlier = std::mem::replace(&mut description.source, dir);
+        let first = description.moved_from.take().unwrap_or(earlier);
+        description.moved_from = Some(first).filter(|first| *first != description.source);
         Ok(())
+    }
+
+    /// Takes back a [`Self::relocate`], unless the first directory really is gone.
+    pub(crate) fn move_back(&self) -> Result<()> {
+        let mut layer = self.clone();
+        match &self.description.moved_from {
+            Some(first) if layer.relocate(first).is_ok() => layer.save_description(),
+            _ => Ok(()),
+        }
     }
 
     /// Whether the workload wrote nothing, or all of it has left the layer. This takes no comparison.

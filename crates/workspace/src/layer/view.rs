@@ -96,7 +96,7 @@ impl View {
             freshened: Vec::new(),
             detached: Vec::new(),
             user_attributes: description.user_attributes,
-            has_moved: description.moved,
+            has_moved: description.moved_from.is_some(),
             index: HashMap::new(),
         }
     }

@@ -92,6 +92,18 @@ impl Changes<'_> {
         Ok(planner.finish(&[]).1)
     }
 
+    /// A file that git lacks, and whose only copy the workload has moved to one of `paths`.
+    pub(crate) fn moved_to(&self, paths: &[Vec<u8>]) -> Result<Option<Vec<u8>>> {
+        let holds = Holds::new(self)?;
+        let everything = Request {
+            ignored: true,
+            ..Request::default()
+        };
+        Ok(Planner::new(self, everything, &holds, None)?
+            .source_of(paths)?
+            .cloned())
+    }
+
     /// `is_repeat` says that an earlier `apply` has written to the host.
     pub(crate) fn plan(
         &self,

@@ -55,6 +55,30 @@ impl<'a> Planner<'a> {
         self.pair_similar(&unpaired, &targets)
     }
 
+    /// The first deleted file that git lacks, and that would have to wait if `paths` did.
+    pub(super) fn source_of(mut self, paths: &[Vec<u8>]) -> Result<Option<&'a Vec<u8>>> {
+        let list = &self.changes.list;
+        let is_named = |index: usize| {
+            let mut paths = paths.iter();
+            paths.any(|at| path::below(&list[index].path, at).is_some())
+        };
+        for (index, item) in self.items.iter_mut().enumerate() {
+            item.fate = match is_named(index) {
+                true => Fate::Waits(None),
+                false => Fate::Goes,
+            };
+        }
+        self.tie_moves()?;
+        let mut ties = self.ties.iter();
+        let lost = ties.find(|&&(source, target, _)| {
+            is_named(target)
+                && !is_named(source)
+                && list[source].new.is_none()
+                && !self.is_in_git(source)
+        });
+        Ok(lost.map(|&(source, ..)| &list[source].path))
+    }
+
     fn targets(&self) -> Vec<Target<'a>> {
         let changes = self.changes;
         let listed = changes.list.iter().enumerate();

@@ -126,7 +126,7 @@ fn named_paths_leave_the_rest_for_later() {
         "a\nmore\nx\nopaque/i"
     );
     let error = bench.try_apply(&["a"], false).unwrap_err();
-    assert_eq!(error.to_string(), "nothing changed at a");
+    assert!(error.to_string().starts_with("nothing changed at a "));
     let mounted = bench.start();
     assert_eq!(bench.snapshot("inside"), seen);
     drop(mounted);

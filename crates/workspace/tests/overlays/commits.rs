@@ -192,7 +192,9 @@ fn a_commit_in_a_submodule_arrives_with_the_one_that_names_it() {
          git -c protocol.file.allow=always submodule -q add ../data/lib; git commit -qm lib"
     ));
     bench.session(&format!("(cd lib; {COMMIT}); git commit -qam bump"));
-    bench.host("git -C lib gc -q");
+    let branch = Some("review");
+    bench.request(Request { branch, ..ALL }).unwrap();
+    bench.host("git -C lib cat-file -e $(git rev-parse review:lib); git -C lib gc -q");
     let applied = bench.apply();
     assert_eq!((applied.conflicts, applied.remaining), (vec![], 0));
     assert_eq!(bench.history(), "bump lib first");
@@ -251,4 +253,57 @@ fn a_commit_on_the_host_while_the_container_runs_is_not_reverted() {
         bench.host("cat src/a src/deep/b | xargs"),
         "one agent two host"
     );
+}
+
+#[test]
+fn a_half_done_merge_or_rebase_waits_if_the_host_has_moved() {
+    for unfinished in ["git merge side", "git rebase main side"] {
+        let bench = Bench::new(&format!(
+            "{REPOSITORY}; git switch -qc side; {COMMIT}; git switch -q main
+             echo other >>src/a; git commit -qam other"
+        ));
+        bench.session(&format!("{unfinished} || grep '<<<' src/a"));
+        bench.host(HOSTS_COMMIT);
+        let before = bench.repository_state();
+        let conflicts = lines(&bench.apply().conflicts);
+        assert!(conflicts[0].contains("half done"), "{conflicts:?}");
+        assert_eq!(bench.repository_state(), before);
+    }
+}
+
+#[test]
+fn uncommitted_work_never_lands_on_a_branch_that_the_host_had() {
+    let bench = Bench::new(REPOSITORY);
+    bench.session(&format!("{COMMIT}; echo loose >new"));
+    bench.host("git switch -qc other");
+    assert_eq!(advice(&bench.apply()), "git merge agentrt/S/main");
+    assert_eq!(
+        bench.host("git log -1 --format=%s main; git show agentrt/S/main:new"),
+        "agent\nloose"
+    );
+}
+
+#[test]
+fn the_hosts_earlier_edits_stay_out_of_the_last_commit() {
+    let bench = Bench::new(&format!("seq 99 >f; {REPOSITORY}; sed -i 2s/$/-host/ f"));
+    bench.session("sed -i 90s/$/-agent/ f; git commit -q --allow-empty -m agent");
+    bench.host(&format!("git restore f; {HOSTS_COMMIT}"));
+    bench.apply();
+    assert_eq!(bench.host("git show agentrt/S/main:f | grep -"), "90-agent");
+}
+
+#[test]
+fn what_only_a_commit_holds_is_named() {
+    let bench = Bench::new(REPOSITORY);
+    bench.session(&format!("{COMMIT}; git restore --source=HEAD~ src/a"));
+    assert_eq!(bench.diff(), "");
+    assert!(bench.foretold().commits[1].ends_with("do not show: src/a"));
+}
+
+#[test]
+fn a_sparse_checkout_deletes_nothing_on_the_host() {
+    let bench = Bench::new(REPOSITORY);
+    bench.session("git sparse-checkout set none; test ! -e src/a");
+    bench.apply();
+    assert_eq!(bench.host("git status --porcelain; cat src/a"), "one");
 }

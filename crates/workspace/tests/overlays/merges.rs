@@ -154,7 +154,7 @@ fn discarding_a_path_keeps_the_rest() {
     bench.session("echo new | tee a b d/c n; rm d/f; rm -r e");
     bench.discard(&["a", "d/f", "e", "n"]).unwrap();
     let error = bench.discard(&["a"]).unwrap_err();
-    assert_eq!(error.to_string(), "nothing changed at a");
+    assert!(error.to_string().starts_with("nothing changed at a "));
     bench.apply();
     assert_eq!(
         bench.host("grep -r . | sort | xargs"),

@@ -117,7 +117,7 @@ fn new_tags_arrive_and_the_hosts_are_neither_moved_nor_deleted() {
 fn a_rewritten_branch_leaves_its_old_commit_in_the_reflog() {
     let bench = Bench::new(REPOSITORY);
     bench.session("git commit -q --amend -m amended; git reflog expire --expire=now --all");
-    bench.apply();
+    assert!(bench.apply().refs[0].starts_with("branch main loses 1 commit"));
     assert_eq!(bench.history(), "amended");
     assert_eq!(
         bench.host("git gc -q --prune=now; git log --format=%s main@{1}"),
@@ -135,4 +135,17 @@ fn a_branch_whose_name_is_in_the_way_of_the_hosts_arrives_aside() {
         bench.host("git log -1 --format=%s agentrt/S/fix/one; git status --porcelain"),
         "agent"
     );
+}
+
+#[test]
+fn winding_another_branch_back_is_held() {
+    let bench = Bench::new(&format!(
+        "{REPOSITORY}; git switch -qc side; {COMMIT}; git switch -q main"
+    ));
+    bench.session("git branch -f side main");
+    let tip = "git log -1 --format=%s side";
+    assert_eq!(bench.apply().held_back.len(), 1);
+    assert_eq!(bench.host(tip), "agent");
+    bench.try_apply(&[], true).unwrap();
+    assert_eq!(bench.host(tip), "first");
 }

@@ -111,3 +111,13 @@ fn a_source_that_arrives_is_newer_than_the_hosts_later_build() {
     bench.undo();
     assert_eq!(bench.host("make -s z-out; cat z-out"), "old");
 }
+
+#[test]
+fn the_target_of_a_move_is_not_discarded_alone() {
+    let bench = Bench::new("echo only copy >old");
+    bench.session("mv old new");
+    let error = bench.discard(&["new"]).unwrap_err().to_string();
+    assert!(error.contains("moved old there"), "{error}");
+    bench.discard(&["new", "old"]).unwrap();
+    assert!(!bench.holds_changes());
+}

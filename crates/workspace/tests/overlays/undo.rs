@@ -1,8 +1,8 @@
 //! `undo` takes an `apply` back, and overwrites nothing that the host has changed since.
 
-use agentrt_workspace::{Parser, can_undo, undo};
+use agentrt_workspace::{Parser, apply, can_undo, undo};
 
-use crate::bench::{Bench, REPOSITORY, lines};
+use crate::bench::{ALL, Bench, REPOSITORY, lines};
 
 #[test]
 fn files_branches_and_the_index_come_back_and_can_be_applied_again() {
@@ -82,4 +82,19 @@ fn a_database_that_the_host_has_used_since_stays_whole() {
     bench.host("sqlite3 db 'insert into t values (2)' '.shell kill -9 $PPID' || test -s db-wal");
     assert_eq!(bench.undo().left.len(), 1);
     assert_eq!(bench.host("sqlite3 db 'select * from t'"), "1\n2");
+}
+
+#[test]
+fn an_apply_to_the_wrong_directory_is_taken_back_whole() {
+    let bench = Bench::new("mkdir ../data/wrong");
+    bench.session("touch f");
+    let mut layer = bench.layer();
+    layer.relocate(&bench.path("data/wrong")).unwrap();
+    apply(&layer, ALL, Parser::InProcess, &mut |_, _| {}).unwrap();
+    bench.undo();
+    bench.apply();
+    assert_eq!(
+        bench.host("ls . ../data/wrong | xargs"),
+        ".: f ../data/wrong:"
+    );
 }

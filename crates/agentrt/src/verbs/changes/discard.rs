@@ -21,7 +21,7 @@ pub struct Discard {
 
 impl Discard {
     pub fn run(self, globals: &Globals) -> anyhow::Result<ExitCode> {
-        let found = (self.target).find(globals, Seeking::AnyChanges, &self.paths, None)?;
+        let found = (self.target).find(globals, Seeking::ToDiscard, &self.paths, None)?;
         let _lock = found.session.exclusive()?;
         let chosen = match found.workspaces() {
             // What can no longer be read must still be possible to delete.
@@ -47,7 +47,10 @@ impl Discard {
                 what = format!("{} in {what}", named.join(", "));
             }
             if was_touched {
-                say(format_args!("Discarded the changes to {what}."));
+                let id = found.id();
+                say(format_args!(
+                    "Discarded the changes to {what}, of session {id}."
+                ));
             }
             had_changes |= was_touched;
         }

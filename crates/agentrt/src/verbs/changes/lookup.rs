@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use agentrt_session::{Session, Store};
-use agentrt_workspace::{Layer, Parser, holds_changes};
+use agentrt_workspace::{Layer, Parser, holds_changes, last_applied};
 use anyhow::{Result, bail};
 
 use super::output::warn;
@@ -56,6 +56,18 @@ pub fn latest_holding(
     let has_rest = (passed.iter()).position(|(_, layer)| layer.holds_anything(Parser::Confined));
     let (session, _) = passed.into_iter().nth(has_rest.unwrap_or(0))?;
     Some(session)
+}
+
+/// As [`latest_holding`]. But tidying up after a run must not drop an older session's work, so the
+/// search stops at one that has been applied, or for `last`, at the first.
+pub fn to_discard(
+    candidates: impl Iterator<Item = (Session, Layer)>,
+    is_last: bool,
+) -> Option<Session> {
+    let holds = |_: &Session, layer: &Layer| {
+        is_last || last_applied(layer).is_some() || layer.holds_anything(Parser::Confined)
+    };
+    latest_holding(candidates, holds)
 }
 
 /// The session to use when no id, or `last`, is given, and `here` is the directory's own.

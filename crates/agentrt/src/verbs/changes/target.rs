@@ -26,6 +26,8 @@ pub enum Seeking {
     Changes,
     /// Even if git ignores all of them.
     AnyChanges,
+    /// The same, where a wrong guess could not be taken back.
+    ToDiscard,
     LatestApply,
 }
 
@@ -71,10 +73,10 @@ impl Target {
 
         let text = word.to_string_lossy();
         let by_id = store.find(&text);
-        let is_exact = |session: &Session| {
-            session.meta().name.as_deref() == query || text.len() >= session.short_id().len()
+        let is_long_id = |session: &Session| {
+            session.meta().name.as_deref() != query && text.len() >= session.short_id().len()
         };
-        if seeking == Seeking::LatestApply || by_id.as_ref().is_ok_and(is_exact) {
+        if seeking == Seeking::LatestApply || by_id.as_ref().is_ok_and(is_long_id) {
             return Ok(asked.of(by_id?));
         }
         // With no id, the first argument is a path, which only the workload may have so far.
@@ -82,12 +84,20 @@ impl Target {
         as_path.query = None;
         as_path.paths.insert(0, word.clone());
         let here = as_path.session_here(&store, seeking)?;
-        let is_path = word.symlink_metadata().is_ok()
-            || here.as_ref().is_some_and(|it| as_path.has_paths_in(it));
+        let has_path = |session: &&Session| as_path.has_paths_in(session);
+        let changed_in = here.as_ref().filter(has_path);
+        let is_path = changed_in.is_some() || word.symlink_metadata().is_ok();
+        // A container is often named after a directory of its own workspace. That does harm only if
+        // all of its changes would be dropped.
+        let is_ambiguous = |session: &Session| match session.meta().name.as_deref() == query {
+            true => changed_in
+                .is_some_and(|it| it.dir() != session.dir() || seeking == Seeking::ToDiscard),
+            false => is_path,
+        };
         match by_id {
-            Ok(session) if is_path => {
+            Ok(session) if is_ambiguous(&session) => {
                 let id = session.short_id();
-                bail!("{text:?} could be a path or session {id}: write ./{text} or the longer id")
+                bail!("{text:?} could be a path or session {id}: write ./{text} or that id")
             }
             Err(Error::Unknown { .. }) if is_path || text.contains(['/', '.']) => {
                 as_path.or_last(globals, here)
@@ -133,6 +143,9 @@ impl<'a> Asked<'a> {
         if seeking == Seeking::LatestApply {
             let latest = candidates.min_by_key(|(_, layer)| std::cmp::Reverse(last_applied(layer)));
             return Ok(latest.map(|(session, _)| session));
+        }
+        if seeking == Seeking::ToDiscard && self.paths.is_empty() {
+            return Ok(lookup::to_discard(candidates, self.query.is_some()));
         }
         let holds = |session: &Session, layer: &Layer| match seeking {
             _ if !self.paths.is_empty() => self.has_paths_in(session),

@@ -44,7 +44,10 @@ impl Undo {
             undone.kept.iter().for_each(say);
             is_whole &= undone.left.is_empty();
         }
-        say(format_args!("Session {id} holds its changes again."));
+        let mut layers = workspaces.iter();
+        if layers.any(|(layer, _)| layer.holds_anything(Parser::Confined)) {
+            say(format_args!("Session {id} holds its changes again."));
+        }
         Ok(ExitCode::from(u8::from(!is_whole)))
     }
 }

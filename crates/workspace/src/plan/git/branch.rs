@@ -21,6 +21,11 @@ impl Planner<'_> {
         } else if self.changes.is_empty() {
             return Ok(());
         }
+        // The branch may name commits that the workload made in a submodule.
+        for inner in repositories.iter_mut().filter(|it| !it.site.top.is_empty()) {
+            inner.bring_objects(self.spool)?;
+            self.write_git(inner)?;
+        }
         let Some(repository) = repositories.iter_mut().find(|it| it.site.top.is_empty()) else {
             return refuse(
                 "the workspace is not the top of a git repository; `agentrt apply` takes its files",
@@ -37,7 +42,7 @@ impl Planner<'_> {
         let base = repository.base.refs.head();
         repository.new_objects()?;
         if !self.compare_heads(repository, base.as_ref(), &head)? {
-            return refuse(&format!("the workload's HEAD is not whole: {INCOMPLETE}"));
+            return refuse(&format!("of the workload's HEAD, {INCOMPLETE}"));
         }
         self.list_commits(repository)?;
         let Some(tip) = self.commit_the_rest(repository, &head)? else {

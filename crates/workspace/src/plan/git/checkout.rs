@@ -14,7 +14,12 @@ use crate::git::refs::Head;
 use crate::plan::Planner;
 use crate::plan::fate::{Fate, Item, Link, Tie, Wanted};
 
-pub const INCOMPLETE: &str = "it needs an object that is missing or damaged, so it cannot arrive";
+pub const INCOMPLETE: &str = "it needs an object that is missing or damaged, so it cannot arrive; \
+    `agentrt discard ID .git` gives up the commits, and lets the files go";
+const MIDWAY: &str = "the workload left a merge or a rebase half done, and the host has moved since; \
+    finish it in the container, or take it as it stands with `agentrt apply ID --branch NAME`";
+const IN_A_COMMIT: &str =
+    "a commit changes it, so the checkout follows only with --include-held and no path";
 const WAITS: &str =
     "the checkout stays as it is, since the workload's commits and files go together";
 const WAITS_FOR_IT: &str = "it goes with the workload's commits, and one of their files waits";
@@ -72,6 +77,10 @@ impl<'a> Planner<'a> {
             repository.way = Way::Files(None);
             return Ok(());
         };
+        if base.as_ref() != Some(&hosts) && self.workload_is_midway(repository) {
+            repository.way = self.stuck(repository, head, MIDWAY);
+            return Ok(());
+        }
         let host_is_elsewhere = hosts.branch != head.branch && hosts.commit != head.commit;
         if head == hosts || Some(&head) == base.as_ref() && !host_is_elsewhere {
             if head != hosts {
@@ -95,31 +104,27 @@ impl<'a> Planner<'a> {
         hosts: &Head,
     ) -> Result<Way> {
         if !self.compare_heads(repository, base.as_ref(), &head)? {
-            self.findings
-                .conflicts
-                .push((repository.site.own(HEAD), INCOMPLETE));
-            let item = self.tie_checkout(repository, Fate::Waits(None));
-            return Ok(Way::Checkout {
-                item,
-                head,
-                staging: None,
-            });
+            return Ok(self.stuck(repository, head, INCOMPLETE));
         }
+        self.name_unlisted_paths(repository);
         let mut staging = None;
-        let why = if base.as_ref() != Some(hosts) {
-            "the host's HEAD has moved"
+        let obstacle = if base.as_ref() != Some(hosts) {
+            Some("the host's HEAD has moved")
         } else if self.host_is_midway(repository)? {
-            "the host is in the middle of a merge or a rebase"
+            Some("the host is in the middle of a merge or a rebase")
         } else if !repository.can_check_out(&head)? {
-            "the host has moved that branch, or has it in another worktree"
+            Some(
+                "the host has moved that branch, has it in another worktree, or has one in its way",
+            )
         } else {
             staging = repository.staging(hosts.commit, true, head.commit)?;
-            match staging.as_ref().is_some_and(|staging| staging.has_clashes) {
-                true => "the host has staged other changes to the same files",
-                false => "",
-            }
+            let has_clashes = staging.as_ref().is_some_and(|staging| staging.has_clashes);
+            has_clashes.then_some("the host has staged other changes to the same files")
         };
-        if !why.is_empty() {
+        if let Some(why) = obstacle {
+            if self.workload_is_midway(repository) {
+                return Ok(self.stuck(repository, head, MIDWAY));
+            }
             let tip = self.commit_the_rest(repository, &head)?;
             self.drop_checkout_files(repository);
             return Ok(Way::Branch { head, tip, why });
@@ -138,6 +143,27 @@ impl<'a> Planner<'a> {
             item,
             head,
             staging,
+        })
+    }
+
+    /// Has the checkout wait, with all its files, as a conflict.
+    fn stuck(&mut self, repository: &Repository, head: Head, reason: &'static str) -> Way {
+        let at = repository.site.own(HEAD);
+        self.findings.conflicts.push((at, reason));
+        Way::Checkout {
+            item: self.tie_checkout(repository, Fate::Waits(None)),
+            head,
+            staging: None,
+        }
+    }
+
+    /// A bisection leaves no half-merged file, so it does not count.
+    fn workload_is_midway(&self, repository: &Repository) -> bool {
+        let names = layout::UNFINISHED.into_iter();
+        let mut merges = names.filter(|name| !name.starts_with(b"BISECT"));
+        merges.any(|name| {
+            let position = self.changes.position(&repository.site.own(name));
+            position.is_some_and(|index| self.changes.list[index].new.is_some())
         })
     }
 
@@ -203,17 +229,17 @@ impl<'a> Planner<'a> {
             .filter(|_| !self.request.include_held)
         {
             let at = repository.in_workspace(at);
-            if let Some((held, reason)) = self.hold_in_commit(repository, &at, leaf)?
+            if let Some((held, _)) = self.hold_in_commit(repository, &at, leaf)?
                 && !self.host_has_leaf(&at, leaf)?
             {
-                self.findings.held_back.push((held.into(), reason));
+                self.findings.held_back.push((held.into(), IN_A_COMMIT));
             }
         }
         Ok(self.findings.held_back.len() > before)
     }
 
     /// As after an `apply --include-held` of that path.
-    fn host_has_leaf(&self, at: &[u8], leaf: Option<Leaf>) -> Result<bool> {
+    pub(super) fn host_has_leaf(&self, at: &[u8], leaf: Option<Leaf>) -> Result<bool> {
         let view = self.changes.view;
         match (leaf, view.host_stamp(at)?) {
             _ if view.baseline.hides(at) => Ok(false),

@@ -12,7 +12,7 @@ use crate::plan::Planner;
 
 /// How many commits are listed, besides as many marked ones.
 const LISTED: usize = 50;
-/// How many held-back paths are named for each.
+/// How many paths are named in one line.
 const NAMED: usize = 3;
 
 impl Planner<'_> {
@@ -73,6 +73,27 @@ impl Planner<'_> {
         Ok(())
     }
 
+    /// A commit can hold what no file shows, as when the workload has put the file back since.
+    pub(super) fn name_unlisted_paths(&mut self, repository: &Repository) {
+        let mut unlisted = Vec::new();
+        for (at, &leaf) in &repository.committed {
+            let at = repository.in_workspace(at);
+            let is_submodule = leaf.is_some_and(|leaf| leaf.mode.is_commit());
+            if self.changes.position(&at).is_none()
+                && !is_submodule
+                && !matches!(self.host_has_leaf(&at, leaf), Ok(true))
+            {
+                unlisted.push(path::quoted(&at));
+            }
+        }
+        if !unlisted.is_empty() {
+            self.findings.commits.push(format!(
+                "the commits also change what the workload's files do not show: {}",
+                some_of(unlisted)
+            ));
+        }
+    }
+
     fn mark_for(&self, repository: &Repository, commit: &Commit) -> Result<String> {
         let history = &repository.history;
         let changed = history.tree(commit.parents.first().copied());
@@ -88,12 +109,9 @@ impl Planner<'_> {
             }
         }
         held.dedup();
-        if held.len() > NAMED {
-            held.splice(NAMED.., ["...".into()]);
-        }
         Ok(match held.is_empty() {
             true => String::new(),
-            false => format!(" (touches held-back {})", held.join(", ")),
+            false => format!(" (touches held-back {})", some_of(held)),
         })
     }
 
@@ -111,6 +129,13 @@ impl Planner<'_> {
         let target = target.filter(|it| it.kind == Kind::Blob).map(|it| it.data);
         Ok(self.holds.of_committed(at, target.as_deref()))
     }
+}
+
+fn some_of(mut paths: Vec<String>) -> String {
+    if paths.len() > NAMED {
+        paths.splice(NAMED.., ["...".into()]);
+    }
+    paths.join(", ")
 }
 
 /// The workload's text, with all that could act on a terminal or pass for a new line spelt out.

@@ -10,6 +10,7 @@ pub mod index;
 mod refs;
 mod reftable;
 mod snapshot;
+mod stashes;
 mod versions;
 
 use serde::{Deserialize, Serialize};

@@ -15,8 +15,9 @@ use crate::git::refs::{self, Head, Value};
 use crate::plan::Planner;
 
 const REMOTES: &[u8] = b"refs/remotes/";
+/// What stands for the branch of a detached HEAD, in a name of agentrt's.
+const DETACHED: &[u8] = b"refs/heads/detached";
 const TAGS: &[u8] = b"refs/tags/";
-const DROPS_STASHES: &str = "it drops stashes that the host had";
 const NO_NAME: &str = "the host has no free name for it";
 /// How many refs are named, a line each.
 const LISTED: usize = 20;
@@ -39,20 +40,26 @@ impl Planner<'_> {
     ) -> Result<()> {
         // The work that the host's checkout did not take, and which a merge would bring.
         let (work, why) = match &repository.way {
-            Way::Branch { head, tip, why } => (tip.map(|tip| (head.clone(), tip)), *why),
+            Way::Branch { head, tip, why } => (tip.map(|tip| (head.clone(), tip)), Some(*why)),
             Way::Checkout { head, .. } if !checkout_goes => {
-                (head.commit.map(|tip| (head.clone(), tip)), "")
+                (head.commit.map(|tip| (head.clone(), tip)), None)
             }
-            _ => (None, ""),
+            _ => (None, None),
         };
         let mut edits = repository.changed_refs();
         let mut name_of_work = None;
+        let mut branch_of_work = None;
         if let Some((head, tip)) = &work {
-            match edits
-                .iter_mut()
-                .find(|edit| Some(&edit.name) == head.branch.as_ref())
-            {
-                Some(edit) => edit.new = Some(Value::Object(*tip)),
+            // A commit of agentrt's making never goes onto a branch that the host had.
+            let own = edits.iter_mut().find(|edit| {
+                Some(&edit.name) == head.branch.as_ref()
+                    && (edit.old.is_none() || head.commit == Some(*tip))
+            });
+            match own {
+                Some(edit) => {
+                    edit.new = Some(Value::Object(*tip));
+                    branch_of_work = Some(edit.name.clone());
+                }
                 None => name_of_work = self.carry_nameless_work(repository, head, *tip)?,
             }
         }
@@ -69,6 +76,8 @@ impl Planner<'_> {
                 true => Some(self.judge(repository, edit, checkout_goes)?),
                 false => None,
             };
+            let is_the_workloads_head =
+                (work.as_ref()).is_some_and(|(head, _)| head.branch.as_ref() == Some(&edit.name));
             let mut arrives_as = None;
             let mut stays = false;
             match verdict {
@@ -77,6 +86,8 @@ impl Planner<'_> {
                     self.set(repository, &edit.name, edit.new.clone(), &edit.name);
                     arrives_as = Some(edit.name.clone());
                 }
+                // The uncommitted work has taken the name, and leads to these commits.
+                Some(Verdict::Aside(_)) if name_of_work.is_some() && is_the_workloads_head => {}
                 Some(Verdict::Aside(id)) => {
                     arrives_as = self.set_aside(repository, &edit.name, id)?;
                     stays = arrives_as.is_none();
@@ -96,25 +107,48 @@ impl Planner<'_> {
             if stays && leaves_the_layer {
                 repository.still_held.edits.push(edit.clone());
             }
-            if work
-                .as_ref()
-                .is_some_and(|(head, _)| head.branch.as_ref() == Some(&edit.name))
-            {
+            if branch_of_work.as_ref() == Some(&edit.name) {
                 name_of_work = arrives_as;
             }
         }
-        if let (Some((_, tip)), Some(name)) = (work, name_of_work) {
+        self.tell_of_dropped_commits(repository)?;
+        if let (Some((head, tip)), Some(name), Some(why)) = (work, name_of_work, why) {
+            if head.commit != Some(tip) {
+                let name = path::quoted(short(&name));
+                let line = format!("the workload's uncommitted work is the last commit of {name}");
+                self.findings.refs.push(line);
+            }
             self.advise_merge(repository, &name, tip, why)?;
         }
         Ok(())
     }
 
-    fn is_asked_for(&self, repository: &Repository, at: &[u8]) -> bool {
+    /// A rebase, an amendment or a reset takes commits off a branch of the host's.
+    fn tell_of_dropped_commits(&mut self, repository: &Repository) -> Result<()> {
+        for edit in repository.planned() {
+            let [old, new] = [&edit.old, &edit.new].map(|it| it.as_ref()?.object());
+            if let (Some(old), Some(new), true) = (old, new, edit.name.starts_with(BRANCHES))
+                && !repository.leads_to(new, old)?
+            {
+                let dropped = repository.history.new_commits([old], [new])?.len();
+                self.findings.refs.push(format!(
+                    "{}{} loses {}, up to {}",
+                    describe(&edit.name),
+                    repository.place(),
+                    crate::count(dropped, "commit"),
+                    old.to_hex_with_len(12)
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_asked_for(&self, repository: &Repository, at: &[u8]) -> bool {
         let has_objects = !matches!(repository.way, Way::NotAsked);
         has_objects || !self.named.is_empty() && self.is_named(at)
     }
 
-    /// For work on a detached HEAD, or left uncommitted on a branch that the workload did not move.
+    /// For work on a detached HEAD, or left uncommitted on a branch that the host had.
     fn carry_nameless_work(
         &mut self,
         repository: &mut Repository,
@@ -129,7 +163,7 @@ impl Planner<'_> {
                 return Ok(None);
             }
         }
-        let name = head.branch.as_deref().unwrap_or(b"refs/heads/detached");
+        let name = head.branch.as_deref().unwrap_or(DETACHED);
         self.set_aside(repository, name, tip)
     }
 
@@ -161,6 +195,7 @@ impl Planner<'_> {
             None => Some(HISTORY),
             _ if name.starts_with(b"refs/replace/") => Some(HISTORY),
             _ if name.starts_with(TAGS) && hosts.is_some() && is_unmoved => Some(HISTORY),
+            _ if may_move && repository.only_rewinds(edit)? => Some(HISTORY),
             _ => None,
         };
         if let Some(reason) = hold.filter(|_| !self.request.include_held) {
@@ -190,7 +225,12 @@ impl Planner<'_> {
         })
     }
 
-    fn is_whole(&self, repository: &mut Repository, name: &[u8], id: ObjectId) -> Result<bool> {
+    pub(super) fn is_whole(
+        &self,
+        repository: &mut Repository,
+        name: &[u8],
+        id: ObjectId,
+    ) -> Result<bool> {
         let is_our_commit = matches!(&repository.way, Way::Branch { head, tip, .. } if *tip == Some(id) && head.commit != *tip);
         Ok(is_our_commit
             || repository.bring(id, self.spool)?
@@ -287,74 +327,20 @@ impl Planner<'_> {
         why: &str,
     ) -> Result<()> {
         let hosts = repository.host.refs.head().and_then(|head| head.commit);
-        if why.is_empty()
-            || hosts
-                .map(|it| repository.history.includes(it, tip))
-                .transpose()?
-                == Some(true)
+        if let Some(hosts) = hosts
+            && repository.history.includes(hosts, tip)?
         {
             return Ok(());
         }
         let place = repository.place();
         self.findings.notes.push(format!(
-            "The checkout{place} stays as it is, since {why}. Commit any edits of your own, and take the work with:"
+            "HEAD and the tracked files{place} stay as they are, since {why}. Commit any edits and new \
+             files of your own, and take the work with:"
         ));
         self.findings.notes.push(format!(
             "  git merge {}",
             repository.for_a_command(name, tip)
         ));
-        Ok(())
-    }
-
-    /// Stashes that the workload made are added to the host's. Dropping one of the host's is held back.
-    pub(super) fn carry_stashes(&mut self, repository: &mut Repository) -> Result<()> {
-        let at = repository.site.own(STASH);
-        let mut dropped = repository.earlier_held.dropped_stashes.clone();
-        if !self.is_asked_for(repository, &at) {
-            repository.still_held.dropped_stashes = dropped;
-            return Ok(());
-        }
-        let mut list = repository.host.stashes.clone();
-        let has = |list: &[refs::Stash], commit: &Value| list.iter().any(|it| it.commit == *commit);
-        let base = repository.base.stashes.clone().unwrap_or_default();
-        if let Some(workloads) = repository.workload.stashes.clone() {
-            if workloads.len() > refs::MAX_STASHES {
-                return Err(crate::Error::Limit("more than 1,000 stashes"));
-            }
-            let gone = base.iter().filter(|stash| !has(&workloads, &stash.commit));
-            dropped.extend(gone.map(|stash| stash.commit.clone()));
-            for stash in workloads.into_iter().filter(|it| !has(&base, &it.commit)) {
-                let Some(id) = stash.commit.object().filter(|_| !has(&list, &stash.commit)) else {
-                    continue;
-                };
-                if self.is_whole(repository, BRANCHES, id)? {
-                    list.push(stash);
-                } else {
-                    self.findings.conflicts.push((at.clone(), INCOMPLETE));
-                    repository.has_arrived = false;
-                }
-            }
-        }
-        let added = list.len() - repository.host.stashes.len();
-        if added > 0 {
-            let (place, added) = (
-                repository.place(),
-                crate::count(added, "entry").replace("ys", "ies"),
-            );
-            self.findings
-                .refs
-                .push(format!("the stash{place} gains {added}"));
-        }
-        dropped.retain(|commit| has(&list, commit));
-        if self.request.include_held {
-            list.retain(|stash| !dropped.contains(&stash.commit));
-        } else if !dropped.is_empty() {
-            self.findings.held_back.push((at, DROPS_STASHES));
-            repository.still_held.dropped_stashes = dropped;
-        }
-        if list != repository.host.stashes {
-            repository.change.stashes = Some([repository.host.stashes.clone(), list]);
-        }
         Ok(())
     }
 }
@@ -383,6 +369,14 @@ impl Repository<'_> {
         match (base, self.host.refs.get(name)) {
             (Some(Value::Unknown), hosts) => hosts.is_none(),
             (base, hosts) => base == hosts,
+        }
+    }
+
+    /// Whether `edit` takes commits off a ref, and brings none.
+    fn only_rewinds(&self, edit: &RefEdit) -> Result<bool> {
+        match [&edit.old, &edit.new].map(|it| it.as_ref()?.object()) {
+            [Some(old), Some(new)] => self.history.includes(old, new),
+            _ => Ok(false),
         }
     }
 
@@ -426,6 +420,7 @@ fn short(name: &[u8]) -> &[u8] {
 
 fn describe(name: &[u8]) -> String {
     let noun = match name {
+        DETACHED => return "the detached HEAD".into(),
         _ if name.starts_with(BRANCHES) => "branch",
         _ if name.starts_with(TAGS) => "tag",
         _ => "ref",

@@ -203,7 +203,13 @@ impl Planner<'_> {
                 Conversion::Filtered => Found::Unfit,
                 Conversion::LineEnds(digest) => {
                     let stored = || repository.history.objects.get(old?.id, Kind::Blob).ok();
-                    Found::Blob(kind, with_gits_line_ends(data, digest, stored))
+                    // Once the workload has committed the file, those edits are in its history.
+                    let committed = || stored().filter(|_| !repository.committed.contains_key(at));
+                    let own = self.changes.without_earlier_edits(&whole, committed, &data);
+                    Found::Blob(
+                        kind,
+                        with_gits_line_ends(own.unwrap_or(data), digest, stored),
+                    )
                 }
             },
         )
