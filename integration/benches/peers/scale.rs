@@ -114,24 +114,30 @@ fn changed_project(directories: usize) -> (Scratch, Scratch) {
 }
 
 pub fn changes() {
-    let added =
-        "for d in $(seq 200); do mkdir $d; for f in $(seq 100); do seq 500 >$d/$f; done; done";
+    let added = "text=$(seq 500); for d in $(seq 200); do mkdir -p $d; for f in $(seq 100); do echo $text >$d/$f; done; done";
     let original = Scratch::new();
     sh(added).dir(&original).limit(600).ok();
-    let apply = || {
-        let (data, project) = (Scratch::new(), Scratch::new());
-        in_sandbox(&data, &project, added);
-        time(&data, "apply last")
-    };
-    let copy = || {
-        let target = Scratch::new();
-        sh("sync").ok();
-        let copy = sh(&format!("cp -a {}/. .; sync", original.str()));
-        milliseconds(|| _ = copy.dir(&target).ok())
-    };
-    let ways: [&dyn Fn() -> f64; 2] = [&apply, &copy];
-    row("`apply` of 20,000 new files", "`cp -a` and `sync`", 5)
-        .compare(ways.each_ref(), |way| way());
+    for (work, replaces) in [("new", false), ("replaced", true)] {
+        let target = || {
+            let target = Scratch::new();
+            let old = added.replace("seq 500", "seq 499");
+            sh(if replaces { &old } else { ":" }).dir(&target).ok();
+            sh("sync").ok();
+            target
+        };
+        let apply = || {
+            let (data, project) = (Scratch::new(), target());
+            in_sandbox(&data, &project, added);
+            time(&data, "apply last")
+        };
+        let copy = || {
+            let (copy, target) = (format!("cp -a {}/. .; sync", original.str()), target());
+            milliseconds(|| _ = sh(&copy).dir(&target).ok())
+        };
+        let ways: [&dyn Fn() -> f64; 2] = [&apply, &copy];
+        let work = format!("`apply` of 20,000 {work} files");
+        row(&work, "`cp -a` and `sync`", 5).compare(ways.each_ref(), |way| way());
+    }
 
     let sites = [1000, 100].map(changed_project);
     row("`diff` of 100,000 changed files", "of a tenth", 3)

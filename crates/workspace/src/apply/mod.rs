@@ -5,11 +5,13 @@
 
 mod entry;
 pub mod journal;
+mod keep;
 mod reversal;
 mod transaction;
 mod undo;
 
 use std::collections::HashSet;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -93,8 +95,14 @@ fn write(
     let mut done = 0..;
     let mut count = || progress(done.next().unwrap_or_default(), 2 * plan.steps.len());
     let mut transaction = Transaction::new(view, spool, journal, &plan.steps, &plan.locks)?;
-    transaction.stage(&mut count)?;
-    let kept = transaction.keep_what_is_replaced()?;
+    let (host, store) = (view.host()?, &view.store);
+    let kept_dir = journal.in_store(journal::KEPT.as_bytes());
+    // Keeping takes as long as staging where the store is on another file system, so they overlap.
+    let kept = std::thread::scope(|scope| {
+        let keeping = scope.spawn(|| keep::keep(host, &plan.steps, store, &kept_dir));
+        transaction.stage(&mut count)?;
+        keeping.join().unwrap_or_else(|panic| resume_unwind(panic))
+    })?;
     transaction.flush_staged()?;
     view.store.flush(kept.iter())?;
     journal.enter(State::Writing)?;

@@ -15,7 +15,7 @@ use rustix::fs::{
 use rustix::io::Errno;
 
 use super::entry::{self, Attributes, Content, SETGID, SETUID};
-use super::journal::{Journal, KEPT};
+use super::journal::Journal;
 use crate::error::{Error, Result};
 use crate::fs::{Kind, Stamp, Tree, path, proc_path};
 use crate::git::layout;
@@ -206,30 +206,6 @@ impl<'a> Transaction<'a> {
             time,
             model,
         }
-    }
-
-    /// Puts into the journal each file that a step would replace or delete.
-    pub fn keep_what_is_replaced(&mut self) -> Result<Vec<Vec<u8>>> {
-        let (store, kept_dir) = (&self.view.store, self.journal.in_store(KEPT.as_bytes()));
-        let dir = store
-            .dir(&kept_dir)
-            .map_err(store.failed("open", &kept_dir))?;
-        let mut kept = vec![kept_dir];
-        for (number, step) in self.steps.iter().enumerate() {
-            if step.displaces_a_file() {
-                let from = self.verify(step)?;
-                let name = number.to_string();
-                entry::duplicate(
-                    self.host,
-                    (from.as_fd(), &step.path),
-                    dir.as_fd(),
-                    name.as_bytes(),
-                )
-                .map_err(self.host.failed("keep a copy of", &step.path))?;
-                kept.push(self.journal.kept(number));
-            }
-        }
-        Ok(kept)
     }
 
     pub fn flush_staged(&self) -> Result<()> {

@@ -52,7 +52,7 @@ impl OuterRules {
 
 /// The rules of one version of a tree.
 pub struct Rules<'a> {
-    open: Box<dyn Fn(&[u8]) -> Option<File> + 'a>,
+    open: super::Opener<'a>,
     outer: &'a OuterRules,
     by_dir: HashMap<Vec<u8>, DirectoryRules>,
     /// For each directory seen, the length of the outermost ignored one at or above it.

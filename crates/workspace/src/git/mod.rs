@@ -36,3 +36,6 @@ pub fn mode_of(stamp: &Stamp) -> Option<u32> {
 pub fn blob_id(hash: gix_hash::Kind, content: &[u8]) -> Option<ObjectId> {
     gix_object::compute_hash(hash, gix_object::Kind::Blob, content).ok()
 }
+
+/// Opens a file by its path in some directory.
+type Opener<'a> = Box<dyn Fn(&[u8]) -> Option<std::fs::File> + 'a>;

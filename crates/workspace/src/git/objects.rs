@@ -54,7 +54,7 @@ pub fn loose_path(id: ObjectId) -> Vec<u8> {
 
 /// One directory of objects.
 pub struct Store<'a> {
-    open: Box<dyn Fn(&[u8]) -> Option<File> + 'a>,
+    open: super::Opener<'a>,
     packs: Vec<Bundle>,
 }
 
