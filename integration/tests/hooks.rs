@@ -6,7 +6,9 @@ use std::fs;
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 
-use agentrt_integration::{Profile, Run, Scratch, agentrt, checkout, eventually, patience};
+use agentrt_integration::{
+    Cmd, Profile, Run, Scratch, agentrt, checkout, eventually, patience, sh,
+};
 use serde_json::{Value, json};
 
 fn hooked(key: &str, argv: &[&str], timeout: &str) -> Profile {
@@ -85,6 +87,41 @@ fn the_archiver_keeps_log_head_and_patch_and_never_overwrites_evidence() {
     restart();
     archived(1);
     assert!(copies() == 2 && kept("check.txt").contains("given head"));
+}
+
+#[test]
+fn the_archiver_works_after_the_binary_was_replaced() {
+    let (archive, work, programs) = (Scratch::new(), Scratch::new(), Scratch::new());
+    let profile = hooked("on_exit", &[&shipped("archive"), archive.str()], "60s");
+    let install = || {
+        sh("cp /usr/bin/agentrt new; mv new agentrt")
+            .dir(&programs)
+            .ok()
+    };
+    install();
+    let words = [
+        "--profile",
+        &profile.name(),
+        "sandbox",
+        "--",
+        "sh",
+        "-c",
+        "echo line >file; echo up; read _",
+    ];
+    let mut sandbox = Cmd::new(programs.join("agentrt"))
+        .args(words)
+        .dir(&work)
+        .spawn();
+    sandbox.wait_for("up");
+    install();
+    sandbox.send("\n");
+    sandbox.finish().exits(0);
+    eventually("the patch is archived", || {
+        sh("cat sessions/*/changes.patch")
+            .dir(&archive)
+            .run()
+            .contains("+line")
+    });
 }
 
 #[test]

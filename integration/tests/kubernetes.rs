@@ -244,6 +244,32 @@ fn the_service_account_token_is_dropped_unless_kept() {
 }
 
 #[test]
+fn a_projected_token_of_any_audience_is_dropped_and_other_projections_stay() {
+    let projected =
+        |name: &str, source: Value| json!({"name": name, "projected": {"sources": [source]}});
+    let mounts =
+        ["role", "facts"].map(|name| json!({"name": name, "mountPath": format!("/{name}")}));
+    let spec = json!({
+        "volumes": [
+            projected("role", json!({"serviceAccountToken": {"audience": "sts.test", "path": "deep/identity"}})),
+            projected("facts", json!({"downwardAPI": {"items": [{"path": "name", "fieldRef": {"fieldPath": "metadata.name"}}]}})),
+        ],
+        "containers": [merge(idle("main"), json!({"volumeMounts": mounts}))],
+    });
+    let pods = ["agentrt", "runc"].map(|class| Pod::create(class, spec.clone()));
+    let seen = pods.map(|pod| {
+        pod.ready().exec(
+            "main",
+            "grep -c . /facts/name && grep -q . /role/deep/identity",
+        )
+    });
+    assert_eq!(
+        seen.map(|it| (it.stdout.clone(), it.status == 0)),
+        [("1\n".into(), false), ("1\n".into(), true)]
+    );
+}
+
+#[test]
 fn an_annotation_cannot_widen_the_profile() {
     let spec = json!({"containers": [idle("main")]});
     let pods = [

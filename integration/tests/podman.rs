@@ -216,3 +216,19 @@ fn a_restart_without_flags_keeps_those_of_the_last_start() {
     write().exits(0);
     docker(["rm", "-f", "-t", "0", &name]).ok();
 }
+
+#[test]
+fn what_mounts_conf_injects_is_dropped_like_a_pods_token() {
+    let host = Scratch::new();
+    host.write("secrets/entitlement", "hunter2");
+    let listing = host.write(
+        "mounts.conf",
+        format!("{}/secrets:/run/secrets\n", host.str()),
+    );
+    let run = Run::busybox().flags([format!("--default-mounts-file={}", listing.display())]);
+    let script = "cat /run/secrets/entitlement $AGENTRT_POLICY; true";
+    run.control().sh(script).says("hunter2");
+    run.sh(script)
+        .never_says("hunter2")
+        .says("service_account_token");
+}

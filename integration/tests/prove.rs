@@ -22,7 +22,7 @@ fn results(report: &Value) -> Vec<(&str, &str)> {
 
 fn assert_all(report: &Value, expected: &str) {
     let results = results(report);
-    assert_eq!(results.len(), 17);
+    assert_eq!(results.len(), 18);
     assert!(results.iter().all(|it| it.1 == expected), "{results:?}");
 }
 
@@ -42,7 +42,7 @@ fn every_wall_is_named_as_missing_under_runc() {
         let report = verify(flags).run();
         let report = failed(&report);
         assert_all(&report, "missing");
-        assert_eq!(report["missing"].as_array().unwrap().len(), 17);
+        assert_eq!(report["missing"].as_array().unwrap().len(), 18);
     }
 }
 
@@ -56,7 +56,7 @@ fn an_ordinary_user_gets_a_table_and_nothing_is_left_behind() {
         .limit(240)
         .run()
         .exits(0)
-        .says("All 17 walls hold.");
+        .says("All 18 walls hold.");
     assert_eq!(sh("ls -A").dir(&temporary).ok(), "");
 }
 

@@ -14,12 +14,16 @@ fn limits_hold_in_a_scope_through_update_and_reload() {
         "/sys/fs/cgroup/system.slice/docker-{}.scope",
         container.id()
     );
-    let limits = || sh("cat memory.max pids.max").dir(&scope).ok();
-    assert_eq!(limits(), "50331648\n77");
+    let limits = || {
+        sh("cat memory.max memory.swap.max pids.max")
+            .dir(&scope)
+            .ok()
+    };
+    assert_eq!(limits(), "50331648\n0\n77");
     container.docker(&["update", "--pids-limit=88"]).ok();
     // systemd writes its own idea of the limits when it reloads.
     sh("systemctl daemon-reload").ok();
-    assert_eq!(limits(), "50331648\n88");
+    assert_eq!(limits(), "50331648\n0\n88");
 
     container
         .exec("cat /proc/self/cgroup /sys/fs/cgroup/pids.max; exec probe allocate 128")
@@ -31,6 +35,49 @@ fn limits_hold_in_a_scope_through_update_and_reload() {
     container.docker(&["top"]).run().exits(0).says("sleep 3600");
     drop(container);
     eventually("the scope is gone", || !std::fs::exists(&scope).unwrap());
+}
+
+#[test]
+fn cpu_limits_and_raw_settings_are_as_under_runc() {
+    let run = Run::busybox().flags([
+        "--cpus=0.5",
+        "--cpuset-cpus=0",
+        "--memory=64m",
+        "--memory-swap=64m",
+    ]);
+    let [ours, runcs] =
+        [(run.clone(), "agentrt"), (run.control(), "runc")].map(|(run, runtime)| {
+            let container = run.start();
+            let scope = format!(
+                "/sys/fs/cgroup/system.slice/docker-{}.scope",
+                container.id()
+            );
+            let limits = || {
+                sh("cat cpu.max cpuset.cpus memory.swap.max memory.oom.group")
+                    .dir(&scope)
+                    .ok()
+            };
+            let update =
+                format!("{runtime} --root /run/docker/runtime-runc/moby --systemd-cgroup update");
+            let mut seen = vec![limits()];
+            for step in [
+                "docker update --pids-limit 99 $ID".into(),
+                format!("{update} --cpu-quota 25000 $ID"),
+                "systemctl daemon-reload".into(),
+                format!(
+                    "echo '{{\"unified\": {{\"memory.oom.group\": \"1\"}}}}' | {update} -r - $ID"
+                ),
+            ] {
+                sh(&step).env("ID", container.id()).ok();
+                seen.push(limits());
+            }
+            seen
+        });
+    assert_eq!(ours, runcs);
+    assert_eq!(
+        [&ours[1], &ours[4]],
+        ["50000 100000\n0\n0\n0", "25000 100000\n0\n0\n1"]
+    );
 }
 
 #[test]

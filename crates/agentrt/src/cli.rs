@@ -44,6 +44,9 @@ pub struct Globals {
     /// Allow a host, besides the profile's: example.com, *.example.com, db:5432 or @github
     #[arg(long, global = true, value_name = "RULE")]
     pub allow: Vec<String>,
+    /// Leave the TLS of an allowed host closed, for a client that pins its certificate or has one of its own
+    #[arg(long, global = true, value_name = "RULE")]
+    pub end_to_end: Vec<String>,
     /// The deadline, such as 90s or 1h30m
     #[arg(long, global = true, value_name = "DURATION")]
     pub timeout: Option<String>,
@@ -83,18 +86,23 @@ impl Cli {
     pub fn from_arguments() -> Result<Self, clap::Error> {
         let mut cli = Self::of_an_engine(&env::args_os().collect::<Vec<_>>())
             .map_or_else(Self::try_parse, Ok)?;
-        // Of a global flag on both sides of the verb, clap keeps only the later. This one adds up.
-        if cli.globals.allow.is_empty() {
-            return Ok(cli);
+        // Of a global flag on both sides of the verb, clap keeps only the later. These add up.
+        let Globals {
+            allow, end_to_end, ..
+        } = &mut cli.globals;
+        for (flag, rules) in [("allow", allow), ("end_to_end", end_to_end)] {
+            if rules.is_empty() {
+                continue;
+            }
+            let before_verb = Self::command().mut_arg(flag, |it| it.global(false));
+            let matches = before_verb.ignore_errors(true).try_get_matches()?;
+            let earlier = matches.get_many::<String>(flag).into_iter().flatten();
+            let missing: Vec<_> = earlier
+                .filter(|rule| !rules.contains(rule))
+                .cloned()
+                .collect();
+            rules.splice(..0, missing);
         }
-        let before_verb = Self::command().mut_arg("allow", |allow| allow.global(false));
-        let matches = before_verb.ignore_errors(true).try_get_matches()?;
-        let earlier = matches.get_many::<String>("allow").into_iter().flatten();
-        let missing: Vec<_> = earlier
-            .filter(|rule| !cli.globals.allow.contains(rule))
-            .cloned()
-            .collect();
-        cli.globals.allow.splice(..0, missing);
         Ok(cli)
     }
 
@@ -166,9 +174,11 @@ impl Globals {
             data_dir: self.data_dir(),
             profile: self.profile.clone(),
             allow: self.allow.clone(),
+            end_to_end: self.end_to_end.clone(),
             timeout: self.timeout.clone(),
             has_flags: self.profile.is_some()
                 || !self.allow.is_empty()
+                || !self.end_to_end.is_empty()
                 || self.timeout.is_some()
                 || self.config_dir.is_some()
                 || self.data_dir.is_some(),

@@ -3,8 +3,9 @@
 
 use std::cell::Cell;
 
+use agentrt_policy::credential::PLACEHOLDER_PREFIX;
 use agentrt_policy::{HttpRule, Network, Secret};
-use agentrt_protocol::gate::{Loan, PLACEHOLDER_PREFIX};
+use agentrt_protocol::gate::Loan;
 use bytes::Bytes;
 use futures_util::FutureExt;
 
@@ -19,14 +20,13 @@ const SECRET: &str = "s3cret";
 
 /// The first byte picks a reader, and the rest is its input.
 pub fn any(bytes: &[u8]) {
-    let readers: [fn(&[u8]); 9] = [
+    let readers: [fn(&[u8]); 8] = [
         lookup,
         client_hello,
         request,
         echo,
         websocket,
         response,
-        roots,
         resolver_files,
         lookups_on_a_stream,
     ];
@@ -147,15 +147,9 @@ fn response(bytes: &[u8]) {
     }
 }
 
-/// An image's bundle of certificates.
-fn roots(bytes: &[u8]) {
-    let files = crate::trust::files(bytes, "");
-    assert!(files.iter().any(|(_, content)| content.ends_with(bytes)));
-}
-
 /// The engine's `hosts` and `resolv.conf`, which repeat what flags and pods' specs say.
 fn resolver_files(bytes: &[u8]) {
-    let _ = crate::serve::parse_resolv_conf(bytes);
+    let _ = crate::serve::NameServers::parse(bytes);
     assert!(crate::serve::parse_hosts(bytes).len() <= bytes.len() / 2);
 }
 

@@ -16,7 +16,6 @@ mod limits;
 mod serve;
 mod setup;
 mod tls;
-pub mod trust;
 
 pub use error::Error;
 pub use inner::probe_capture;

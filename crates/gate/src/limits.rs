@@ -8,6 +8,9 @@ pub const CONNECTIONS: usize = 1024;
 pub const INGRESS_CONNECTIONS: usize = 512;
 /// HTTP requests that the gate has read and not finished answering, over all connections.
 pub const REQUESTS: usize = 512;
+/// So many may wait for their turn at each of those three limits, for so long.
+pub const QUEUE: usize = 2048;
+pub const QUEUE_TIME: Duration = Duration::from_secs(10);
 /// Refused HTTP/2 requests whose bodies are being read and thrown away. Others are cut off.
 pub const DISCARDS: usize = 128;
 /// Concurrent requests on one HTTP/2 connection.
@@ -28,5 +31,7 @@ pub const HOLD_TIME: Duration = Duration::from_secs(20);
 pub const QUERIES_A_SECOND: u32 = 2000;
 /// Names that have a synthetic address at one time.
 pub const NAMES: usize = 8192;
-/// Certificates that are kept for inspected hosts.
+/// Containers whose own roots are accepted, of those that share the gate.
+pub const BUNDLES: usize = 64;
+/// Certificates that are kept for the hosts whose TLS is opened.
 pub const CERTIFICATES: usize = 256;

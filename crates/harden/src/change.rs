@@ -1,6 +1,6 @@
 //! The record of what was rewritten, and why.
 
-use agentrt_protocol::Event;
+use agentrt_protocol::{Event, Verdict};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -11,6 +11,9 @@ pub struct Change {
     pub from: Value,
     pub to: Value,
     pub reason: String,
+    /// Whether the workload may miss what this takes away, so that it must be told.
+    #[serde(skip)]
+    pub withholds: bool,
 }
 
 #[derive(Default)]
@@ -23,7 +26,15 @@ impl Changes {
             from: serde_json::to_value(from).unwrap_or_default(),
             to: serde_json::to_value(to).unwrap_or_default(),
             reason: reason.into(),
+            withholds: false,
         });
+    }
+
+    /// Marks the latest change as one that takes something away.
+    pub fn mark_withheld(&mut self) {
+        if let Some(change) = self.0.last_mut() {
+            change.withholds = true;
+        }
     }
 
     /// Returns `to`, and records the change if it is one.
@@ -55,8 +66,10 @@ impl From<&Change> for Event {
             from,
             to,
             reason,
+            withholds,
         } = change.clone();
         Self::Rewrite {
+            verdict: withholds.then_some(Verdict::Deny),
             path,
             from,
             to,

@@ -66,6 +66,12 @@ pub trait Probe {
     fn image_directory(&self, path: &Path) -> Option<PathBuf>;
     /// The text of a small regular file of the image.
     fn image_file(&self, path: &Path) -> Option<String>;
+    /// Where the regular file at `path` in the image is, once its symlinks are followed.
+    fn image_file_path(&self, path: &Path) -> Option<PathBuf>;
+    /// The paths of the entries of a directory of the image.
+    fn image_entries(&self, directory: &Path) -> Vec<PathBuf>;
+    /// Whether Kubernetes has projected a service account's token at or just beneath this host path.
+    fn holds_a_token(&self, path: &Path) -> bool;
     fn namespace_owner(&self, path: &Path) -> NamespaceOwner;
 }
 

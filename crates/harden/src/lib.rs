@@ -14,6 +14,7 @@ mod namespaces;
 mod process;
 mod resources;
 mod seccomp;
+mod trust;
 
 use std::path::PathBuf;
 
@@ -24,12 +25,11 @@ use oci_spec::runtime::{Process, Root, Spec};
 pub use change::Change;
 pub use error::Error;
 pub use facts::{Engine, Facts, NamespaceOwner, Probe, Source, SourceKind};
-pub use mounts::{
-    MountKind, MountPlan, PlannedMount, SYSTEM_DIRECTORIES, SYSTEM_ROOTS, is_system_directory,
-};
+pub use mounts::{MountKind, MountPlan, PlannedMount, SYSTEM_DIRECTORIES, is_system_directory};
 pub use namespaces::Outer;
 pub use process::{Context, IdMap, Mapping};
-pub use resources::keep_limits;
+pub use resources::{has_swap_limit, keep_limits};
+pub use trust::{SYSTEM_ROOTS, TrustStores, named_roots};
 
 use change::Changes;
 
@@ -65,10 +65,12 @@ pub fn harden(mut spec: Spec, profile: &Profile, facts: &Facts<'_>) -> Result<Ha
     process::check(&process)?;
     let account = process::Account::of(&process, profile, facts);
     let hostname = spec.hostname().as_deref().filter(|name| !name.is_empty());
+    let stores = TrustStores::of(&process, account.home.as_ref(), facts.probe);
     let context = Context::new(
         &account,
         hostname.unwrap_or(&facts.hostname),
         &linux,
+        &stores,
         profile,
         facts,
     )?;
@@ -83,6 +85,7 @@ pub fn harden(mut spec: Spec, profile: &Profile, facts: &Facts<'_>) -> Result<Ha
 
     let place = mounts::Place {
         account: &account,
+        stores: &stores,
         cwd: process.cwd(),
         hostname: &context.hostname,
         read_only_asked: root.readonly() == Some(true),

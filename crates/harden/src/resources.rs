@@ -1,7 +1,7 @@
 //! Memory and pids are always limited, and no device rule is widened.
 
 use agentrt_policy::{Limits, Profile};
-use oci_spec::runtime::{Linux, LinuxDeviceCgroup, LinuxResources};
+use oci_spec::runtime::{Linux, LinuxDeviceCgroup, LinuxResources, Spec};
 
 use crate::change::Changes;
 
@@ -23,6 +23,12 @@ pub(crate) fn force_limits(linux: &mut Linux, profile: &Profile, changes: &mut C
             Some(ours),
             UNSET,
         ));
+    }
+    if memory.swap().is_none_or(|swap| swap == 0) {
+        // The figure is for memory and swap together.
+        let reason = "the engine set no limit, and swap would lift the one on memory";
+        let (path, asked) = ("linux.resources.memory.swap", memory.swap());
+        memory.set_swap(changes.set(path, &asked, memory.limit(), reason));
     }
     if memory.disable_oom_killer() == Some(true) {
         let reason = "a container at its limit would hang, and hold its memory";
@@ -54,9 +60,18 @@ pub(crate) fn force_limits(linux: &mut Linux, profile: &Profile, changes: &mut C
     ));
 }
 
+/// Whether the engine said how much swap the container of `spec` gets.
+pub fn has_swap_limit(spec: &Spec) -> bool {
+    let resources = spec.linux().as_ref().and_then(|it| it.resources().as_ref());
+    let memory = resources.and_then(|it| it.memory().as_ref());
+    memory
+        .and_then(|it| it.swap())
+        .is_some_and(|swap| swap != 0)
+}
+
 /// Makes the resources of an `update` safe: "unlimited" means the profile's limit, 0 means no
-/// change, and the device rules stay as they are.
-pub fn keep_limits(update: &mut LinuxResources, limits: &Limits) {
+/// change, and the device rules stay as they are. With `swap_is_ours`, swap stays off.
+pub fn keep_limits(update: &mut LinuxResources, limits: &Limits, swap_is_ours: bool) {
     update.set_devices(None);
     if let Some(memory) = update.memory_mut() {
         let limit = memory.limit().filter(|limit| *limit != 0);
@@ -67,9 +82,17 @@ pub fn keep_limits(update: &mut LinuxResources, limits: &Limits) {
                 limit
             }
         }));
-        memory.set_swap(memory.swap().filter(|swap| *swap != 0));
+        let swap = memory.swap().filter(|swap| *swap != 0);
+        memory.set_swap(swap.or(memory.limit().filter(|_| swap_is_ours)));
         memory.set_reservation(memory.reservation().filter(|bytes| *bytes != 0));
         memory.set_kernel(None).set_disable_oom_killer(None);
+    }
+    if let Some(cpu) = update.cpu_mut() {
+        cpu.set_shares(cpu.shares().filter(|shares| *shares != 0));
+        cpu.set_quota(cpu.quota().filter(|quota| *quota != 0));
+        cpu.set_period(cpu.period().filter(|period| *period != 0));
+        cpu.set_cpus(cpu.cpus().clone().filter(|list| !list.is_empty()));
+        cpu.set_mems(cpu.mems().clone().filter(|list| !list.is_empty()));
     }
     if let Some(pids) = update.pids_mut().as_mut().filter(|pids| pids.limit() <= 0) {
         pids.set_limit(signed(limits.pids));

@@ -37,6 +37,7 @@ const KEYS: &[&str] = &[
     "filesystem.service_account_token",
     "network.allow",
     "network.deny",
+    "network.end_to_end",
     "network.private",
     "network.ports",
     "network.upstream_proxy",
@@ -168,10 +169,11 @@ impl Draft {
             "filesystem.write_through" => {
                 node.list(&mut filesystem.write_through, values::host_path)?
             }
-            "filesystem.hide" => node.list(&mut filesystem.hide, values::hide_pattern)?,
+            "filesystem.hide" => read_hide(node, &mut filesystem.hide)?,
             "filesystem.service_account_token" => filesystem.service_account_token = node.flag()?,
             "network.allow" => node.list(&mut self.allow, expand)?,
             "network.deny" => read_hosts(node, &mut network.deny, expand)?,
+            "network.end_to_end" => read_hosts(node, &mut network.end_to_end, expand)?,
             "network.private" => node.list(&mut network.private, values::range)?,
             "network.ports" => node.list(&mut network.ports, parse_port)?,
             "network.upstream_proxy" => network.upstream_proxy = node.optional(str::parse)?,
@@ -200,6 +202,7 @@ impl Draft {
             .retain(|secret| bound.insert(secret.env.clone()));
         drop_repeats(&mut profile.network.allow);
         drop_repeats(&mut profile.network.deny);
+        drop_repeats(&mut profile.network.end_to_end);
         drop_repeats(&mut profile.network.private);
         drop_repeats(&mut profile.network.ports);
         drop_repeats(&mut profile.network.http);
@@ -221,6 +224,17 @@ fn read_pids(node: &Node) -> Result<u64, Error> {
         pids if pids <= 1 << 22 => Ok(pids),
         _ => Err(node.error("the kernel allows at most 4194304")),
     }
+}
+
+/// A `!` pattern always wins. So naming a pattern again cancels the parent's `!` of it.
+fn read_hide(node: &Node, patterns: &mut Vec<String>) -> Result<(), Error> {
+    let mut own = Vec::new();
+    node.list(&mut own, values::hide_pattern)?;
+    patterns.retain(|inherited| {
+        let spared = inherited.strip_prefix('!');
+        !own.iter().any(|pattern| Some(pattern.as_str()) == spared)
+    });
+    node.list(patterns, values::hide_pattern)
 }
 
 /// A list of rules, in which a preset stands for its hosts alone.

@@ -1,5 +1,8 @@
 //! Profiles and host rules: what the operator allows, read from TOML and checked once.
 //!
+//! It also has what those rules are judged with: the matcher for hidden paths, the classifier of
+//! addresses and the detector of credentials.
+//!
 //! This crate reads profile and preset files and does no other I/O. It enforces nothing.
 
 /// Stores a type as its text, so that a stored value is checked again when it is read.
@@ -20,10 +23,13 @@ macro_rules! serde_as_text {
     };
 }
 
+pub mod address;
+pub mod credential;
 mod document;
 mod doubts;
 mod draft;
 mod error;
+pub mod hide;
 mod host;
 mod http;
 mod library;

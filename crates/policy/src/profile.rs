@@ -70,7 +70,7 @@ pub struct Filesystem {
     pub workspace: Vec<String>,
     /// Host paths that are really written.
     pub write_through: Vec<PathBuf>,
-    /// Globs, matched against a path's last components.
+    /// Globs, matched against a path's last components. One that starts with `!` takes paths back.
     pub hide: Vec<String>,
     pub service_account_token: bool,
 }
@@ -79,6 +79,9 @@ pub struct Filesystem {
 pub struct Network {
     pub allow: Vec<Rule>,
     pub deny: Vec<Rule>,
+    /// Hosts whose TLS the gate leaves closed, unless they have HTTP rules or a secret.
+    #[serde(default)]
+    pub end_to_end: Vec<Rule>,
     pub private: Vec<IpNet>,
     pub ports: Vec<u16>,
     pub upstream_proxy: Option<UpstreamProxy>,
@@ -110,11 +113,6 @@ impl Profile {
     /// A built-in profile, whatever the operator's files say.
     pub fn builtin(name: &str) -> Result<Self, Error> {
         Library::builtin().profile(name)
-    }
-
-    /// Whether the gate may open TLS for any host.
-    pub fn inspects(&self) -> bool {
-        !self.network.http.is_empty() || !self.secrets.is_empty()
     }
 }
 

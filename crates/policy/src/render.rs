@@ -108,6 +108,7 @@ impl Profile {
             &[
                 ("allow", list(&network.allow)),
                 ("deny", list(&network.deny)),
+                ("end_to_end", list(&network.end_to_end)),
                 ("private", list(&network.private)),
                 ("ports", format!("{:?}", network.ports)),
                 ("upstream_proxy", optional(network.upstream_proxy.as_ref())),

@@ -11,6 +11,38 @@ use crate::rule::{Rule, parse_port};
 use crate::units::parse_duration;
 
 const PREFIX: &str = "agentrt/";
+const END_TO_END: &str = "end-to-end";
+
+/// What an annotation sets.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Setting {
+    Named(Override),
+    EndToEnd,
+}
+
+impl Setting {
+    fn parse(name: &str) -> Result<Self, Error> {
+        match name.replace('_', "-").eq_ignore_ascii_case(END_TO_END) {
+            true => Ok(Self::EndToEnd),
+            false => name.parse().map(Self::Named),
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Named(named) => named.as_str(),
+            Self::EndToEnd => END_TO_END,
+        }
+    }
+
+    /// What must be in a profile's `overrides` for this to widen anything.
+    fn needs(self) -> Override {
+        match self {
+            Self::Named(named) => named,
+            Self::EndToEnd => Override::Allow,
+        }
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -21,6 +53,8 @@ pub struct Request<'a> {
     pub fallback: &'a str,
     /// `--allow`
     pub allow: &'a [String],
+    /// `--end-to-end`
+    pub end_to_end: &'a [String],
     /// `--timeout`
     pub timeout: Option<&'a str>,
     pub annotations: &'a BTreeMap<String, String>,
@@ -33,20 +67,22 @@ pub fn resolve(request: &Request) -> Result<Profile, Error> {
     let start = request.profile.unwrap_or(request.fallback).trim();
     let mut draft = library.draft(start)?;
     let (start_name, overrides) = (draft.profile.name.clone(), draft.profile.overrides.clone());
-    let widen = |setting: Override| {
+    let widen = |setting: Setting| {
         if !request.annotations_may_widen {
             Err(Error::new(format!(
                 "under Podman an image can set annotations, so they may only shorten the timeout; \
                  use --runtime-flag {}",
                 match setting {
-                    Override::Ports => "profile=NAME, with network.ports in that profile".into(),
-                    _ => format!("{setting}=VALUE"),
+                    Setting::Named(Override::Ports) =>
+                        "profile=NAME, with network.ports in that profile".into(),
+                    _ => format!("{}=VALUE", setting.name()),
                 }
             )))
-        } else if !overrides.contains(&setting) {
+        } else if !overrides.contains(&setting.needs()) {
             Err(Error::new(format!(
                 "the profile `{start_name}` does not let an annotation widen this; \
-                 set it in the profile, or add \"{setting}\" to its `overrides`"
+                 set it in the profile, or add \"{}\" to its `overrides`",
+                setting.needs()
             )))
         } else {
             Ok(())
@@ -54,16 +90,21 @@ pub fn resolve(request: &Request) -> Result<Profile, Error> {
     };
 
     let annotations = own_annotations(request.annotations)?;
-    let place = |setting| move |error: Error| error.at(format!("annotation {PREFIX}{setting}"));
+    let place = |setting: Setting| {
+        move |error: Error| error.at(format!("annotation {PREFIX}{}", setting.name()))
+    };
     // Another profile replaces the first, so it is chosen before anything is added.
     for &(setting, name) in &annotations {
-        if setting == Override::Profile && name != start {
+        if setting == Setting::Named(Override::Profile) && name != start {
             let chosen = widen(setting).and_then(|()| library.named(name, &[]));
             draft = chosen.map_err(place(setting))?;
         }
     }
     for rules in request.allow {
         allow(&mut draft, library, rules).map_err(|error| error.at("--allow"))?;
+    }
+    for rules in request.end_to_end {
+        leave_closed(&mut draft, library, rules).map_err(|error| error.at("--end-to-end"))?;
     }
     if let Some(text) = request.timeout {
         let timeout = parse_duration(text).map_err(|error| error.at("--timeout"))?;
@@ -75,15 +116,14 @@ pub fn resolve(request: &Request) -> Result<Profile, Error> {
     Ok(draft.finish())
 }
 
-fn own_annotations(all: &BTreeMap<String, String>) -> Result<Vec<(Override, &str)>, Error> {
+fn own_annotations(all: &BTreeMap<String, String>) -> Result<Vec<(Setting, &str)>, Error> {
     let mut own = Vec::new();
     for (key, value) in all {
         if let Some((prefix, name)) = key.split_at_checked(PREFIX.len())
             && prefix.eq_ignore_ascii_case(PREFIX)
         {
-            let setting = name
-                .parse()
-                .map_err(|error: Error| error.at(format!("annotation {key}")))?;
+            let setting =
+                Setting::parse(name).map_err(|error| error.at(format!("annotation {key}")))?;
             own.push((setting, value.trim()));
         } else if let Some((front, name)) = key.rsplit_once(['.', '-', '_', ':', '/'])
             && matches!(front, "agentrt" | "agentrt.io")
@@ -99,25 +139,31 @@ fn own_annotations(all: &BTreeMap<String, String>) -> Result<Vec<(Override, &str
 fn annotate(
     draft: &mut Draft,
     library: Library,
-    setting: Override,
+    setting: Setting,
     text: &str,
     widen: impl Fn() -> Result<(), Error>,
 ) -> Result<(), Error> {
     match setting {
-        Override::Profile => {}
-        Override::Allow => {
+        Setting::Named(Override::Profile) => {}
+        Setting::Named(Override::Allow) => {
             if comma_list(text).next().is_some() {
                 widen()?;
             }
             allow(draft, library, text)?;
         }
-        Override::Ports => {
+        Setting::EndToEnd => {
+            if comma_list(text).next().is_some() {
+                widen()?;
+            }
+            leave_closed(draft, library, text)?;
+        }
+        Setting::Named(Override::Ports) => {
             for port in comma_list(text) {
                 widen()?;
                 draft.profile.network.ports.push(parse_port(port)?);
             }
         }
-        Override::Timeout => {
+        Setting::Named(Override::Timeout) => {
             let timeout = parse_duration(text)?;
             if timeout > draft.profile.limits.timeout {
                 widen()?;
@@ -137,6 +183,14 @@ fn comma_list(text: &str) -> impl Iterator<Item = &str> {
 fn allow(draft: &mut Draft, library: Library, rules: &str) -> Result<(), Error> {
     for rule in comma_list(rules) {
         draft.allow.push(library.grant(rule)?);
+    }
+    Ok(())
+}
+
+fn leave_closed(draft: &mut Draft, library: Library, rules: &str) -> Result<(), Error> {
+    for rule in comma_list(rules) {
+        let hosts = library.grant(rule)?.rules;
+        draft.profile.network.end_to_end.extend(hosts);
     }
     Ok(())
 }

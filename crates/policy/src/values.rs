@@ -49,14 +49,18 @@ pub(crate) fn host_path(text: &str) -> Result<PathBuf, Error> {
 }
 
 pub(crate) fn hide_pattern(text: &str) -> Result<String, Error> {
-    let pattern = text.trim_start_matches("./").trim_end_matches('/');
+    let (sign, pattern) = text.split_at(usize::from(text.starts_with('!')));
+    let pattern = pattern
+        .trim()
+        .trim_start_matches("./")
+        .trim_end_matches('/');
     let odd = |part| matches!(part, "" | "." | ".." | "~" | "$HOME" | "$CWD");
     if pattern.split('/').any(odd) || pattern.starts_with('!') {
         let cure = "write the last parts of a path, such as \".env.*\" or \".config/gh\"";
         return refuse(text, "a pattern to hide", cure);
     }
     match globset::Glob::new(pattern) {
-        Ok(_) => Ok(pattern.into()),
+        Ok(_) => Ok(format!("{sign}{pattern}")),
         Err(error) => refuse(text, "a pattern to hide", &error.kind().to_string()),
     }
 }

@@ -17,6 +17,8 @@ pub enum Request {
     Watch,
     /// Answered by `Done`.
     Lend(Vec<Loan>),
+    /// Carries a PEM file of the roots that a container's clients accept. Answered by `Done`.
+    Trust,
     /// Seal init and run its command. Answered by `Done`, after its `execve`.
     Start,
     /// Brings the rewrites of an exec's process. Answered by `Admitted`, to which the caller

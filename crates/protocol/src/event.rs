@@ -1,6 +1,7 @@
 //! What the audit log records. Field names are part of the stored format: add, never rename.
 
 use std::net::IpAddr;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -9,6 +10,9 @@ use serde_json::Value;
 pub const NOT_ALLOWED: &str = "not on the allowlist";
 /// The `reason` of a denied request that a rule in `network.http` would let through.
 pub const NO_HTTP_RULE: &str = "no rule allows this request";
+/// The `reason` of a file that was hidden for its name.
+pub const HIDDEN_BY_NAME: &str =
+    "it matches filesystem.hide, or is agentrt's own; a \"!PATTERN\" there takes a pattern back";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -37,6 +41,9 @@ pub enum Event {
     },
     /// A change to the engine's spec or to an exec's process file, or a file that was hidden.
     Rewrite {
+        /// `deny` where a variable, a file or a mount was kept from the workload.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        verdict: Option<Verdict>,
         path: String,
         from: Value,
         to: Value,
@@ -166,8 +173,37 @@ impl Event {
             | Self::Secret { verdict, .. }
             | Self::Policy { verdict, .. }
             | Self::Syscall { verdict, .. } => Some(*verdict),
+            Self::Rewrite { verdict, .. } => *verdict,
             _ => None,
         }
+    }
+
+    /// The record of a file that was kept from the workload. `to` says what it got.
+    pub fn withheld_file(path: &Path, to: &str, reason: &str) -> Self {
+        Self::Rewrite {
+            verdict: Some(Verdict::Deny),
+            path: format!("files[{}]", path.display()),
+            from: "visible".into(),
+            to: to.into(),
+            reason: reason.into(),
+        }
+    }
+
+    /// The variable's name or the path that this says was kept from the workload, and why.
+    pub fn withheld(&self) -> Option<(&str, &str)> {
+        let Self::Rewrite {
+            verdict: Some(Verdict::Deny),
+            path,
+            reason,
+            ..
+        } = self
+        else {
+            return None;
+        };
+        let subject = path
+            .split_once('[')
+            .and_then(|(_, rest)| rest.strip_suffix(']'));
+        Some((subject.unwrap_or(path), reason))
     }
 
     pub fn host(&self) -> Option<&str> {

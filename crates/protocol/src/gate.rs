@@ -1,7 +1,6 @@
 //! Between the warden and the gate, over the gate's standard input.
 //!
-//! The set-up goes `Open`, `Opened`, `Attach`, `Ready`. Only `Open` and `Attach` carry
-//! descriptors. The gate exits when the channel closes.
+//! The set-up goes `Open`, `Opened`, `Attach`, `Ready`. The gate exits when the channel closes.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -30,6 +29,9 @@ pub enum ToGate {
     Revoke(Rule),
     /// Answered by `Applied`. A placeholder that the gate knows already is replaced.
     Lend(Vec<Loan>),
+    /// Carries a PEM file of the roots that a container's own clients would have accepted. They never
+    /// vouch for a host that gets a secret. Answered by `Applied`.
+    Trust,
     /// Whether an operator is watching, so that a denied attempt is worth holding.
     Hold(bool),
     /// Answers `WantHostAddresses`.
@@ -41,8 +43,8 @@ pub enum ToGate {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromGate {
     Opened {
-        /// The session's authority as PEM, if the profile inspects any host.
-        authority: Option<String>,
+        /// The session's authority, as PEM.
+        authority: String,
         /// Why transparent capture is off, if it is.
         no_capture: Option<String>,
     },
@@ -93,6 +95,3 @@ impl fmt::Debug for Loan {
             .finish_non_exhaustive()
     }
 }
-
-/// Every placeholder is this, followed by 32 lower-case hexadecimal digits.
-pub const PLACEHOLDER_PREFIX: &str = "agentrt-placeholder-";

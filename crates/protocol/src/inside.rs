@@ -11,9 +11,12 @@ pub const RESOLVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
 pub const DIRECTORY: &str = "/dev/agentrt";
 /// In [`DIRECTORY`]: the effective policy, in words.
 pub const POLICY: &str = "policy";
-/// In [`DIRECTORY`], where hosts are inspected: the session's authority alone, as PEM.
+/// In [`DIRECTORY`]: the session's authority alone, as PEM.
 pub const AUTHORITY: &str = "ca.pem";
-/// In [`DIRECTORY`], where hosts are inspected: the image's roots and the authority, as PEM.
+/// In [`DIRECTORY`]: the image's roots and the authority, as PEM.
 pub const TRUST_BUNDLE: &str = "ca-bundle.pem";
-/// In [`DIRECTORY`], where hosts are inspected: the same roots as a Java key store.
+/// In [`DIRECTORY`]: the same roots as a Java key store.
 pub const TRUST_STORE: &str = "ca-bundle.jks";
+/// In [`DIRECTORY`]: the authority and the roots that variables named, for clients that add a file
+/// to roots of their own.
+pub const TRUST_EXTRAS: &str = "ca-extra.pem";

@@ -7,9 +7,12 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::Event;
+use crate::warden::Lookout;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
+    /// Comes before `Spawned`, once for each, with its descriptors.
+    Lookout(Lookout),
     /// The process exists, under this pid.
     Spawned { pid: i32, staged: Staged },
     /// Only the seal is left. From a container's first process, carries the Landlock ruleset.

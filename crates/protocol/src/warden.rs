@@ -1,10 +1,11 @@
 //! Between `create` and the warden that it starts, over the warden's standard input.
 //!
-//! The set-up goes `Setup`, `Attachment`, `Opened`, `Adoption`, `Adopted`. The warden exits if it
+//! The set-up goes `Setup`, `Attachment`, `Opened`, `Adoption`, each `Lookout`, `Adopted`. The warden exits if it
 //! breaks off.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use agentrt_policy::{Hooks, Limits};
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,8 @@ pub struct Setup {
     pub registry: PathBuf,
     /// The policy file that the workload reads.
     pub policy_file: PathBuf,
+    /// What that says of the network at first.
+    pub policy: String,
     pub limits: Limits,
     pub hooks: Hooks,
     /// False for a pod's pause container.
@@ -54,10 +57,20 @@ pub struct Adoption {
     pub disk: Disk,
     pub exec_group: bool,
     pub user_namespace: bool,
-    /// Not read, like the next two: see [`Attachment`]. They stay for code that names them.
-    pub outer: bool,
-    pub resolv_conf: bool,
-    pub hosts: bool,
+    /// How many [`Lookout`]s follow.
+    pub lookouts: usize,
+}
+
+/// A host directory in which a hidden name may yet appear. Carries the directory, and the layer
+/// above it that takes whiteouts.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Lookout {
+    /// Its path on the host, against which patterns match.
+    pub source: PathBuf,
+    pub destination: PathBuf,
+    pub hide: Vec<String>,
+    /// When the search at the start began.
+    pub since: SystemTime,
 }
 
 /// The registry's name for the namespace with this inode. The registry is the directory that holds
@@ -70,7 +83,7 @@ pub const REGISTRY_PREFIX: &str = ".agentrt-ns-";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromWarden {
-    /// The session's authority as PEM, if the profile inspects any host.
+    /// The session's authority as PEM, unless the gate is another container's.
     Opened {
         authority: Option<String>,
     },
@@ -86,6 +99,8 @@ pub struct Disk {
     pub uppers: Vec<PathBuf>,
     /// The engine's rootfs, if any of it is writable.
     pub rootfs: Option<PathBuf>,
+    /// Whether an earlier start may have left something in those.
+    pub is_restart: bool,
     /// The writable directories of that rootfs, as the container names them.
     pub writable: Vec<PathBuf>,
 }
@@ -99,6 +114,15 @@ pub enum Cgroup {
 }
 
 impl Cgroup {
+    /// The freezer's file, with what it says when frozen and when thawed.
+    pub fn freezer(&self) -> Option<(PathBuf, &'static str, &'static str)> {
+        let directory = self.directory("freezer")?;
+        Some(match self {
+            Self::V1(_) => (directory.join("freezer.state"), "FROZEN", "THAWED"),
+            Self::V2(_) => (directory.join("cgroup.freeze"), "1", "0"),
+        })
+    }
+
     /// The directory that holds the files of `controller`.
     pub fn directory(&self, controller: &str) -> Option<&PathBuf> {
         match self {

@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::fs;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::time::Instant;
 
 use agentrt_protocol::Channel;
 use agentrt_protocol::control::{Reply, Request};
+use agentrt_protocol::warden::Cgroup;
 use agentrt_warden::members::{Members, signal_listed};
 use libcgroups::common::{AnyCgroupManager, CgroupManager, FreezerState};
 use libcontainer::container::ContainerStatus;
@@ -15,6 +16,7 @@ use oci_spec::runtime::{LinuxResources, Process};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde_json::{Value, json};
 
+use crate::cgroup::Placement;
 use crate::error::{Context, Error, Result};
 use crate::state::{State, StateDir};
 use crate::{cgroup, hooks};
@@ -85,13 +87,19 @@ impl Container {
     pub fn status(&self) -> Status {
         if self.init().is_none() {
             Status::Stopped
-        } else if self.state.cgroup.as_ref().is_some_and(cgroup::is_frozen) {
+        } else if self.is_paused() {
             Status::Paused
         } else if self.dir.started().exists() {
             Status::Running
         } else {
             Status::Created
         }
+    }
+
+    /// The warden also freezes a container, to measure it. It may have finished between the first two looks.
+    fn is_paused(&self) -> bool {
+        let is_frozen = || self.state.cgroup.as_ref().is_some_and(cgroup::is_frozen);
+        is_frozen() && !self.dir.path.join(agentrt_warden::MEASURING).exists() && is_frozen()
     }
 
     /// As `state` prints it.
@@ -157,6 +165,7 @@ impl Container {
     }
 
     pub fn pause(&self) -> Result<()> {
+        let _lock = self.dir.lock().at("lock", &self.dir.path)?;
         self.require("pause", &[Status::Created, Status::Running])?;
         self.manager()?
             .freeze(FreezerState::Frozen)
@@ -175,8 +184,9 @@ impl Container {
             "update",
             &[Status::Created, Status::Running, Status::Paused],
         )?;
-        agentrt_harden::keep_limits(&mut resources, &self.state.limits);
-        cgroup::limit(&self.manager()?, &resources)
+        agentrt_harden::keep_limits(&mut resources, &self.state.limits, self.state.swap_is_ours);
+        let (placement, cgroup) = self.placement()?;
+        placement.change_limits(cgroup, &placement.manager()?, &resources)
     }
 
     pub fn stats(&self) -> Result<libcgroups::stats::Stats> {
@@ -192,13 +202,14 @@ impl Container {
             .map_or(0, agentrt_warden::oom_kills)
     }
 
-    fn manager(&self) -> Result<AnyCgroupManager> {
+    fn placement(&self) -> Result<(Placement, &Cgroup)> {
         let none = "this container has no cgroup, as none is delegated to its user; that takes cgroup v2 and systemd";
-        self.dir
-            .claim()?
-            .cgroup
-            .ok_or_else(|| Error::Usage(none.into()))?
-            .manager()
+        let both = self.dir.claim()?.cgroup.zip(self.state.cgroup.as_ref());
+        both.ok_or_else(|| Error::Usage(none.into()))
+    }
+
+    fn manager(&self) -> Result<AnyCgroupManager> {
+        self.placement()?.0.manager()
     }
 
     pub(crate) fn require(&self, verb: &str, allowed: &[Status]) -> Result<()> {
@@ -215,8 +226,16 @@ impl Container {
 
 /// Returns the connection and the descriptors of the answer.
 pub(crate) fn ask(socket: &Path, request: &Request) -> Result<(Channel, Vec<OwnedFd>)> {
+    ask_with(socket, request, &[])
+}
+
+pub(crate) fn ask_with(
+    socket: &Path,
+    request: &Request,
+    fds: &[BorrowedFd<'_>],
+) -> Result<(Channel, Vec<OwnedFd>)> {
     let warden = Channel::connect(socket).map_err(|_| warden_is_gone())?;
-    let fds = answer(&warden, warden.send(request))?;
+    let fds = answer(&warden, warden.send_with(request, fds))?;
     Ok((warden, fds))
 }
 

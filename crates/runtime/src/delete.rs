@@ -2,6 +2,7 @@
 //! the rest says what there is to remove.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -12,7 +13,7 @@ use agentrt_protocol::warden::REGISTRY_PREFIX;
 use libcontainer::container::ContainerStatus;
 
 use crate::container::{Container, Status};
-use crate::error::{Context, Error, Result, unless_gone};
+use crate::error::{Context, Error, Result, neutral, unless_gone};
 use crate::state::StateDir;
 use crate::{cgroup, hooks};
 
@@ -21,7 +22,17 @@ const PATIENCE: Duration = Duration::from_secs(15);
 
 pub fn delete(root: &Path, id: &str, force: bool) -> Result<()> {
     let dir = StateDir::at(root, id)?;
-    let Some(_lock) = dir.lock().ok().filter(|_| dir.is_ours()) else {
+    let lock = match dir.lock() {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            None
+        }
+        Err(error) => {
+            let (action, cause) = (format!("lock {}", dir.path.display()), neutral(&error));
+            return Err(Error::Host { action, cause });
+        }
+        Ok(lock) => Some(lock),
+    };
+    let Some(_lock) = lock.filter(|_| dir.is_ours()) else {
         return if force {
             Ok(())
         } else {

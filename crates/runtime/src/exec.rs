@@ -13,12 +13,12 @@ use agentrt_sys::namespace::{UnshareFlags, unshare};
 use oci_spec::runtime::Process;
 use rustix::thread::{ThreadNameSpaceType as Namespaces, move_into_thread_name_spaces};
 
-use crate::cgroup;
 use crate::container::{Container, Status, answer, ask};
 use crate::create::Options;
 use crate::error::{Context, Error, Result};
 use crate::launch::{self, Entry, Launch, Ruleset, Sealing, Streams};
 use crate::state::write_whole;
+use crate::{cgroup, greeting, trust};
 
 impl Container {
     /// Returns once the command runs, as our child. Into a paused container it goes only with
@@ -46,13 +46,29 @@ impl Container {
         if process.rlimits().is_none() {
             process.set_rlimits(state.process.rlimits().clone());
         }
+        let named_roots = agentrt_harden::named_roots(&process);
         let hardened = harden_exec(process, &state.context)?;
         let process = hardened.process();
         lend(&state.gate, hardened.loans())?;
-        let (warden, fds) = ask(
-            &self.dir.socket(),
-            &Request::Exec(self.news(hardened.changes())),
-        )?;
+        let site = trust::Site {
+            own_dir: &self.dir.own_dir(),
+            pid: state.pid,
+            gate: &state.gate,
+        };
+        site.extend(&named_roots)?;
+        let news = self.news(hardened.changes());
+        let greeting = match process.terminal() {
+            Some(true) => greeting::lines(greeting::withheld(
+                &news,
+                state
+                    .id
+                    .get(..12)
+                    .filter(|_| state.id.len() == 64)
+                    .unwrap_or(&state.id),
+            )),
+            _ => String::new(),
+        };
+        let (warden, fds) = ask(&self.dir.socket(), &Request::Exec(news))?;
         let mut fds = fds.into_iter();
         let (Some(init), Some(inner_network), Some(ruleset)) = (fds.next(), fds.next(), fds.next())
         else {
@@ -92,13 +108,14 @@ impl Container {
                 ruleset: Ruleset::Kept(ruleset),
                 filter: state.filter.as_slice().into(),
                 rlimits: launch::rlimits(process, state.rlimit_fallback),
-                greeting: String::new(),
+                greeting: greeting.clone(),
             };
             Ok(Entry {
                 spec,
                 first: None,
                 sealing,
                 staged: Default::default(),
+                lookouts: Vec::new(),
             })
         })?;
         usher.release();

@@ -22,6 +22,8 @@ struct Kept {
     data_dir: PathBuf,
     profile: Option<String>,
     allow: Vec<String>,
+    #[serde(default)]
+    end_to_end: Vec<String>,
     timeout: Option<String>,
 }
 
@@ -34,6 +36,7 @@ pub(crate) fn recall(bundle: &Path, settings: &Settings) -> Result<Settings> {
             data_dir,
             profile,
             allow,
+            end_to_end,
             timeout,
             ..
         } = settings.clone();
@@ -43,6 +46,7 @@ pub(crate) fn recall(bundle: &Path, settings: &Settings) -> Result<Settings> {
             data_dir,
             profile,
             allow,
+            end_to_end,
             timeout,
         };
         write_whole(&path, &serde_json::to_vec(&kept).at("write", &path)?)?;
@@ -58,6 +62,7 @@ pub(crate) fn recall(bundle: &Path, settings: &Settings) -> Result<Settings> {
         data_dir,
         profile,
         allow,
+        end_to_end,
         timeout,
     }) = serde_json::from_slice(&json)
     else {
@@ -72,6 +77,7 @@ pub(crate) fn recall(bundle: &Path, settings: &Settings) -> Result<Settings> {
         data_dir,
         profile,
         allow,
+        end_to_end,
         timeout,
         ..settings.clone()
     })

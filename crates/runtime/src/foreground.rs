@@ -14,6 +14,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use oci_spec::runtime::{Box as ConsoleSize, BoxBuilder, Process};
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::{Pid, PidfdFlags, WaitOptions, WaitStatus, pidfd_open, waitpid};
 use rustix::stdio::{stderr, stdin, stdout};
@@ -26,8 +27,44 @@ use crate::launch::Streams;
 pub enum Relay {
     /// The terminal's master arrives here.
     Terminal(UnixStream),
-    /// Standard input, output and error. There is no third if ours are one file.
-    Pipes(OwnedFd, OwnedFd, Option<OwnedFd>),
+    /// Its standard input, and the rest.
+    Pipes(OwnedFd, Outputs),
+}
+
+/// Our ends of its standard output and error. There is no second if ours are one file.
+pub struct Outputs(OwnedFd, Option<OwnedFd>);
+
+/// Fails only if what it copies cannot be written.
+type Copier = JoinHandle<io::Result<()>>;
+
+impl Outputs {
+    /// Also returns the other ends.
+    pub(crate) fn new() -> io::Result<(Self, [OwnedFd; 2])> {
+        let (from_output, output) = io::pipe()?;
+        // One pipe keeps the order of what is written to both.
+        let identity = |fd| rustix::fs::fstat(fd).ok().map(|it| (it.st_dev, it.st_ino));
+        let (from_errors, errors) = match identity(stdout()) == identity(stderr()) {
+            true => (None, output.try_clone()?),
+            false => io::pipe().map(|(read, write)| (Some(read.into()), write))?,
+        };
+        Ok((
+            Self(from_output.into(), from_errors),
+            [output.into(), errors.into()],
+        ))
+    }
+
+    pub(crate) fn errors(&self) -> &OwnedFd {
+        self.1.as_ref().unwrap_or(&self.0)
+    }
+
+    pub(crate) fn copy(self, child: &OwnedFd) -> io::Result<Vec<Copier>> {
+        let streams = [(self.0, stdout())]
+            .into_iter()
+            .chain(self.1.map(|errors| (errors, stderr())));
+        streams
+            .map(|(from, to)| Ok(copy_output(from, to, child.try_clone()?)))
+            .collect()
+    }
 }
 
 impl Relay {
@@ -37,18 +74,9 @@ impl Relay {
                 let (ours, theirs) = UnixStream::pair()?;
                 return Ok((Self::Terminal(ours), Streams::Console(theirs.into())));
             }
-            let ((input, to_input), (from_output, output)) = (io::pipe()?, io::pipe()?);
-            // One pipe keeps the order of what is written to both.
-            let identity = |fd| rustix::fs::fstat(fd).ok().map(|it| (it.st_dev, it.st_ino));
-            let (from_errors, errors) = match identity(stdout()) == identity(stderr()) {
-                true => (None, output.try_clone()?),
-                false => io::pipe().map(|(read, write)| (Some(read.into()), write))?,
-            };
-            let streams = Streams::Given([input.into(), output.into(), errors.into()]);
-            io::Result::Ok((
-                Self::Pipes(to_input.into(), from_output.into(), from_errors),
-                streams,
-            ))
+            let ((input, to_input), (outputs, [output, errors])) = (io::pipe()?, Outputs::new()?);
+            let streams = Streams::Given([input.into(), output, errors]);
+            io::Result::Ok((Self::Pipes(to_input.into(), outputs), streams))
         };
         make().or_cannot("make the process's streams")
     }
@@ -68,25 +96,27 @@ impl Relay {
 
     fn relay(self, pid: Pid) -> io::Result<u8> {
         // Before any thread starts, so that they all block them.
-        let signals = forwarded_signals()?;
+        // Job control stops us alone, and a broken pipe is an error of the write.
+        let signals = take_signals(&[
+            Signal::SIGCHLD,
+            Signal::SIGPIPE,
+            Signal::SIGTSTP,
+            Signal::SIGTTOU,
+            Signal::SIGCONT,
+        ])?;
         let child = pidfd_open(pid, PidfdFlags::empty())?;
         let (terminal, outputs) = match self {
             Self::Terminal(socket) => {
-                let terminal = Terminal::new(receive_master(&socket)?);
+                let mut terminal = Terminal::new(receive_master(&socket)?);
+                terminal.make_raw();
                 let master = &terminal.master;
                 copy_input(master.try_clone()?, true);
                 let output = copy_output(master.try_clone()?, stdout(), child.try_clone()?);
                 (Some(terminal), vec![output])
             }
-            Self::Pipes(input, output, errors) => {
+            Self::Pipes(input, outputs) => {
                 copy_input(input, false);
-                let mut outputs = vec![copy_output(output, stdout(), child.try_clone()?)];
-                outputs.extend(
-                    errors
-                        .zip(child.try_clone().ok())
-                        .map(|(errors, child)| copy_output(errors, stderr(), child)),
-                );
-                (None, outputs)
+                (None, outputs.copy(&child)?)
             }
         };
         loop {
@@ -114,7 +144,7 @@ impl Relay {
 }
 
 /// The size of our terminal, if we have one.
-pub(crate) fn own_size() -> Option<ConsoleSize> {
+fn own_size() -> Option<ConsoleSize> {
     let own = tcgetwinsize(stdin()).ok()?;
     let size = BoxBuilder::default().height(own.ws_row).width(own.ws_col);
     size.build().ok()
@@ -127,19 +157,10 @@ pub fn shell_status(status: WaitStatus) -> u8 {
         .unwrap_or(1) as u8
 }
 
-/// Blocks the signals that are meant for the workload, and returns where they arrive.
-fn forwarded_signals() -> io::Result<SignalFd> {
+/// Blocks all signals but `ours`, as they are meant for the workload, and returns where they arrive.
+pub(crate) fn take_signals(ours: &[Signal]) -> io::Result<SignalFd> {
     let mut signals = SigSet::all();
-    // Job control stops us alone, and a broken pipe is an error of the write.
-    for own in [
-        Signal::SIGCHLD,
-        Signal::SIGPIPE,
-        Signal::SIGTSTP,
-        Signal::SIGTTOU,
-        Signal::SIGCONT,
-    ] {
-        signals.remove(own);
-    }
+    ours.iter().for_each(|signal| signals.remove(*signal));
     signals.thread_block()?;
     Ok(SignalFd::with_flags(
         &signals,
@@ -175,17 +196,9 @@ fn copy_input(to: OwnedFd, is_terminal: bool) {
 }
 
 /// Ends with the stream, or soon after `child` does: a daemon that it left may hold the stream.
-fn copy_output(
-    from: OwnedFd,
-    to: BorrowedFd<'static>,
-    child: OwnedFd,
-) -> JoinHandle<io::Result<()>> {
+pub(crate) fn copy_output(from: OwnedFd, to: BorrowedFd<'static>, child: OwnedFd) -> Copier {
     spawn(move || {
-        let (mut from, mut to, mut buffer) = (
-            File::from(from),
-            File::from(to.try_clone_to_owned()?),
-            vec![0; 64 << 10],
-        );
+        let (mut from, mut buffer) = (File::from(from), vec![0; 64 << 10]);
         loop {
             let mut fds = [
                 PollFd::new(&from, PollFlags::IN),
@@ -195,43 +208,73 @@ fn copy_output(
             if !agentrt_warden::readable(&from, Some(Instant::now() + Duration::from_millis(100))) {
                 return Ok(());
             }
-            match from.read(&mut buffer)? {
-                0 => return Ok(()),
-                length => to.write_all(&buffer[..length])?,
+            match from.read(&mut buffer) {
+                // A terminal's master ends with an error.
+                Ok(0) | Err(_) => return Ok(()),
+                Ok(length) => write_patiently(to, &buffer[..length])?,
             }
         }
     })
 }
 
-/// Our terminal is raw for as long as this lives, as the workload's does the cooking.
-struct Terminal {
+/// Whoever shares the stream may have made it non-blocking.
+pub(crate) fn write_patiently(to: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match rustix::io::write(to, bytes) {
+            Err(Errno::AGAIN | Errno::INTR) => {
+                _ = poll(&mut [PollFd::from_borrowed_fd(to, PollFlags::OUT)], None)
+            }
+            written => bytes = &bytes[written?..],
+        }
+    }
+    Ok(())
+}
+
+/// The workload's terminal, and the state of ours. Dropping it restores that.
+pub(crate) struct Terminal {
     master: OwnedFd,
+    /// What to go back to, while ours is raw.
     cooked: Option<Termios>,
 }
 
 impl Terminal {
-    fn new(master: OwnedFd) -> Self {
+    pub fn new(master: OwnedFd) -> Self {
         let terminal = Self {
             master,
-            cooked: tcgetattr(stdin()).ok(),
+            cooked: None,
         };
-        if let Some(mut raw) = terminal.cooked.clone() {
-            raw.make_raw();
-            let _ = tcsetattr(stdin(), OptionalActions::Now, &raw);
-        }
         terminal.resize();
         terminal
     }
 
-    fn resize(&self) {
+    pub fn is_raw(&self) -> bool {
+        self.cooked.is_some()
+    }
+
+    /// Leaves the cooking to the workload's terminal.
+    pub fn make_raw(&mut self) {
+        if let (false, Ok(cooked)) = (self.is_raw(), tcgetattr(stdin())) {
+            let mut raw = cooked.clone();
+            raw.make_raw();
+            let _ = tcsetattr(stdin(), OptionalActions::Now, &raw);
+            self.cooked = Some(cooked);
+            self.resize();
+        }
+    }
+
+    pub fn restore(&mut self) {
+        if let Some(cooked) = self.cooked.take() {
+            let _ = tcsetattr(stdin(), OptionalActions::Drain, &cooked);
+        }
+    }
+
+    pub fn resize(&self) {
         let _ = tcgetwinsize(stdin()).and_then(|size| tcsetwinsize(&self.master, size));
     }
 }
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        if let Some(cooked) = &self.cooked {
-            let _ = tcsetattr(stdin(), OptionalActions::Drain, cooked);
-        }
+        self.restore();
     }
 }

@@ -14,6 +14,7 @@ mod exec;
 mod files;
 mod flags;
 pub mod foreground;
+mod greeting;
 mod hooks;
 pub mod host;
 mod launch;
@@ -22,6 +23,8 @@ mod prepare;
 pub mod sandbox;
 mod stage;
 mod state;
+mod trust;
+pub mod volumes;
 
 pub use container::{Container, Status};
 pub use create::{Options, create};

@@ -25,6 +25,7 @@ pub struct Settings {
     pub data_dir: PathBuf,
     pub profile: Option<String>,
     pub allow: Vec<String>,
+    pub end_to_end: Vec<String>,
     pub timeout: Option<String>,
     /// Whether any of agentrt's own flags was given.
     pub has_flags: bool,
@@ -47,6 +48,7 @@ impl Settings {
                 "default"
             },
             allow: &self.allow,
+            end_to_end: &self.end_to_end,
             timeout: self.timeout.as_deref(),
             annotations,
             // Older versions copy annotations from the image.

@@ -9,7 +9,7 @@
 //! Each is written once, and appears whole. Whether the container runs is asked of the kernel.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -56,6 +56,9 @@ pub(crate) struct State {
     /// The control socket of the warden whose gate serves this container.
     pub gate: PathBuf,
     pub limits: Limits,
+    /// Whether the limit on swap is ours, and so follows the one on memory.
+    #[serde(default)]
+    pub swap_is_ours: bool,
     /// The hardened first process, from which an exec without a process file starts.
     pub process: Process,
     pub context: ProcessContext,
@@ -118,14 +121,21 @@ impl StateDir {
         }
     }
 
-    /// Waits for a `create` or `delete` that is under way, but not for one that hangs.
+    /// Waits for another call on this container that is under way. One that hangs is an error.
     pub fn lock(&self) -> io::Result<File> {
         let directory = File::open(&self.path)?;
         let patience = Instant::now() + Duration::from_secs(10);
-        while directory.try_lock().is_err() && Instant::now() < patience {
-            std::thread::sleep(Duration::from_millis(2));
+        loop {
+            match directory.try_lock() {
+                Ok(()) => return Ok(directory),
+                Err(TryLockError::Error(error)) => return Err(error),
+                Err(_) if Instant::now() < patience => std::thread::sleep(Duration::from_millis(2)),
+                Err(_) => {
+                    let why = "another call has held it for 10 s; try again, or end that process";
+                    return Err(io::Error::new(ErrorKind::TimedOut, why));
+                }
+            }
         }
-        Ok(directory)
     }
 
     /// Whether this is a container of agentrt's, however damaged or unfinished.

@@ -11,7 +11,9 @@ use std::collections::BTreeMap;
 
 use agentrt_sys::seccomp::Instruction;
 use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_TRACE, SECCOMP_RET_USER_NOTIF};
-use oci_spec::runtime::{LinuxSeccomp, LinuxSeccompAction, LinuxSeccompArg, LinuxSeccompOperator};
+use oci_spec::runtime::{
+    LinuxSeccomp, LinuxSeccompAction, LinuxSeccompArg, LinuxSeccompArgBuilder, LinuxSeccompOperator,
+};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule, TargetArch,
@@ -41,6 +43,19 @@ pub enum Watch {
     Both,
     /// The warden learns of `execve` in a better way.
     Execveat,
+    /// Neither. The call with which a new program sets its thread pointer goes there instead.
+    Startup,
+}
+
+/// `ARCH_SET_FS`, for x86-64's `arch_prctl`.
+pub const SET_THREAD_POINTER: u64 = 0x1002;
+
+impl Watch {
+    /// For a warden without fanotify. Only x86-64 sets the thread pointer by a call.
+    pub const WITHOUT_FANOTIFY: Self = match Arch::NATIVE {
+        Arch::X86_64 => Self::Startup,
+        Arch::Aarch64 => Self::Both,
+    };
 }
 
 pub struct Filter {
@@ -123,12 +138,32 @@ fn decide(
         Some("execve") if watch == Watch::Execveat => {
             (SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO | errno as u32)
         }
+        Some("execve" | "execveat") if watch == Watch::Startup => {
+            (SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO | errno as u32)
+        }
+        // The warden lets this one through, so it must never get there as a denial.
+        Some("arch_prctl") => (SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO | errno as u32),
         Some("execve" | "execveat") => (SECCOMP_RET_USER_NOTIF, SECCOMP_RET_ERRNO | errno as u32),
         // A C library tries it for every thread before it uses `clone`. That is no news.
         Some("clone3") => (SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO | errno as u32),
         _ => (SECCOMP_RET_ALLOW, SECCOMP_RET_USER_NOTIF),
     };
-    let (allowed, denied) = (vec![ret(allowed)], vec![ret(denied)]);
+    let (mut allowed, denied) = (vec![ret(allowed)], vec![ret(denied)]);
+    if watch == Watch::Startup && arch.name(number) == Some("arch_prctl") {
+        let is_first = LinuxSeccompArgBuilder::default()
+            .op(LinuxSeccompOperator::ScmpCmpEq)
+            .value(SET_THREAD_POINTER);
+        let is_first = is_first
+            .build()
+            .map_err(|error| Error::Filter(error.to_string()))?;
+        allowed = branch(
+            number,
+            &[&[is_first]],
+            arch,
+            vec![ret(SECCOMP_RET_USER_NOTIF)],
+            allowed,
+        )?;
+    }
     let permitted = branch(number, &rules.allow, arch, allowed.clone(), denied.clone())?;
     let code = branch(number, &rules.deny, arch, denied, permitted)?;
     if code != allowed {

@@ -78,9 +78,8 @@ impl Store {
         }
     }
 
-    /// Applies the standard retention, if that is due.
-    /// `holds_changes` is asked about a session's workspace directory.
-    pub fn expire(&self, holds_changes: impl Fn(&Path) -> bool) -> Result<()> {
+    /// Applies the standard retention, if that is due. It spares a session that `holds_changes`.
+    pub fn expire(&self, holds_changes: impl Fn(&Session) -> bool) -> Result<()> {
         if !self.expiry_is_due() {
             return Ok(());
         }
@@ -127,11 +126,11 @@ impl Store {
         Ok(expired)
     }
 
-    /// Removes these, except any that is in use, or whose workspace directory `holds_changes`.
+    /// Removes these, except any that is in use, or that `holds_changes`.
     pub fn remove(
         &self,
         sessions: Vec<Session>,
-        holds_changes: impl Fn(&Path) -> bool,
+        holds_changes: impl Fn(&Session) -> bool,
     ) -> Result<Pruned> {
         // The lock is on a directory, so that making room needs none.
         let path = &self.root;
@@ -158,7 +157,7 @@ impl Store {
             {
                 Err(error @ Error::Io { .. }) => return Err(error),
                 Err(_) => pruned.spared.push((session, Spared::InUse)),
-                Ok(_held) if holds_changes(&session.workspace_dir()) => {
+                Ok(_held) if holds_changes(&session) => {
                     pruned.spared.push((session, Spared::HoldsChanges));
                 }
                 Ok(_held) => {

@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use agentrt_session::{Error, Log, Meta, Retention, Session, Spared, Store};
@@ -172,15 +171,17 @@ fn expiry_spares_what_runs_or_holds_changes_and_then_rests() {
         Log::open(&serving, 1 << 20).unwrap(),
     );
     fs::create_dir(changed.workspace_dir()).unwrap();
-    store.expire(Path::exists).unwrap();
+    store.expire(|it| it.workspace_dir().exists()).unwrap();
     assert_eq!(
         ids(&store.list().unwrap()),
         ["changed", "serving", "running"]
     );
 
     aged(&store, "late", 31);
-    store.expire(Path::exists).unwrap();
-    let pruned = store.remove(store.list().unwrap(), Path::exists).unwrap();
+    store.expire(|it| it.workspace_dir().exists()).unwrap();
+    let pruned = store
+        .remove(store.list().unwrap(), |it| it.workspace_dir().exists())
+        .unwrap();
     assert_eq!(ids(&pruned.removed), ["late"]);
     let reasons: Vec<_> = pruned.spared.iter().map(|(_, why)| *why).collect();
     assert_eq!(

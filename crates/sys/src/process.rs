@@ -103,6 +103,12 @@ pub fn reset_signals() {
     }
 }
 
+/// That survives `execve`. A signal that cannot be ignored stays as it is.
+pub fn ignore_signal(signal: i32) {
+    // SAFETY: no handler is installed.
+    unsafe { libc::signal(signal, libc::SIG_IGN) };
+}
+
 /// Sends any signal, a real-time one too, to the process behind `pidfd`.
 pub fn signal(pidfd: BorrowedFd<'_>, signal: i32) -> io::Result<()> {
     let fd = pidfd.as_raw_fd();

@@ -18,13 +18,13 @@ use crate::{Warden, lock, watch};
 const ENDED: &str = "container not running";
 
 pub(crate) fn serve(warden: &Arc<Warden>, client: Channel) {
-    let Ok(Some(request)) = client.receive() else {
+    let Ok(Some((request, fds))) = client.receive_with() else {
         return;
     };
     let answer = match (request, gate(warden)) {
         (Request::Start, _) => return launch(warden, &client, start(warden)),
         (Request::Exec(rewrites), _) => {
-            return launch(warden, &client, exec(warden, &client, &rewrites));
+            return launch(warden, &client, exec(warden, &client, rewrites));
         }
         (Request::Stop, _) => {
             warden.members.kill();
@@ -37,6 +37,7 @@ pub(crate) fn serve(warden: &Arc<Warden>, client: Channel) {
         (Request::Allow(rule), Ok(gate)) => change(warden, gate, Verdict::Allow, rule),
         (Request::Revoke(rule), Ok(gate)) => change(warden, gate, Verdict::Deny, rule),
         (Request::Lend(loans), Ok(gate)) => gate.ask(&ToGate::Lend(loans)),
+        (Request::Trust, Ok(gate)) => gate.trust(&fds),
         (Request::Watch, Ok(gate)) => {
             gate.watchers.attend(client, |client| {
                 gate.send(&ToGate::Hold(true))?;
@@ -95,7 +96,7 @@ fn start(warden: &Warden) -> io::Result<Waiting> {
     Ok((init, warden.origins.first(warden.members.pid())?))
 }
 
-fn exec(warden: &Arc<Warden>, client: &Channel, rewrites: &[Event]) -> io::Result<Waiting> {
+fn exec(warden: &Arc<Warden>, client: &Channel, rewrites: Vec<Event>) -> io::Result<Waiting> {
     {
         let seal = lock(&warden.seal);
         let seal = seal.as_ref().filter(|_| warden.ended_by.get().is_none());
@@ -106,9 +107,7 @@ fn exec(warden: &Arc<Warden>, client: &Channel, rewrites: &[Event]) -> io::Resul
             .collect();
         client.send_with(&Reply::Admitted, &fds)?;
     }
-    for rewrite in rewrites {
-        warden.record(rewrite, 1);
-    }
+    warden.record_rewrites(rewrites);
     let (Follow { pid }, fds) = client.receive_with()?.ok_or(io::ErrorKind::UnexpectedEof)?;
     let [pidfd, process] = <[OwnedFd; 2]>::try_from(fds).map_err(|_| io::ErrorKind::InvalidData)?;
     let process = Channel::from(process);

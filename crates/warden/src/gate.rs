@@ -1,12 +1,9 @@
 //! The warden's end of the gate. The gate reads hostile bytes, so it is believed only about the
 //! network, and nothing here waits on it without a limit.
 
-use std::fs;
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
 use std::process::Child;
 use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
@@ -33,7 +30,6 @@ pub(crate) struct Gate {
     answer: SyncSender<Answer>,
     pub inner: OwnedFd,
     pair: Mutex<Pair>,
-    policy_file: PathBuf,
     /// The session, as the policy file names it.
     shown_id: String,
     no_capture: Option<String>,
@@ -43,12 +39,7 @@ pub(crate) struct Gate {
 }
 
 impl Gate {
-    pub fn open(
-        config: GateConfig,
-        id: &str,
-        policy_file: &Path,
-        inner: OwnedFd,
-    ) -> io::Result<Self> {
+    pub fn open(config: GateConfig, id: &str, inner: OwnedFd) -> io::Result<Self> {
         let (process, channel) = spawn_helper("gate", id)?;
         channel.stream().set_write_timeout(Some(PATIENCE))?;
         let pair = Pair {
@@ -67,7 +58,6 @@ impl Gate {
             answer,
             inner,
             pair: pair.into(),
-            policy_file: policy_file.into(),
             shown_id: config.session.clone(),
             no_capture: None,
             watchers: Audience::default(),
@@ -82,7 +72,7 @@ impl Gate {
         else {
             return Err(out_of_turn());
         };
-        lock(&gate.pair).authority = authority;
+        lock(&gate.pair).authority = Some(authority);
         gate.no_capture = no_capture;
         Ok(gate)
     }
@@ -143,15 +133,30 @@ impl Gate {
     }
 
     pub fn send(&self, message: &ToGate) -> io::Result<()> {
+        self.send_with(message, &[])
+    }
+
+    fn send_with(&self, message: &ToGate, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
         let _sending = lock(&self.sending);
-        self.channel.send(message)
+        self.channel.send_with(message, fds)
     }
 
     /// Sends a message that the gate answers with `Applied`.
     pub fn ask(&self, message: &ToGate) -> Answer {
+        self.ask_with(message, &[])
+    }
+
+    pub fn trust(&self, bundles: &[OwnedFd]) -> Answer {
+        self.ask_with(
+            &ToGate::Trust,
+            &bundles.iter().map(AsFd::as_fd).collect::<Vec<_>>(),
+        )
+    }
+
+    fn ask_with(&self, message: &ToGate, fds: &[BorrowedFd<'_>]) -> Answer {
         let answers = lock(&self.answers);
         while answers.try_recv().is_ok() {}
-        self.send(message)
+        self.send_with(message, fds)
             .map_err(|error| format!("the gate does not listen: {error}"))?;
         answers
             .recv_timeout(PATIENCE)
@@ -170,8 +175,8 @@ impl Gate {
                 }
                 FromGate::Held { host, port } => self.watchers.tell(&Reply::Held { host, port }),
                 FromGate::Applied(network) => {
-                    let answer =
-                        network.map(|network| self.publish(network.describe(&self.shown_id)));
+                    let answer = network
+                        .map(|network| self.publish(warden, network.describe(&self.shown_id)));
                     let _ = self.answer.try_send(answer);
                 }
                 FromGate::WantHostAddresses => {
@@ -183,8 +188,8 @@ impl Gate {
         Ok(())
     }
 
-    fn publish(&self, policy: String) {
-        write_policy(&self.policy_file, &policy);
+    fn publish(&self, warden: &Warden, policy: String) {
+        warden.policy_file.set_network(policy.clone());
         self.leases.tell(&Reply::Policy(policy.clone()));
         lock(&self.pair).policy = policy;
     }
@@ -201,14 +206,6 @@ impl Drop for Gate {
     fn drop(&mut self) {
         self.stop();
     }
-}
-
-/// Replaces the file that the workload reads. It is gone once the container has been deleted.
-pub(crate) fn write_policy(path: &Path, text: &str) {
-    let new = path.with_extension("new");
-    let _ = fs::write(&new, text)
-        .and_then(|()| fs::set_permissions(&new, fs::Permissions::from_mode(0o644)))
-        .and_then(|()| fs::rename(new, path));
 }
 
 fn is_the_gates(event: &Event) -> bool {

@@ -105,7 +105,7 @@ impl Runner {
             .env("PATH", PATH)
             .env("AGENTRT_SESSION", &self.session)
             .env("AGENTRT_DATA_DIR", &self.data_dir)
-            .env("AGENTRT_BIN", std::env::current_exe()?)
+            .env("AGENTRT_BIN", own_program())
             .stdin(Stdio::from(input))
             .process_group(0)
             .spawn()?;
@@ -117,4 +117,10 @@ impl Runner {
         let _ = kill_process_group(pid, Signal::KILL);
         child.wait().map(drop)
     }
+}
+
+/// After an upgrade our path names a deleted file, which /proc still leads to.
+fn own_program() -> PathBuf {
+    let named = std::env::current_exe().ok().filter(|path| path.exists());
+    named.unwrap_or_else(|| format!("/proc/{}/exe", std::process::id()).into())
 }

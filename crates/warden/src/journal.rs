@@ -50,6 +50,13 @@ impl Warden {
         self.record_after(|| (), event, count);
     }
 
+    /// What was withheld before, as each exec's variables are, gets no second record.
+    pub(crate) fn record_rewrites(&self, rewrites: Vec<Event>) {
+        for rewrite in self.policy_file.add_withheld(rewrites) {
+            self.record(&rewrite, 1);
+        }
+    }
+
     /// Does not keep `act` waiting for the record, which still comes before any that `act` leads to.
     pub(crate) fn record_after<T>(&self, act: impl FnOnce() -> T, event: &Event, count: u64) -> T {
         let mut log = lock(&self.journal.log);
@@ -63,7 +70,9 @@ impl Warden {
         if let Err(error) = appended {
             self.lose_log(error);
         }
-        if event.verdict() == Some(Verdict::Deny) && !matches!(event, Event::Policy { .. }) {
+        if event.verdict() == Some(Verdict::Deny)
+            && !matches!(event, Event::Policy { .. } | Event::Rewrite { .. })
+        {
             self.journal.hooks.denied(event);
         }
         outcome

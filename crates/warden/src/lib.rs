@@ -10,15 +10,19 @@ mod disk;
 mod gate;
 mod hooks;
 mod journal;
+mod lookout;
 pub mod members;
 mod meter;
+mod policy_file;
 pub mod proc;
+mod quota;
 mod registry;
 mod setup;
 mod supervise;
 mod watch;
 mod watchdog;
 
+pub use disk::MEASURING;
 pub use meter::oom_kills;
 #[doc(hidden)]
 pub use watch::fuzz;
@@ -46,6 +50,7 @@ struct Warden {
     journal: journal::Journal,
     /// `None` in a container that joined another's network.
     gate: Option<gate::Gate>,
+    policy_file: policy_file::PolicyFile,
     limits: Limits,
     errnos: BTreeMap<u32, i32>,
     /// The channel to init, until `start` takes it.

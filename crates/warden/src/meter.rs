@@ -4,10 +4,10 @@ use std::io;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use agentrt_policy::format_size;
-use agentrt_protocol::warden::{Cgroup, Disk};
+use agentrt_protocol::warden::Cgroup;
 
-use crate::{Warden, disk, lock, readable};
+use crate::disk::DiskGuard;
+use crate::{Warden, lock, readable};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -23,35 +23,28 @@ struct Seen {
 
 impl Meter {
     /// Until init exits.
-    pub fn keep_measuring(&self, warden: &Warden, disk: Disk) -> io::Result<()> {
-        let mut usage = disk::Usage::new(disk, warden.members.pid());
-        let mut next_walk = Instant::now();
-        while !readable(warden.members.init(), Some(Instant::now() + INTERVAL)) {
-            self.check_cgroup(warden);
-            let began = Instant::now();
-            if began < next_walk {
-                continue;
+    pub fn keep_measuring(&self, warden: &Warden, mut disk: DiskGuard) -> io::Result<()> {
+        let mut next_check = Instant::now() + INTERVAL;
+        loop {
+            let pause = match disk.look(&warden.members, |why| warden.end("disk", why)) {
+                Ok(pause) => pause,
+                Err(_) if readable(warden.members.init(), Some(Instant::now())) => return Ok(()),
+                Err(error) => {
+                    warden.end(
+                        "disk",
+                        format!("what was written cannot be measured: {error}"),
+                    );
+                    INTERVAL
+                }
+            };
+            if readable(warden.members.init(), Some(Instant::now() + pause)) {
+                return Ok(());
             }
-            let limit = warden.limits.disk;
-            match usage.measure() {
-                Ok(used) if used <= limit => {}
-                Ok(used) => warden.end(
-                    "disk",
-                    format!(
-                        "{used} bytes were written, and the limit is {}",
-                        format_size(limit)
-                    ),
-                ),
-                Err(_) if readable(warden.members.init(), Some(began)) => {}
-                Err(error) => warden.end(
-                    "disk",
-                    format!("what was written cannot be measured: {error}"),
-                ),
+            if Instant::now() >= next_check {
+                self.check_cgroup(warden);
+                next_check = Instant::now() + INTERVAL;
             }
-            // A large tree may take a tenth of one CPU.
-            next_walk = began + began.elapsed() * 10;
         }
-        Ok(())
     }
 
     /// Records what the kernel has refused since the last look. Returns whether it has just killed

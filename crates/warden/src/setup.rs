@@ -11,10 +11,13 @@ use agentrt_protocol::warden::{Adoption, Attachment, FromWarden, Setup};
 use agentrt_session::Store;
 use agentrt_sys::fanotify::ExecGroup;
 
+use crate::disk::DiskGuard;
 use crate::gate::Gate;
 use crate::hooks::Hooks;
 use crate::journal::Journal;
+use crate::lookout::Post;
 use crate::members::Members;
+use crate::policy_file::PolicyFile;
 use crate::supervise::Duties;
 use crate::watchdog::Watchdog;
 use crate::{Bell, Warden, registry};
@@ -50,7 +53,7 @@ pub(crate) fn converse(create: &Channel) -> io::Result<Option<(Arc<Warden>, Duti
     let mut fds = Received(fds.into_iter());
     let outer = fds.next_if(sent.outer)?;
     let (resolv_conf, hosts) = (fds.next_if(sent.resolv_conf)?, fds.next_if(sent.hosts)?);
-    let open = |config| Gate::open(config, &setup.id, &setup.policy_file, inner.try_clone()?);
+    let open = |config| Gate::open(config, &setup.id, inner.try_clone()?);
     let gate = setup.gate.map(open).transpose()?;
     let authority = gate.as_ref().and_then(|gate| gate.pair().authority);
     // `create` reads this only if it needs the authority, and may have gone by now.
@@ -73,6 +76,14 @@ pub(crate) fn converse(create: &Channel) -> io::Result<Option<(Arc<Warden>, Duti
     let (init, unstarted, ruleset) = (fds.next()?, Channel::from(fds.next()?), fds.next()?);
     let exec_group = fds.next_if(adoption.exec_group)?.map(ExecGroup::from);
     let user_namespace = fds.next_if(adoption.user_namespace)?;
+    let mut posts = Vec::new();
+    for _ in 0..adoption.lookouts {
+        let Some((lookout, fds)) = create.receive_with()? else {
+            return Ok(None);
+        };
+        let mut fds = Received(fds.into_iter());
+        posts.push(Post::new(lookout, [fds.next()?, fds.next()?]));
+    }
     let namespace = |kind| File::open(format!("/proc/{}/ns/{kind}", adoption.pid));
     let enter = |namespace| registry::enter(&setup.registry, &session.meta().control, namespace);
 
@@ -99,7 +110,12 @@ pub(crate) fn converse(create: &Channel) -> io::Result<Option<(Arc<Warden>, Duti
         &session_lock,
         registered,
     )?;
-    journal.write_now(&[session.owed_records(), adoption.events].concat())?;
+    let policy_file = PolicyFile::new(setup.policy_file, setup.policy);
+    let events = policy_file.add_withheld(adoption.events);
+    journal.write_now(&[session.owed_records(), events].concat())?;
+    let uppers = adoption.disk.uppers.clone();
+    let state_dir = setup.registry.join(&setup.id);
+    let disk = DiskGuard::new(adoption.disk, &members, setup.limits.disk, state_dir);
     if let Some(gate) = &gate {
         gate.await_ready(setup.loans)?;
     }
@@ -108,6 +124,7 @@ pub(crate) fn converse(create: &Channel) -> io::Result<Option<(Arc<Warden>, Duti
         members,
         journal,
         gate,
+        policy_file,
         limits: setup.limits,
         errnos: adoption.errnos,
         unstarted: Mutex::new(Some(unstarted)),
@@ -127,10 +144,12 @@ pub(crate) fn converse(create: &Channel) -> io::Result<Option<(Arc<Warden>, Duti
     let duties = Duties {
         control,
         session_lock,
-        lease: lease.map(|lease| (lease, setup.policy_file)),
+        lease,
         watchdog,
         has_deadline: setup.has_deadline,
-        disk: adoption.disk,
+        disk: Some(disk),
+        uppers,
+        posts,
         exec_group,
         data_dir: setup.data_dir,
         id: setup.id,

@@ -12,12 +12,13 @@ use std::time::{Duration, Instant};
 use agentrt_policy::format_duration;
 use agentrt_protocol::control::Reply;
 use agentrt_protocol::gate::ToGate;
-use agentrt_protocol::warden::Disk;
 use agentrt_protocol::{Channel, Event};
 use agentrt_session::Store;
 use agentrt_sys::fanotify::ExecGroup;
 use rustix::event::{PollFd, PollFlags};
 
+use crate::disk::DiskGuard;
+use crate::lookout::{self, Post};
 use crate::meter::Meter;
 use crate::registry::Entry;
 use crate::watchdog::Watchdog;
@@ -29,11 +30,14 @@ const KILLED: i32 = 128 + libc::SIGKILL;
 pub(crate) struct Duties {
     pub control: UnixListener,
     pub session_lock: OwnedFd,
-    /// On another container's gate, with our policy file.
-    pub lease: Option<(Channel, PathBuf)>,
+    /// On another container's gate.
+    pub lease: Option<Channel>,
     pub watchdog: Watchdog,
     pub has_deadline: bool,
-    pub disk: Disk,
+    pub disk: Option<DiskGuard>,
+    /// Where the container's writes pile up.
+    pub uppers: Vec<PathBuf>,
+    pub posts: Vec<Post>,
     pub exec_group: Option<ExecGroup>,
     pub data_dir: PathBuf,
     pub id: String,
@@ -87,7 +91,7 @@ pub(crate) fn supervise(warden: &Arc<Warden>, mut duties: Duties) -> io::Result<
         .write_now(&limit.into_iter().chain([exit.clone()]).collect::<Vec<_>>());
     drop(duties.session_lock);
     if let Some(stderr) = duties.stderr.take() {
-        tell_of_changes(stderr, &duties.disk, &duties.data_dir, &duties.id);
+        tell_of_changes(stderr, &duties.uppers, &duties.data_dir, &duties.id);
     }
 
     for stopper in lock(&warden.stoppers).take().unwrap_or_default() {
@@ -119,9 +123,9 @@ pub(crate) fn supervise(warden: &Arc<Warden>, mut duties: Duties) -> io::Result<
 }
 
 /// Starts the process that says whether changes are held, unless nothing at all was written.
-fn tell_of_changes(stderr: OwnedFd, disk: &Disk, data_dir: &Path, id: &str) {
+fn tell_of_changes(stderr: OwnedFd, uppers: &[PathBuf], data_dir: &Path, id: &str) {
     let is_written = |upper: &PathBuf| upper.read_dir().is_ok_and(|mut it| it.next().is_some());
-    if disk.uppers.iter().any(is_written) {
+    if uppers.iter().any(is_written) {
         // Without it, `agentrt sessions` still shows the changes.
         let _ = helper("notice", data_dir).arg(id).stderr(stderr).spawn();
     }
@@ -143,7 +147,7 @@ fn start_threads(warden: &Arc<Warden>, duties: &mut Duties, meter: &Arc<Meter>) 
     warden.spawn(move |warden| {
         let listened = match (&warden.gate, lease) {
             (Some(gate), _) => gate.listen(warden),
-            (None, Some((lease, policy_file))) => follow_lease(&lease, &policy_file),
+            (None, Some(lease)) => follow_lease(warden, &lease),
             (None, None) => Ok(()),
         };
         let _ = gone.send(());
@@ -157,14 +161,19 @@ fn start_threads(warden: &Arc<Warden>, duties: &mut Duties, meter: &Arc<Meter>) 
     if let Some(group) = duties.exec_group.take() {
         warden.spawn(move |warden| watch::follow_group(warden, &group));
     }
-    let (meter, disk) = (Arc::clone(meter), duties.disk.clone());
-    warden.spawn(move |warden| meter.keep_measuring(warden, disk));
+    if let (meter, Some(disk)) = (Arc::clone(meter), duties.disk.take()) {
+        warden.spawn(move |warden| meter.keep_measuring(warden, disk));
+    }
+    let posts = std::mem::take(&mut duties.posts);
+    if !posts.is_empty() {
+        warden.spawn(move |warden| lookout::keep_watching(warden, posts));
+    }
     gate_gone
 }
 
-fn follow_lease(lease: &Channel, policy_file: &Path) -> io::Result<()> {
+fn follow_lease(warden: &Warden, lease: &Channel) -> io::Result<()> {
     while let Some(Reply::Policy(text)) = lease.receive()? {
-        gate::write_policy(policy_file, &text);
+        warden.policy_file.set_network(text);
     }
     Ok(())
 }

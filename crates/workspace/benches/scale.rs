@@ -2,7 +2,7 @@
 //!
 //! The files are made under `$TMPDIR`, a hundred to a directory, so its file system is what is
 //! measured, with warm caches. Times are the processor's, user and system, which other load and a
-//! slow disk change little. Fails if a start on 100,000 files takes 0.3 s or more.
+//! slow disk change little. Fails if a start on 100,000 files takes 0.4 s or more.
 
 use std::error::Error;
 use std::fs;
@@ -10,6 +10,8 @@ use std::os::unix::fs::chown;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use agentrt_policy::Profile;
+use agentrt_policy::credential::Detector;
 use agentrt_sys::namespace::{UnshareFlags, unshare};
 use agentrt_workspace::{Staged, Staging, copy_on_write, read_only};
 use rustix::mount::{
@@ -20,7 +22,7 @@ use tempfile::TempDir;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const TARGET: Duration = Duration::from_millis(300);
+const TARGET: Duration = Duration::from_millis(400);
 
 struct Site {
     top: TempDir,
@@ -30,18 +32,17 @@ struct Site {
 
 impl Site {
     fn new(files: usize) -> Result<Self> {
-        let profile: toml::Table = include_str!("../../../profiles/default.toml").parse()?;
         let name = |n| format!("pkg{}/module{}/file{n}.js", n / 2000, n / 100).into();
         let site = Self {
             top: TempDir::new()?,
             files: (0..files).map(name).collect(),
-            hide: profile["filesystem"]["hide"].clone().try_into()?,
+            hide: Profile::builtin("default")?.filesystem.hide,
         };
         fs::create_dir(site.path("scratch"))?;
         for file in site.files.iter().chain([&".env".into()]) {
             let file = site.path("host").join(file);
             fs::create_dir_all(file.parent().ok_or("no parent")?)?;
-            fs::write(file, "old\n")?;
+            fs::write(file, "export const answer = compute(42);\n".repeat(25))?;
         }
         Ok(site)
     }
@@ -59,6 +60,8 @@ impl Site {
             owner: (65532, 65532),
             user: (65532, 65532),
             hide: &self.hide,
+            detector: Some(&Detector::default()),
+            is_system: false,
             mount_points: &[],
         };
         let staged = timed(|| match writable {
@@ -89,14 +92,26 @@ fn timed<T, E: Error + 'static>(
 fn measure(files: usize) -> Result<Duration> {
     let site = Site::new(files)?;
     let (search, start) = (site.median_start(false)?, site.median_start(true)?);
+    let track =
+        "git init -q; git add -A; git -c user.name=a -c user.email=a commit -qm a; git gc -q";
+    let mut git = std::process::Command::new("sh");
+    if !git
+        .args(["-ec", track])
+        .current_dir(site.path("host"))
+        .status()?
+        .success()
+    {
+        return Err("git failed".into());
+    }
+    let tracked = site.median_start(true)?;
     for file in site.files.iter().step_by(10) {
         chown(site.path("host").join(file), Some(1000), None)?;
     }
     let mixed = site.median_start(true)?;
 
-    let row = [search, start, mixed].map(|time| format!("{:.3} s", time.as_secs_f64()));
+    let row = [search, start, tracked, mixed].map(|time| format!("{:.3} s", time.as_secs_f64()));
     println!("| {files} | {} |", row.join(" | "));
-    Ok(start)
+    Ok(start.max(tracked))
 }
 
 fn main() -> Result<()> {
@@ -105,8 +120,10 @@ fn main() -> Result<()> {
         "/",
         MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
     )?;
-    println!("| Files | Read-only start | Workspace start | With a tenth of another owner's |");
-    println!("|---|---|---|---|");
+    println!(
+        "| Files | Read-only start | Workspace start | Of a repository | With a tenth of another owner's |"
+    );
+    println!("|---|---|---|---|---|");
     measure(1000)?;
     measure(10_000)?;
     match measure(100_000)? {

@@ -39,8 +39,6 @@ pub enum Error {
         shown(mount)
     )]
     LockedMount { path: PathBuf, mount: PathBuf },
-    #[error("the hide pattern {pattern:?} is not a valid glob: {reason}")]
-    Pattern { pattern: String, reason: String },
     #[error(
         "{} has format version {version}, which this agentrt cannot read: upgrade agentrt",
         shown(path)

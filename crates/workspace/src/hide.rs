@@ -1,168 +1,110 @@
-//! Which paths a workload must not see.
+//! Which paths a workload must not see, going by their names.
 
-use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
-use globset::{GlobBuilder, GlobMatcher};
+use agentrt_policy::hide::{Hide, Ruling, holds_dependencies};
 
-use crate::error::{Error, Result};
 use crate::fs::path;
 use crate::git::{Repositories, split_git_dir};
 
-/// A file named so shows the shape of a secret, and holds none.
-const TEMPLATE_WORDS: [&[u8]; 6] = [
-    b"example",
-    b"sample",
-    b"template",
-    b"tmpl",
-    b"dist",
-    b"defaults",
-];
-
 #[must_use]
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
+    /// Unless its content says otherwise.
     Show,
+    /// Other people's code, whose keys are those of its tests.
+    Dependency,
+    /// The profile takes it back.
+    Spared,
+    /// A file that would be hidden, but that git tracks: show what git has.
+    Tracked,
+    /// A directory that would be hidden, but holds tracked or spared files: hide all else in it.
+    Partly,
     Hide,
-    /// A directory that would be hidden, but holds tracked files: hide all else in it.
-    ShowOnlyTracked,
 }
 
 pub struct Patterns {
     source: PathBuf,
     anchored: Vec<Vec<u8>>,
-    globs: Vec<Glob>,
-    /// Whether a name that starts with this byte can match any glob. Most names end here.
-    first_bytes: [bool; 256],
-    repositories: Repositories,
-}
-
-/// Compiling a glob costs more than a small search, so it waits for a name that fits its ends.
-struct Glob {
-    text: String,
-    name_starts: Vec<u8>,
-    name_ends: Vec<u8>,
-    matcher: OnceCell<Result<GlobMatcher, globset::Error>>,
+    pub hide: Hide,
+    pub repositories: Repositories,
 }
 
 impl Patterns {
     pub fn new(source: &Path, patterns: &[String]) -> Self {
-        let (anchored, globs): (Vec<_>, Vec<_>) =
-            patterns.iter().partition(|text| text.starts_with('/'));
-        let globs: Vec<_> = globs.into_iter().map(|text| Glob::new(text)).collect();
-        let can_start = |byte: usize| {
-            let mut starts = globs.iter().map(|glob| glob.name_starts.first());
-            starts.any(|first| first.is_none_or(|&first| usize::from(first) == byte))
-        };
+        let anchored = patterns.iter().filter(|text| text.starts_with('/'));
         Self {
             source: source.into(),
-            anchored: (anchored.iter())
-                .map(|text| text.trim_matches('/').into())
-                .collect(),
-            first_bytes: std::array::from_fn(can_start),
-            globs,
+            anchored: anchored.map(|text| text.trim_matches('/').into()).collect(),
+            hide: Hide::new(patterns),
             repositories: Repositories::default(),
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.anchored.is_empty() && self.globs.is_empty()
+    pub fn on_the_host(&self, at: &[u8]) -> PathBuf {
+        self.source.join(path::native(at))
+    }
+
+    /// Whether one of agentrt's own paths lies beneath `dir`.
+    pub fn leads_to_own(&self, dir: &[u8]) -> bool {
+        self.anchored
+            .iter()
+            .any(|at| path::below(at, dir).is_some())
+    }
+
+    /// The verdict on the source itself. A project may well lie below a directory called `vendor`,
+    /// so only its own name can make it a dependency.
+    pub fn top(&self) -> Verdict {
+        match self.hide.rule_from_the_top(&self.source) {
+            Ruling::Spared => Verdict::Spared,
+            _ if holds_dependencies(&self.source) => Verdict::Dependency,
+            _ => Verdict::Show,
+        }
     }
 
     /// Judges the entry at `at`, whose directory was judged `parent`.
-    pub fn judge(&mut self, at: &[u8], is_dir: bool, parent: &Verdict) -> Result<Verdict> {
+    pub fn judge(&mut self, at: &[u8], is_dir: bool, parent: Verdict) -> Verdict {
         if self.anchored.iter().any(|anchored| anchored == at) {
-            return Ok(Verdict::Hide);
+            return Verdict::Hide;
         }
-        let matched = *parent == Verdict::Show && self.matches(at)?;
-        if *parent == Verdict::Show && !matched {
-            return Ok(Verdict::Show);
-        }
-        if matched && (names_a_git_ref(at) || !is_dir && is_template(path::name(at))) {
-            return Ok(Verdict::Show);
-        }
-        let tracked = self.repositories.track(&self.source.join(path::native(at)));
-        Ok(match (tracked, is_dir) {
-            (false, _) => Verdict::Hide,
-            (true, false) => Verdict::Show,
-            (true, true) => Verdict::ShowOnlyTracked,
-        })
-    }
-
-    /// Whether a search would hide the file at `at`, or a directory above it.
-    pub fn would_hide(&mut self, at: &[u8]) -> Result<bool> {
-        let mut verdict = Verdict::Show;
-        for step in path::lineage(at).collect::<Vec<_>>().into_iter().rev() {
-            verdict = self.judge(step, step != at, &verdict)?;
-            if verdict == Verdict::Hide {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    fn matches(&self, at: &[u8]) -> Result<bool> {
         let name = path::name(at);
-        if !name
-            .first()
-            .is_some_and(|&byte| self.first_bytes[usize::from(byte)])
-        {
-            return Ok(false);
+        // The source's own name counts: `.config/gh` is hidden in a mount of `.config`.
+        let whole = || self.on_the_host(at);
+        match (
+            self.hide.rule(name, whole, parent == Verdict::Dependency),
+            parent,
+        ) {
+            (Ruling::Spared, _) | (_, Verdict::Spared) => return Verdict::Spared,
+            (Ruling::Unmatched, Verdict::Show) if is_dir && holds_dependencies(&whole()) => {
+                return Verdict::Dependency;
+            }
+            (Ruling::Unmatched, Verdict::Show | Verdict::Dependency) => return parent,
+            (Ruling::Hidden(_), Verdict::Show) if names_a_git_ref(at) => return Verdict::Show,
+            _ => {}
         }
-        for glob in &self.globs {
-            // The source's own name counts: `.config/gh` is hidden in a mount of `.config`.
-            if name.starts_with(&glob.name_starts)
-                && name.ends_with(&glob.name_ends)
-                && glob.matches(&self.source.join(path::native(at)))?
-            {
-                return Ok(true);
+        let whole = whole();
+        if is_dir && whole.join("pyvenv.cfg").is_file() {
+            // `.env` is also a usual name for a virtualenv.
+            return Verdict::Show;
+        }
+        match (self.repositories.track(&whole), is_dir) {
+            (true, false) => Verdict::Tracked,
+            (true, true) => Verdict::Partly,
+            (false, true) if self.hide.spares_within(name) => Verdict::Partly,
+            (false, _) => Verdict::Hide,
+        }
+    }
+
+    /// The verdict that a search would reach on `at`.
+    pub fn judge_from_the_top(&mut self, at: &[u8], is_dir: bool) -> Verdict {
+        let mut verdict = self.top();
+        for step in path::lineage(at).collect::<Vec<_>>().into_iter().rev() {
+            if verdict != Verdict::Hide {
+                verdict = self.judge(step, is_dir || step != at, verdict);
             }
         }
-        Ok(false)
+        verdict
     }
-}
-
-impl Glob {
-    const SPECIAL: [char; 7] = ['*', '?', '[', ']', '{', '}', '\\'];
-
-    fn new(text: &str) -> Self {
-        let text = text.trim_end_matches('/');
-        // A slash within brackets or braces need not start the last component.
-        let name = match text.rsplit_once('/') {
-            Some(_) if text.contains(['[', '{']) => "*",
-            Some((_, name)) => name,
-            None => text,
-        };
-        Self {
-            text: text.into(),
-            name_starts: name.split(Self::SPECIAL).next().unwrap_or("").into(),
-            name_ends: name.rsplit(Self::SPECIAL).next().unwrap_or("").into(),
-            matcher: OnceCell::new(),
-        }
-    }
-
-    fn matches(&self, full: &Path) -> Result<bool> {
-        if !self.text.contains(Self::SPECIAL) {
-            return Ok(full.ends_with(&self.text));
-        }
-        let compile = || {
-            let anywhere = format!("**/{}", self.text);
-            let glob = GlobBuilder::new(&anywhere).literal_separator(true).build();
-            glob.map(|glob| glob.compile_matcher())
-        };
-        match self.matcher.get_or_init(compile) {
-            Ok(matcher) => Ok(matcher.is_match(full)),
-            Err(error) => Err(Error::Pattern {
-                pattern: self.text.clone(),
-                reason: error.kind().to_string(),
-            }),
-        }
-    }
-}
-
-fn is_template(name: &[u8]) -> bool {
-    let last_word = name.rsplit(|byte| b".-_".contains(byte)).next();
-    last_word.is_some_and(|word| TEMPLATE_WORDS.contains(&word))
 }
 
 /// A branch may be called `id_rsa`.

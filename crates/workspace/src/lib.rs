@@ -27,7 +27,10 @@ pub use fs::access::gain_access;
 pub use fs::remove::remove_tree;
 pub use git::Index as GitIndex;
 pub use layer::Layer;
-pub use mount::{Staged, Staging, copy_on_write, read_only, throw_away, write_through};
+pub use mount::{
+    Lookout, Reason, Staged, Staging, copy_on_write, private_layer, read_only, read_only_file,
+    write_through,
+};
 pub use parser::Parser;
 pub use plan::{Report, Request};
 

@@ -190,7 +190,7 @@ fn open_for_child(view: &View, request: &OpenRequest) -> rustix::io::Result<Owne
     let tree = trees.find(|tree| tree.as_fd().as_raw_fd() == request.tree);
     let is_host = view.host.as_ref().map(|host| host.as_fd().as_raw_fd()) == Some(request.tree);
     let at = path::normal(path::native(request.at)).ok_or(Errno::ACCESS)?;
-    if is_host && view.baseline.hides(&at) {
+    if is_host && view.baseline.hides(&at) && !is_gits_config(&at) {
         return Err(Errno::ACCESS);
     }
     let flags = OFlags::from_bits_retain(request.flags) & (OFlags::PATH | OFlags::DIRECTORY);
@@ -199,6 +199,11 @@ fn open_for_child(view: &View, request: &OpenRequest) -> rustix::io::Result<Owne
         false => flags | OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY,
     };
     tree.ok_or(Errno::ACCESS)?.open_at(&at, flags)
+}
+
+/// It may have been shown redacted, and yet says which files the host's git runs.
+fn is_gits_config(at: &[u8]) -> bool {
+    crate::git::split_git_dir(at).is_some() && path::name(at) == b"config"
 }
 
 /// In the child, has the parent open `at` in `tree` for reading. Elsewhere the refusal stands.

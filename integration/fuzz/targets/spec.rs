@@ -36,6 +36,18 @@ impl Probe for Imagined {
         None
     }
 
+    fn image_file_path(&self, _: &Path) -> Option<PathBuf> {
+        None
+    }
+
+    fn image_entries(&self, _: &Path) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    fn holds_a_token(&self, _: &Path) -> bool {
+        false
+    }
+
     fn namespace_owner(&self, _: &Path) -> NamespaceOwner {
         NamespaceOwner::Other
     }
@@ -91,7 +103,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let (source, is_written) = match &mount.kind {
             MountKind::Plain { source, writable } => (source, *writable),
             MountKind::WriteThrough { source, .. } => (source, true),
-            MountKind::ReadOnly { source, .. } | MountKind::Workspace { source, .. } => {
+            MountKind::ReadOnly { source, .. } | MountKind::ReadOnlyFile { source, .. } | MountKind::Workspace { source, .. } => {
                 (source, false)
             }
             _ => continue,

@@ -112,6 +112,8 @@ fn furnish(top: &Path) -> PathBuf {
         owner: (0, 0),
         user: (0, 0),
         hide: &[".env".into()],
+        detector: None,
+        is_system: false,
         mount_points: &[],
     };
     let staged = copy_on_write(

@@ -85,6 +85,7 @@ fn event(line: &str) -> Option<Event> {
             notes: fields[1..].into(),
         },
         'r' => Event::Rewrite {
+            verdict: None,
             path: text(1),
             from: text(2).into(),
             to: text(3).into(),

@@ -114,3 +114,29 @@ fn exec_is_refused_once_the_warden_is_gone() {
         !std::fs::exists(format!("/proc/{}/exe", bundle.pid())).unwrap()
     });
 }
+
+#[test]
+fn delete_fails_when_it_cannot_have_the_state() {
+    let bundle = Bundle::new("exec sleep 3600");
+    bundle.start();
+    bundle.script("chmod go+rx . && setpriv --reuid lab --regid lab --clear-groups $RUNTIME delete --force $ID").run().fails().says("may not read");
+    let held = bundle
+        .script("set -- $RUNTIME; flock $3/$ID $RUNTIME delete --force $ID")
+        .run();
+    held.fails().says("has held it");
+    assert_eq!(bundle.status(), "running");
+    bundle.verb(&["delete", "--force"]).ok();
+}
+
+#[test]
+fn a_slice_is_refused_where_systemd_cannot_be_asked_for_it() {
+    let mut bundle = Bundle::new("true");
+    bundle.config["linux"]["cgroupsPath"] = json!(format!("system.slice:test:{}", bundle.id));
+    bundle.save();
+    bundle
+        .verb(&["--systemd-cgroup", "run"])
+        .run()
+        .fails()
+        .says("cgroup v2");
+    bundle.leaves_nothing();
+}

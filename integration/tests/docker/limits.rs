@@ -51,6 +51,66 @@ fn disk_counts_scratch_directories_and_the_workspace() {
 }
 
 #[test]
+fn swap_does_not_lift_the_memory_limit() {
+    let run = Run::busybox().profile(&Profile::new("limits.memory = '32MiB'"));
+    let with_swap = "cat /sys/fs/cgroup/memory/memory.memsw.limit_in_bytes";
+    assert_eq!(run.sh(with_swap).ok(), (32 << 20).to_string());
+    assert!(run.control().sh(with_swap).ok().len() > 15);
+    let container = run.start();
+    container
+        .docker(&["update", "--memory=64m", "--memory-swap=96m"])
+        .ok();
+    assert_eq!(container.exec(with_swap).ok(), (96 << 20).to_string());
+}
+
+#[test]
+fn disk_counts_a_deleted_file_and_stops_a_fast_writer_among_many_files() {
+    let run = Run::busybox().profile(&Profile::new("limits.disk = '50MiB'"));
+    let deleted = "exec 3>/tmp/f; rm /tmp/f; dd if=/dev/zero bs=1M count=100 >&3; sleep 3";
+    run.control().sh(deleted).ok();
+    let done = run.sh(deleted);
+    done.exits(137);
+    done.log().has(json!({"kind": "exit", "reason": "disk"}));
+
+    let crowded = run
+        .sh("cd /tmp; seq 60000 | xargs touch; sleep 1; dd if=/dev/zero of=big bs=1M count=1000");
+    crowded.exits(137);
+    let limit = crowded
+        .log()
+        .has(json!({"kind": "limit", "reason": "disk"}));
+    let written: u64 = limit["detail"]
+        .as_str()
+        .unwrap()
+        .split(' ')
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap();
+    assert!(written < 150 << 20, "{limit}");
+}
+
+#[test]
+fn over_the_disk_limit_a_restart_may_delete_and_may_not_add() {
+    let run = Run::busybox().profile(&Profile::new("limits.disk = '8MiB'"));
+    let container = run.start();
+    let fill = |name| {
+        container
+            .exec(&format!(
+                "dd if=/dev/zero of=/tmp/{name} bs=1M count=24; sleep 60"
+            ))
+            .exits(137)
+            .status
+    };
+    for name in ["first", "second"] {
+        fill(name);
+        container.wait();
+        container.docker(&["start"]).ok();
+        container.exec("sleep 2.5; test -s /tmp/first").ok();
+    }
+    container.exec("rm /tmp/first /tmp/second; sleep 1.5; dd if=/dev/zero of=/tmp/small bs=1M count=4; sleep 1.5").ok();
+}
+
+#[test]
 fn an_exec_ends_at_its_own_deadline_with_its_children() {
     let container = Run::busybox()
         .profile(&Profile::new("limits.exec_timeout = '2s'"))

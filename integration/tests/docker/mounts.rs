@@ -3,7 +3,9 @@
 use std::fs;
 use std::os::unix::net::UnixListener;
 
-use agentrt_integration::{Run, Scratch, docker, sh, unique};
+use agentrt_integration::{
+    BUSYBOX, Run, Scratch, agentrt, build_image, docker, eventually, json, sh, unique,
+};
 
 #[test]
 fn a_submount_of_a_host_directory_is_not_writable() {
@@ -131,4 +133,45 @@ fn a_system_directory_is_not_made_writable_by_working_in_it() {
 fn an_engines_read_only_root_still_has_scratch_space_if_asked() {
     let run = Run::busybox().flags(["--read-only", "--tmpfs=/tmp"]);
     run.sh("touch /tmp/a && ! touch /bin/a").ok();
+}
+
+#[test]
+fn work_in_an_anonymous_volume_outlives_a_restart_and_goes_with_the_volume() {
+    let image = build_image(&format!(
+        "FROM {BUSYBOX}\nVOLUME /workspace /data\nWORKDIR /workspace"
+    ));
+    let run = Run::image(&image);
+    let [container, control] = [run.start(), run.control().start()];
+    for container in [&container, &control] {
+        container
+            .exec("echo work >file; mkdir /data/d; echo data >/data/d/file")
+            .ok();
+        container.docker(&["restart", "-t", "0"]).ok();
+        assert_eq!(container.exec("cat file /data/d/file").ok(), "work\ndata");
+    }
+    container.docker(&["stop", "-t", "0"]).ok();
+    let id = container.id().to_owned();
+    container.log().has(json!({"kind": "exit"}));
+    agentrt(["diff", &id]).run().exits(0).says("+work");
+    agentrt(["discard", &id]).ok();
+    eventually("the session is kept for the volume", || {
+        agentrt(["prune", &id]).run().contains("volume")
+    });
+    container.docker(&["rm", "--volumes"]).ok();
+    agentrt(["prune", &id]).ok();
+}
+
+#[test]
+fn a_mount_at_a_dangling_symlink_into_a_writable_place_is_there() {
+    let image = build_image(&format!(
+        "FROM {BUSYBOX}\nRUN ln -s /tmp/a/b /link && ln -s /root/c /other"
+    ));
+    let host = Scratch::new();
+    host.write("file", "there\n");
+    let run = Run::image(&image)
+        .volume(&host, "/link")
+        .volume(&host, "/other");
+    for run in [run.control(), run] {
+        assert_eq!(run.sh("cat /link/file /other/file").ok(), "there\nthere");
+    }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use agentrt_integration::{Bundle, Log, json, sh};
+use agentrt_integration::{Bundle, Log, Scratch, agentrt, json, sh};
 
 use crate::{ALL_CORES, scaled};
 
@@ -75,4 +75,35 @@ fn a_flood_slows_no_deadline_and_swells_no_helper() {
     for log in [log, Log::of(&neighbour.id)] {
         log.has(json!({"kind": "exit", "reason": "timeout"}));
     }
+}
+
+#[test]
+fn after_a_flood_of_long_commands_the_latest_are_kept_and_the_gap_shows() {
+    let (data, project) = (Scratch::new(), Scratch::new());
+    let profile = data.write("small.toml", "limits.log = '1MiB'");
+    let verb = |words: &[&str]| {
+        agentrt(["--data-dir", data.str()])
+            .args(words)
+            .dir(&project)
+    };
+    for (times, has_gaps) in [(1, false), (1500, true)] {
+        let script = format!(
+            "long=$(seq 1000); for i in $(seq {times}); do /bin/true $long; done; /bin/echo the last"
+        );
+        verb(&[
+            "--profile",
+            profile.to_str().unwrap(),
+            "sandbox",
+            "--",
+            "sh",
+            "-c",
+            &script,
+        ])
+        .ok();
+        Log::printed_by(verb(&["log", "last", "--json"]))
+            .has(json!({"argv": ["/bin/echo", "the", "last"]}));
+        assert_eq!(verb(&["sessions"]).ok().contains("log has gaps"), has_gaps);
+        verb(&["log", "last", "--check"]).ok();
+    }
+    assert!(fs::metadata(data.join("last/log.jsonl")).unwrap().len() <= 1 << 20);
 }

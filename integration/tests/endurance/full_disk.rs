@@ -10,8 +10,12 @@ struct Site {
 
 impl Site {
     fn new() -> Self {
+        Self::with("size=2m,nr_inodes=300")
+    }
+
+    fn with(options: &str) -> Self {
         let (data, project) = (Scratch::new(), Scratch::new());
-        let mount = "mount -t tmpfs -o size=2m,nr_inodes=300,mode=700 tmpfs";
+        let mount = format!("mount -t tmpfs -o {options},mode=700 tmpfs");
         sh(&format!("{mount} {}", data.str())).ok();
         project.write("file", "old\n");
         Self { data, project }
@@ -87,19 +91,23 @@ fn a_start_is_refused_clearly_and_held_changes_can_still_be_taken() {
 }
 
 #[test]
-fn a_workload_that_fills_it_is_ended_with_the_reason_and_keeps_what_it_wrote() {
-    let site = Site::new();
-    let script = "echo new >file; cat /dev/zero >big; while :; do /bin/true $(seq 100); done";
-    let why = "could not be written";
-    site.sandbox(script)
-        .exits(137)
-        .says(why)
-        .says("the data directory is full");
+fn a_workload_that_fills_it_is_ended_with_the_reason_and_its_neighbour_goes_on() {
+    let site = Site::with("size=128m");
+    let mut neighbour = site
+        .verb("sandbox -- sh -c")
+        .arg("echo up; read _; for i in $(seq 300); do /bin/true; done; sleep 1.5")
+        .spawn();
+    neighbour.wait_for("up");
+    let script = "echo new >file; cat /dev/zero >big; sleep 60";
+    site.sandbox(script).exits(137).says("filling the disk");
+    sh("! cat /dev/zero >rest").dir(&site.data).ok();
+    neighbour.send("\n");
+    neighbour.finish().exits(0);
     site.verb("sessions")
         .run()
-        .says("exited 137 (log)")
+        .says("exited 137 (disk)")
+        .says("exited 0")
         .says("held");
-    site.verb("log last").run().exits(0).says(why);
     site.verb("log last --check").run().exits(0).says("intact");
     site.verb("apply last file").ok();
     assert_eq!(site.project.read("file"), "new\n");
@@ -117,16 +125,15 @@ fn a_session_that_was_left_without_its_lock_does_not_block_prune() {
 
 #[test]
 fn a_restart_records_the_end_that_found_no_room() {
-    let (site, mut bundle) = (
-        Site::new(),
-        Bundle::new("cat /dev/zero >/tmp/big; while :; do /bin/true $(seq 100); done"),
-    );
+    let site = Site::new();
+    let mut bundle = Bundle::new("long=$(seq 2000); while :; do /bin/true $long; done");
     let run = |bundle: &Bundle| {
         bundle.save();
         bundle.verb(&["--data-dir", site.data.str(), "run"]).run()
     };
     run(&bundle).exits(137);
     bundle.config["process"]["args"] = json!(["true"]);
+    sh(&format!("mount -o remount,size=8m {}", site.data.str())).ok();
     for _ in 0..2 {
         run(&bundle).ok();
     }

@@ -20,8 +20,12 @@ fn an_address_is_refused_and_recorded_unless_a_rule_is_that_address() {
         };
         // Docker's bridge has no IPv6.
         let run = trusting_toolbox().flags(["--network=host"]);
-        let (sealed, control) =
-            with_control(run.profile(&Profile::allowing(&[&named.name, &host(&listed)])));
+        // The site's certificate is not for its address.
+        let (name, address) = (&named.name, host(&listed));
+        let profile = Profile::new(format!(
+            "[network]\nallow = ['{name}', '{address}']\nend_to_end = ['{address}']"
+        ));
+        let (sealed, control) = with_control(run.profile(&profile));
         for way in PROXIED_AND_CAPTURED {
             for scheme in ["http", "https"] {
                 let fetch = |host: &str| format!("curl -fsSk {way} {scheme}://{host}/");

@@ -1,6 +1,7 @@
 //! The gate's stated limits, and its own confinement.
 
 use std::fs;
+use std::io::{Read, Write};
 
 use agentrt_integration::mock::{Site, Tcp, trusting_toolbox};
 use agentrt_integration::{Container, Profile, json, sh};
@@ -39,15 +40,15 @@ fn field(status: &str, name: &str) -> String {
 }
 
 #[test]
-fn past_the_limit_on_connections_comes_a_quick_refusal_and_memory_stays_bounded() {
+fn past_the_limit_on_connections_come_a_queue_and_a_refusal_and_memory_stays_bounded() {
     let site = Site::start();
     let sealed = start(&site);
     let program = r#"
 held = [proxy() for _ in range(1024)]
 for client in held:
     client.sendall(b"GET / HTTP/1.1\r\nPadding: " + b"x" * 60_000)
-for _ in range(500):
-    assert "503 agentrt: too many connections" in proxy().makefile().readline()
+for client in [proxy() for _ in range(2500)]:
+    assert "503 agentrt: too many connections" in client.makefile().readline()
 for client in held:
     client.close()
 while "200" not in ask(proxy()):
@@ -93,7 +94,7 @@ for client in slow:
 }
 
 #[test]
-fn past_the_limit_on_requests_comes_a_quick_refusal() {
+fn past_the_limit_on_requests_come_a_queue_and_a_refusal() {
     let silent = Tcp::start(80, |stream| {
         std::io::copy(&mut &stream, &mut std::io::sink()).map(drop)
     });
@@ -114,6 +115,40 @@ print(os.read(waiting.poll()[0][0], 200))
     sealed
         .log()
         .has(json!({"kind": "limit", "reason": "requests"}));
+}
+
+#[test]
+fn clients_that_have_gone_hold_no_place_and_a_burst_waits_its_turn() {
+    let hung = Tcp::start(80, |_stream| {
+        std::thread::sleep(std::time::Duration::from_secs(90));
+        Ok(())
+    });
+    let slow = Tcp::start(80, |mut stream| {
+        let _ = stream.read(&mut [0; 1024])?;
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+    });
+    let sealed = trusting_toolbox()
+        .profile(&Profile::allowing(&[&slow.name, &hung.name]))
+        .start();
+    let program = r#"
+def request(host):
+    client = proxy()
+    client.sendall(f"GET http://{host}/ HTTP/1.1\r\n\r\n".encode())
+    time.sleep(0.001)
+    return client
+for _ in range(1100):
+    request(sys.argv[2]).close()
+assert "200" in ask(proxy())
+print({client.makefile().readline() for client in [request(sys.argv[1]) for _ in range(1000)]})
+"#;
+    let answers = python(
+        &sealed,
+        &format!("{PRELUDE}{program}"),
+        &[&slow.name, &hung.name],
+    );
+    assert_eq!(answers.ok(), r"{'HTTP/1.1 200 OK\n'}");
+    assert!(hung.connections() >= 512);
 }
 
 #[test]

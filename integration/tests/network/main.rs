@@ -9,7 +9,9 @@ mod fallback;
 mod ingress;
 mod limits;
 mod live;
+mod name_servers;
 mod names;
+mod shared_hosts;
 mod streams;
 mod upstream;
 

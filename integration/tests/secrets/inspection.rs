@@ -58,18 +58,15 @@ fn every_client_trusts_the_gate_and_still_trusts_the_images_roots() {
 }
 
 #[test]
-fn each_session_has_its_own_constrained_authority_and_never_its_key() {
+fn each_session_has_its_own_authority_and_never_its_key() {
     let site = Site::start();
     let run = Run::toolbox().profile(&profile(&[&site.name], &rules(&site, &["GET /"])));
     let [one, other] = [(); 2].map(|()| run.sh("cat /dev/agentrt/ca.pem").ok());
     assert_ne!(one, other);
-    let script = "openssl x509 -in /dev/agentrt/ca.pem -noout -ext nameConstraints,basicConstraints
+    let script = "openssl x509 -in /dev/agentrt/ca.pem -noout -ext basicConstraints
                   grep -rl 'PRIVATE KEY' /dev/agentrt | wc -l";
     let shown = run.sh(script);
-    shown
-        .says("Name Constraints: critical")
-        .says(&format!("DNS:{}", site.name))
-        .says("pathlen:0");
+    shown.says("pathlen:0");
     assert!(shown.ok().ends_with("\n0"));
 }
 

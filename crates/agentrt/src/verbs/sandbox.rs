@@ -1,15 +1,17 @@
 //! `agentrt sandbox -- CMD`.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use agentrt_runtime::foreground::Relay;
-use agentrt_runtime::sandbox;
+use agentrt_runtime::sandbox::{self, Job};
 use agentrt_session::{Session, Store, text};
 use agentrt_workspace::{Parser, count};
 use clap::Args;
 
 use crate::cli::Globals;
+
+/// The status of a command that `SIGPIPE` killed.
+const BROKEN_PIPE: u8 = 141;
 
 #[derive(Args)]
 pub struct Sandbox {
@@ -22,10 +24,8 @@ impl Sandbox {
     pub fn run(self, globals: &Globals) -> anyhow::Result<ExitCode> {
         sandbox::become_root()?;
         let settings = globals.settings();
-        let terminal =
-            io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal();
-        let (relay, streams) = Relay::new(terminal)?;
-        let sandbox = sandbox::create(&self.command, terminal, streams, &settings)?;
+        let (job, streams) = Job::new()?;
+        let sandbox = sandbox::create(&self.command, streams, &settings)?;
         if sandbox.workspace.is_none() {
             say(
                 "this directory is your home or the system's, so the command starts in an empty one",
@@ -34,9 +34,16 @@ impl Sandbox {
         let ended = sandbox
             .container
             .start()
-            .and_then(|()| relay.attend(sandbox.container.pid()));
+            .and_then(|()| job.attend(sandbox.container.pid()));
         agentrt_runtime::delete(&settings.root, &sandbox.id, true)?;
-        let status = ended?;
+        let mut ended = ended?;
+        if let Some(error) = &ended.write_error {
+            say(&format!("cannot write the command's output: {error}"));
+            // The command would have got this error, and not a broken pipe.
+            if matches!(ended.status, 0 | BROKEN_PIPE) {
+                ended.status = 1;
+            }
+        }
         // The command's status counts for more than a summary that cannot be given.
         let session = Store::new(&settings.data_dir).session(&sandbox.id);
         if let Err(error) = session
@@ -45,7 +52,8 @@ impl Sandbox {
         {
             say(&format!("{error:#}"));
         }
-        Ok(status.into())
+        ended.die_likewise();
+        Ok(ended.status.into())
     }
 }
 
@@ -57,6 +65,10 @@ fn sum_up(session: &Session) -> anyhow::Result<()> {
             "log" if let Some(why) = session.log_failure() => {
                 format!("the command was ended, as its log could not be written: {why}")
             }
+            "disk" => format!(
+                "the command was ended by the profile's limits.disk, or for filling the disk; see `agentrt log {} --kind limit`",
+                session.short_id()
+            ),
             "log" | "helper" => format!(
                 "the command was ended, as a guard failed; see `agentrt log {}`",
                 session.short_id()

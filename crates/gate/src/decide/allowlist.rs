@@ -4,10 +4,10 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use agentrt_policy::address::{Class, classify, readings};
 use agentrt_policy::{Host, HttpRule, Network, Rule};
 
 use super::Refusal;
-use super::address::{Class, classify, readings};
 
 /// Where the workload wants to go.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,6 +52,8 @@ impl Admitted {
 pub struct AllowedTarget {
     destination: Destination,
     route: Route,
+    /// Whether it has a public address, or one that only the upstream proxy knows.
+    may_be_public: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -143,6 +145,7 @@ impl Allowlist {
                 Err(why) => refusal = Some(why),
             }
         }
+        let may_be_public = kept.is_empty() || kept.iter().copied().any(is_public);
         let route = match refusal {
             // The proxy picks the address, so each of them has to pass.
             None if self.is_proxied(&admitted) => Route::UpstreamProxy,
@@ -153,7 +156,16 @@ impl Allowlist {
         Ok(AllowedTarget {
             destination: admitted.destination,
             route,
+            may_be_public,
         })
+    }
+
+    /// Whether other sites may be behind `target`, and the profile wants them kept out. `dialled` is its
+    /// address, where the gate chose one.
+    pub fn is_shared(&self, target: &AllowedTarget, dialled: Option<IpAddr>) -> bool {
+        let mut exempt = self.network.end_to_end.iter();
+        dialled.map_or(target.may_be_public, is_public)
+            && !exempt.any(|rule| target.destination.is_under(rule))
     }
 
     fn check_address(
@@ -238,6 +250,10 @@ impl Allowlist {
         }
         Ok(())
     }
+}
+
+fn is_public(address: IpAddr) -> bool {
+    classify(address) == Class::Public
 }
 
 fn ports(rule: &Rule) -> [u16; 2] {

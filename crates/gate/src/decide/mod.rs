@@ -1,8 +1,8 @@
 //! Every decision of the gate. Nothing here opens a socket, reads a clock or waits.
 
-mod address;
 mod allowlist;
 pub mod names;
+pub mod opening;
 pub mod own;
 pub mod path;
 mod refusal;

@@ -35,6 +35,9 @@ pub enum Refusal {
     /// It could mean one thing to the gate and another to the server.
     #[error("{0}")]
     Ambiguous(&'static str),
+    /// The client would not shake hands with the gate in the server's place.
+    #[error("{0}")]
+    Distrusted(String),
     #[error("too many {0} at once")]
     Busy(&'static str),
     /// Policy allowed it, but the server could not be reached, verified or understood.

@@ -1,7 +1,8 @@
 //! Secrets: where a placeholder becomes the real value, and which other credentials are refused.
 
 use agentrt_policy::Secret;
-use agentrt_protocol::gate::{Loan, PLACEHOLDER_PREFIX};
+use agentrt_policy::credential::{PLACEHOLDER_PREFIX, is_distinctive};
+use agentrt_protocol::gate::Loan;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use hyper::Method;
@@ -89,14 +90,19 @@ impl Vault {
         self.bound_to(destination).next().is_some()
     }
 
-    /// Adds each secret of `destination`, as a server might spell it.
+    /// Whether a binding names `destination`. Its value may yet be lent while a connection is open.
+    pub fn may_bind(&self, destination: &Destination) -> bool {
+        let mut hosts = self.0.iter().flat_map(|(secret, _)| &secret.hosts);
+        hosts.any(|rule| destination.is_under(rule))
+    }
+
+    /// Adds each secret of `destination`, as a server might spell it. A value such as `none` is left
+    /// out, since replacing it would corrupt downloads.
     pub fn teach(&self, destination: &Destination, scrubber: &mut Scrubber) {
-        for (
-            _,
-            Loan {
-                value, placeholder, ..
-            },
-        ) in self.bound_to(destination)
+        let loans = self.bound_to(destination).map(|(_, loan)| loan);
+        for Loan {
+            value, placeholder, ..
+        } in loans.filter(|loan| is_distinctive(&loan.value))
         {
             let in_url = utf8_percent_encode(value, RESERVED).to_string();
             let in_json = value.replace('\\', "\\\\").replace('"', "\\\"");
@@ -171,6 +177,9 @@ impl Vault {
             {
                 if !real.contains(&loan.value) {
                     scrubber.replace(last_word(&real), last_word(text));
+                } else if !is_distinctive(&loan.value) && real != loan.value {
+                    // After its scheme, even a short value is an echo.
+                    scrubber.replace(real.clone(), text.to_owned());
                 }
                 *value = HeaderValue::try_from(real).map_err(|_| foreign())?;
                 value.set_sensitive(true);

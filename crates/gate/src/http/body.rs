@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-use agentrt_protocol::gate::PLACEHOLDER_PREFIX;
+use agentrt_policy::credential::PLACEHOLDER_PREFIX;
 use bytes::{Buf, Bytes};
 use flate2::write::{MultiGzDecoder, ZlibDecoder};
 use hyper::body::{Body, Frame, Incoming, SizeHint};

@@ -11,7 +11,6 @@ use hyper::header::{EXPECT, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
 use hyper::http::request::Parts;
 use hyper::upgrade::OnUpgrade;
 use hyper::{Request, StatusCode, Version};
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::body::{Download, Upload};
@@ -21,7 +20,7 @@ use super::{Client, Response, Sequel, headers, refuse};
 use crate::decide::request::{check_host, check_rules, clip, recorded_path};
 use crate::decide::scrub::Scrubber;
 use crate::decide::{Destination, Refusal};
-use crate::serve::{Gate, Limit, proxy_authorization};
+use crate::serve::{Gate, Limit, Slot, proxy_authorization};
 
 /// How long the body of a refused request is read and thrown away.
 const DISCARD_TIME: Duration = Duration::from_secs(5);
@@ -36,7 +35,7 @@ pub struct Tally {
     request: RefCell<Option<(String, String)>>,
     status: Cell<Option<StatusCode>>,
     refusal: Cell<Option<Refusal>>,
-    _slot: OwnedSemaphorePermit,
+    _slot: Slot,
 }
 
 impl Drop for Tally {
@@ -119,7 +118,7 @@ impl Client {
             record_strays(gate, destination, &head);
             return Ok(refuse(gate, Some(destination), &refusal));
         }
-        let Ok(slot) = gate.requests.clone().try_acquire_owned() else {
+        let Some(slot) = gate.requests.take().await else {
             gate.record_limit(Limit::Requests);
             return Ok(refuse(gate, Some(destination), &Refusal::Busy("requests")));
         };
@@ -245,8 +244,7 @@ fn check(origin: &Origin, mut head: Parts, tally: &Tally) -> Result<Checked, Ref
         if let Some(rules) = gate.allowlist.borrow().http_rules(destination) {
             check_rules(&rules, &mut head)?;
         }
-        let upgrade =
-            headers::forward_request(&mut head, inspected || matches!(destination.port, 80 | 443))?;
+        let upgrade = headers::forward_request(&mut head, inspected || destination.port == 80)?;
         let vault = gate.vault.borrow();
         vault.swap(destination, &mut head, origin.secure, &mut scrubber)?;
         vault.teach(destination, &mut scrubber);

@@ -14,7 +14,7 @@ use super::{Executor, Stream};
 use crate::decide::{Destination, Refusal};
 use crate::limits;
 use crate::serve::{Connection, Dialled, End, Purpose};
-use crate::tls::{HTTP1, HTTP2};
+use crate::tls::{HTTP1, HTTP2, Trust};
 
 /// A server, and how it is spoken to.
 #[derive(Clone, PartialEq, Eq)]
@@ -73,21 +73,26 @@ impl Link {
             destination,
             stream,
             end,
+            ..
         } = server;
         let gate = &connection.gate;
+        let trust = match gate.vault.borrow().may_bind(&destination) {
+            true => Trust::Operators,
+            false => Trust::ContainersToo,
+        };
         let started = async {
             if !secure {
                 return Sender::start(connection, stream, protocols == [HTTP2]).await;
             }
             let stream = gate
                 .tls
-                .connect(&destination.host, protocols, stream)
+                .connect(&destination.host, trust, protocols, stream)
                 .await?;
             let version2 = stream.get_ref().1.alpn_protocol() == Some(HTTP2);
             Sender::start(connection, stream, version2).await
         };
         let sender = Box::pin(started).await.map_err(|error| {
-            let refusal = Refusal::Upstream(describe(&error));
+            let refusal = Refusal::Upstream(describe(&error) + gate.end_to_end_cure(&destination));
             gate.record_refusal(&destination, &refusal);
             refusal
         })?;

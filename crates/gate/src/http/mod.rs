@@ -1,4 +1,4 @@
-//! The HTTP that the gate reads: the explicit proxy, port 80, and inspected hosts. hyper parses every
+//! The HTTP that the gate reads: the explicit proxy, port 80, and hosts whose TLS it opens. hyper parses every
 //! message and writes it out anew, so a server never gets framing that the gate understood otherwise.
 
 mod body;
@@ -12,6 +12,7 @@ use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::rc::Rc;
 
+use agentrt_protocol::inside;
 use bytes::Bytes;
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
@@ -95,9 +96,9 @@ pub async fn serve_plain(
     Client::serve(connection, origin, link, stream).await;
 }
 
-/// Opens the TLS of an inspected host. The server picks among the client's versions of HTTP, and the
+/// Opens the TLS of a host. The server picks among the client's versions of HTTP, and the
 /// client gets the same. If the server cannot be verified, the client is told so in HTTP.
-pub async fn serve_inspected(
+pub async fn serve_opened(
     connection: &Rc<Connection>,
     stream: Peeked,
     server: Dialled,
@@ -114,18 +115,31 @@ pub async fn serve_inspected(
         let config = gate.tls.server_config(&destination.host, version2)?;
         timeout(limits::PATIENCE, TlsAcceptor::from(config).accept(stream)).await?
     };
+    let cure = |what: String| {
+        let (file, other) = (inside::AUTHORITY, gate.end_to_end_cure(&destination));
+        format!("{what}; it must trust {}/{file}{other}", inside::DIRECTORY)
+    };
     match accept.await {
         Ok(stream) => {
             let origin = Origin {
-                destination,
+                destination: destination.clone(),
                 secure: true,
                 version2,
             };
-            Client::serve(connection, origin, link, stream).await;
+            // Node finishes the handshake before it looks at the certificate.
+            if !Client::serve(connection, origin, link, stream).await {
+                let why = cure("the client left the gate's TLS without a request".into());
+                gate.record_refusal(&destination, &Refusal::Upstream(why));
+            }
         }
         Err(error) => {
-            let why = format!("the client gave up on the gate's TLS: {error}");
-            gate.record_refusal(&destination, &Refusal::Upstream(why));
+            let why = cure(format!("the client gave up on the gate's TLS: {error}"));
+            // Without an alert, it may only have lost interest.
+            let refusal = match error.kind() {
+                std::io::ErrorKind::InvalidData => Refusal::Distrusted(why),
+                _ => Refusal::Upstream(why),
+            };
+            gate.record_refusal(&destination, &refusal);
         }
     }
 }
@@ -187,12 +201,13 @@ impl Client {
         })
     }
 
+    /// Returns whether any request came.
     async fn serve(
         connection: &Rc<Connection>,
         origin: Origin,
         link: Result<Link, Refusal>,
         stream: impl Stream,
-    ) {
+    ) -> bool {
         let version2 = origin.version2;
         let client = Self::new(connection, Some(origin));
         match link {
@@ -200,8 +215,8 @@ impl Client {
             Err(refusal) => client.failure.set(Some(refusal)),
         }
         if !version2 {
-            client.serve_http1(stream).await;
-            return;
+            client.clone().serve_http1(stream).await;
+            return client.asked.get();
         }
         let service = service_fn(|request| client.clone().respond(request));
         let _ = http2::Builder::new(Executor(connection.clone()))
@@ -212,6 +227,7 @@ impl Client {
             .auto_date_header(false)
             .serve_connection(TokioIo::new(stream), service)
             .await;
+        client.asked.get()
     }
 
     /// Serves to the end, unless a CONNECT turns the connection into a tunnel to a server.

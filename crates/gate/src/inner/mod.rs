@@ -104,6 +104,8 @@ pub fn probe_capture() -> Result<(), String> {
 fn furnish_here(sysctls: &[(String, String)]) -> Result<Inside, Error> {
     let routing = Netlink::open(None).during("open a netlink socket")?;
     routes::raise_loopback(&routing).during("bring up loopback")?;
+    // Until the kernel forgets a closed socket, it answers the probes that look for vanished clients.
+    set_sysctl("net.ipv4.tcp_fin_timeout", "1")?;
     for (name, value) in sysctls {
         set_sysctl(name, value)?;
     }

@@ -15,6 +15,11 @@ use crate::limits;
 const BACKLOG: i32 = 4096;
 /// Probes show that a client which stopped sending has since gone altogether.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
+/// The workload's clients are on loopback, where a probe costs next to nothing.
+const INNER_KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(1))
+    .with_interval(Duration::from_secs(1))
+    .with_retries(60);
 
 /// A non-blocking listener, whose connections inherit its options. Only a `transparent` one can be
 /// handed connections that were meant for another address.
@@ -24,7 +29,11 @@ pub fn listener(address: SocketAddr, transparent: bool) -> io::Result<TcpListene
         socket.set_only_v6(false)?;
     }
     socket.set_reuse_address(!transparent)?;
-    socket.set_tcp_keepalive(&KEEPALIVE)?;
+    socket.set_tcp_keepalive(if transparent {
+        &INNER_KEEPALIVE
+    } else {
+        &KEEPALIVE
+    })?;
     socket.bind(&address.into())?;
     // After the bind, which the option would let succeed even where IPv6 is off.
     match address {

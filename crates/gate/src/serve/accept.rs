@@ -1,6 +1,5 @@
 //! Taking the workload's connections, and telling which service each one wants.
 
-use std::cell::Cell;
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -12,7 +11,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
-use super::{Connection, Gate, Limit, Peeked, Purpose, stub, tunnel};
+use super::{Capacity, Connection, Gate, Limit, Peeked, Purpose, Slot, stub, tunnel};
 use crate::decide::{Destination, Refusal};
 use crate::inner::STUB;
 use crate::{http, limits};
@@ -21,31 +20,37 @@ use crate::{http, limits};
 const BACK_OFF: Duration = Duration::from_millis(50);
 
 pub fn start(gate: &Rc<Gate>, listeners: Vec<std::net::TcpListener>) -> io::Result<()> {
-    let count = Rc::new(Cell::new(0));
+    let capacity = Rc::new(Capacity::new(limits::CONNECTIONS));
     for listener in listeners {
-        let (gate, count) = (gate.clone(), count.clone());
-        each_client(listener, move |client, _| {
-            if count.get() >= limits::CONNECTIONS {
+        let gate = gate.clone();
+        each_client(listener, capacity.clone(), move |client, _, slot| {
+            let Some(slot) = slot else {
                 turn_away(&gate, &client);
-            } else if Connection::open(&gate, &count, client, serve).is_ok() {
-                return;
+                return gate.record_limit(Limit::Connections);
+            };
+            if Connection::open(&gate, slot, client, serve).is_err() {
+                gate.record_limit(Limit::Connections);
             }
-            gate.record_limit(Limit::Connections);
         })?;
     }
     Ok(())
 }
 
-/// Hands each connection to `take`, with its peer's address, from now on.
+/// From now on, hands each connection to `take` when its turn has come, with its peer's address. One
+/// whose turn did not come has no slot.
 pub fn each_client(
     listener: std::net::TcpListener,
-    take: impl Fn(TcpStream, SocketAddr) + 'static,
+    capacity: Rc<Capacity>,
+    take: impl Fn(TcpStream, SocketAddr, Option<Slot>) + 'static,
 ) -> io::Result<()> {
-    let listener = TcpListener::from_std(listener)?;
+    let (listener, take) = (TcpListener::from_std(listener)?, Rc::new(take));
     spawn_local(async move {
         loop {
             match listener.accept().await {
-                Ok((client, peer)) => take(client, peer),
+                Ok((client, peer)) => {
+                    let (capacity, take) = (capacity.clone(), take.clone());
+                    spawn_local(async move { take(client, peer, capacity.take().await) });
+                }
                 Err(_) => sleep(BACK_OFF).await,
             }
         }

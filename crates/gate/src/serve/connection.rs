@@ -8,17 +8,22 @@ use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use agentrt_policy::Rule;
+use rustix::net::{RecvFlags, recv};
 use socket2::{SockRef, Socket};
 use tokio::net::TcpStream;
 use tokio::task::{spawn_local, yield_now};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::Gate;
+use super::{Gate, Slot};
 use crate::decide::Destination;
 
 /// How often a client is checked for having vanished while nothing was being read from it.
-const PULSE: Duration = Duration::from_secs(30);
+const PULSE: Duration = Duration::from_secs(1);
+/// For so many pulses, what a vanished client has sent may still wait for a slow server.
+const PULSES_OF_GRACE: usize = 60;
+/// A client's farewell in TLS is shorter.
+const FAREWELL_BYTES: usize = 64;
 
 #[derive(Default)]
 pub struct Connections {
@@ -46,8 +51,9 @@ impl Connections {
 pub struct Connection {
     pub gate: Rc<Gate>,
     id: u64,
-    /// Whose connections it is counted among.
-    count: Rc<Cell<usize>>,
+    _slot: Slot,
+    /// Whether bytes have been read from the client that the server has not yet taken.
+    pub is_delivering: Cell<bool>,
     /// A second descriptor for the client's socket, whoever owns the first by now.
     client: Socket,
     ended: CancellationToken,
@@ -57,10 +63,10 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Counts `client` in `count` until `serve` and everything that it spawns have ended.
+    /// Holds `slot` until `serve` and everything that it spawns have ended.
     pub fn open(
         gate: &Rc<Gate>,
-        count: &Rc<Cell<usize>>,
+        slot: Slot,
         client: TcpStream,
         serve: impl AsyncFnOnce(Rc<Self>, TcpStream) + 'static,
     ) -> io::Result<()> {
@@ -70,12 +76,12 @@ impl Connection {
             client: SockRef::from(&client).try_clone()?,
             gate: gate.clone(),
             id: last.get(),
-            count: count.clone(),
+            _slot: slot,
+            is_delivering: Cell::default(),
             ended: CancellationToken::new(),
             destination: RefCell::default(),
             address: Cell::default(),
         });
-        count.update(|count| count + 1);
         open.borrow_mut()
             .insert(connection.id, Rc::downgrade(&connection));
         spawn_local(async move {
@@ -118,18 +124,26 @@ impl Connection {
 
     /// After a half-close only keepalive probes can tell that the client has gone, by an error.
     async fn vanished(&self) {
-        loop {
+        sleep(PULSE).await;
+        while matches!(self.client.take_error(), Ok(None)) {
             sleep(PULSE).await;
-            if !matches!(self.client.take_error(), Ok(None)) {
+        }
+        for _ in 0..PULSES_OF_GRACE {
+            let unread = recv(
+                &self.client,
+                &mut [0; FAREWELL_BYTES],
+                RecvFlags::PEEK | RecvFlags::DONTWAIT,
+            );
+            if !self.is_delivering.get() && !matches!(unread, Ok((FAREWELL_BYTES, _))) {
                 return;
             }
+            sleep(PULSE).await;
         }
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.count.update(|count| count - 1);
         self.gate.connections.open.borrow_mut().remove(&self.id);
     }
 }

@@ -51,6 +51,8 @@ pub struct Dialled {
     pub destination: Destination,
     pub stream: Peeked,
     pub end: End,
+    /// Whether other sites may be reached through it.
+    pub is_shared: bool,
 }
 
 /// Who is at the far end of a connection.
@@ -133,6 +135,7 @@ impl Gate {
             destination: destination.clone(),
             stream: stream.into(),
             end: End::Inside,
+            is_shared: false,
         })
     }
 
@@ -207,6 +210,7 @@ impl Gate {
                 destination,
                 stream,
                 end,
+                is_shared: self.allowlist.borrow().is_shared(target, address),
             },
             address,
         ))

@@ -1,6 +1,5 @@
 //! Connections from outside to the ports that the profile lists.
 
-use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
@@ -10,7 +9,7 @@ use agentrt_protocol::Event;
 use agentrt_protocol::inside::PROXY;
 
 use super::accept::each_client;
-use super::{Connection, Gate, Limit, Peeked, relay};
+use super::{Capacity, Connection, Gate, Limit, Peeked, relay};
 use crate::decide::own::LOCALHOST;
 use crate::error::Error;
 use crate::inner::listener;
@@ -30,11 +29,11 @@ pub fn bind_ingress(ports: &[u16]) -> Result<Vec<TcpListener>, Error> {
 }
 
 pub fn start(gate: &Rc<Gate>, listeners: Vec<TcpListener>) -> io::Result<()> {
-    let count = Rc::new(Cell::new(0));
+    let capacity = Rc::new(Capacity::new(limits::INGRESS_CONNECTIONS));
     for listener in listeners {
         let port = listener.local_addr()?.port();
-        let (gate, count) = (gate.clone(), count.clone());
-        each_client(listener, move |client, peer| {
+        let gate = gate.clone();
+        each_client(listener, capacity.clone(), move |client, peer, slot| {
             let serve = async move |connection: Rc<Connection>, client| {
                 let peer = peer.ip().to_canonical();
                 connection.gate.record(Event::Ingress { port, peer });
@@ -45,9 +44,7 @@ pub fn start(gate: &Rc<Gate>, listeners: Vec<TcpListener>) -> io::Result<()> {
                     None => connection.reset(),
                 }
             };
-            if count.get() >= limits::INGRESS_CONNECTIONS
-                || Connection::open(&gate, &count, client, serve).is_err()
-            {
+            if slot.is_none_or(|slot| Connection::open(&gate, slot, client, serve).is_err()) {
                 gate.record_limit(Limit::Ingress);
             }
         })?;

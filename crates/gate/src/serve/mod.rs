@@ -1,9 +1,11 @@
 //! The confined gate at work: one thread, one task for each connection.
 
 mod accept;
+mod capacity;
 mod connection;
 mod dial;
 mod ingress;
+mod name_servers;
 mod peeked;
 mod relay;
 mod resolve;
@@ -14,7 +16,6 @@ mod warden;
 use std::cell::RefCell;
 use std::net::TcpListener;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use agentrt_policy::Rule;
@@ -30,12 +31,15 @@ use crate::decide::{Allowlist, Destination, Refusal};
 use crate::error::{During, Error};
 use crate::inner::{Inside, SocketMaker};
 use crate::{limits, tls};
+use capacity::Capacity;
+pub use capacity::Slot;
 pub use connection::Connection;
 use connection::Connections;
 pub use dial::{Dialled, End, Purpose, proxy_authorization};
 pub use ingress::bind_ingress;
+pub use name_servers::NameServers;
 pub use peeked::Peeked;
-pub use resolve::{Resolver, parse_hosts, parse_resolv_conf, read_whole};
+pub use resolve::{Resolver, parse_hosts, read_whole};
 pub use stub::exchange as dns_exchange;
 pub use tunnel::tunnel;
 use warden::Warden;
@@ -60,7 +64,7 @@ pub struct Gate {
     pub allowlist: RefCell<Allowlist>,
     pub vault: RefCell<Vault>,
     pub tls: tls::Keys,
-    pub requests: Arc<Semaphore>,
+    pub requests: Capacity,
     pub discards: Semaphore,
     /// The container's.
     hostname: String,
@@ -90,7 +94,7 @@ pub async fn run(channel: Channel, parts: Parts) -> Result<(), Error> {
         allowlist: Allowlist::new(config.network).into(),
         vault: Vault::new(config.secrets).into(),
         tls,
-        requests: Semaphore::new(limits::REQUESTS).into(),
+        requests: Capacity::new(limits::REQUESTS),
         discards: Semaphore::new(limits::DISCARDS),
         hostname: config.hostname,
         warden: Warden::new(channel).during("listen to the warden")?,
@@ -127,10 +131,22 @@ fn shorten(mut session: String) -> String {
 impl Gate {
     async fn obey(&self) -> Result<(), Error> {
         loop {
-            match self.warden.receive().await.during("hear the warden")? {
+            let (message, fds) = self
+                .warden
+                .receive()
+                .await
+                .during("hear the warden")?
+                .unzip();
+            match message {
                 Some(ToGate::Allow(rule)) => self.applied(self.allow(rule)),
                 Some(ToGate::Revoke(rule)) => self.applied(self.revoke(rule).await),
                 Some(ToGate::Lend(loans)) => self.applied(self.lend(loans)),
+                Some(ToGate::Trust) => {
+                    fds.into_iter()
+                        .flatten()
+                        .for_each(|bundle| self.tls.trust(bundle.into()));
+                    self.applied(Ok(()));
+                }
                 Some(ToGate::Hold(watched)) => drop(self.watched.send_replace(watched)),
                 Some(ToGate::HostAddresses(addresses)) => self.warden.told(addresses),
                 Some(ToGate::Open(_) | ToGate::Attach { .. }) => {
@@ -171,10 +187,18 @@ impl Gate {
             .send(&FromGate::Applied(outcome.map(|()| network())));
     }
 
-    /// Whether the gate opens the TLS of `destination`, and records each request.
+    /// Whether `destination` has rules or a secret, so that each request is recorded.
     pub fn inspects(&self, destination: &Destination) -> bool {
         self.allowlist.borrow().http_rules(destination).is_some()
             || self.vault.borrow().binds(destination)
+    }
+
+    /// What to add to the account of a failure that opening the TLS of `destination` may have caused.
+    pub fn end_to_end_cure(&self, destination: &Destination) -> &'static str {
+        match self.inspects(destination) {
+            true => "",
+            false => "; to leave its TLS closed, list the host in network.end_to_end",
+        }
     }
 
     pub fn record(&self, event: Event) {

@@ -1,6 +1,6 @@
 //! Relaying raw bytes with `splice`, so that they never enter this process.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::os::fd::OwnedFd;
 
@@ -50,9 +50,16 @@ pub async fn both_ways(connection: &Connection, mut client: Peeked, mut server: 
     let pipes = &connection.gate.pipes;
     let (from_client, to_client) = client.stream.split();
     let (from_server, to_server) = server.stream.split();
+    let unwatched = Cell::default();
     let relayed = tokio::try_join!(
-        one_way(pipes, &client.early, from_client, to_server),
-        one_way(pipes, &server.early, from_server, to_client),
+        one_way(
+            pipes,
+            &client.early,
+            from_client,
+            to_server,
+            &connection.is_delivering
+        ),
+        one_way(pipes, &server.early, from_server, to_client, &unwatched),
     );
     if relayed.is_err() {
         let _ = server.stream.set_zero_linger();
@@ -67,6 +74,7 @@ async fn one_way(
     early: &[u8],
     source: ReadHalf<'_>,
     mut sink: WriteHalf<'_>,
+    is_delivering: &Cell<bool>,
 ) -> io::Result<()> {
     if sink.write_all(early).await.is_err() {
         return Ok(());
@@ -93,6 +101,7 @@ async fn one_way(
             let _ = sink.shutdown().await;
             return Ok(());
         };
+        is_delivering.set(true);
         while left > 0 {
             let drain = || {
                 Ok(splice(
@@ -109,6 +118,7 @@ async fn one_way(
                 Ok(count) => left -= count,
             }
         }
+        is_delivering.set(false);
         pipes.give_back(pipe);
         consume_budget().await;
     }

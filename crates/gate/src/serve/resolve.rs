@@ -14,24 +14,16 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use agentrt_policy::{Host, Name, UpstreamProxy};
-use hickory_resolver::TokioResolver;
-use hickory_resolver::config::{
-    LookupIpStrategy, NameServerConfig, ResolveHosts, ResolverConfig, ServerOrderingStrategy,
-};
-use hickory_resolver::net::runtime::TokioRuntimeProvider;
 
+use super::NameServers;
 use crate::decide::{Admitted, Refusal};
 
-/// A container would cache nothing, and a service that restarts gets a new address.
-const LONGEST_CACHED: Duration = Duration::from_secs(5);
-const LONGEST_CACHED_ABSENCE: Duration = Duration::from_secs(1);
-const CACHED_ANSWERS: u64 = 256;
 /// Connections this close together share a lookup. Many servers give no lifetime for the absence of
 /// an IPv6 address, and would be asked again for each.
 const BURST: Duration = Duration::from_millis(50);
 
 pub struct Resolver {
-    servers: Reread<Option<TokioResolver>>,
+    servers: Reread<NameServers>,
     hosts: Reread<Vec<(Name, IpAddr)>>,
     burst: RefCell<Burst>,
 }
@@ -39,7 +31,7 @@ pub struct Resolver {
 impl Resolver {
     pub fn new(resolv_conf: Option<OwnedFd>, hosts: Option<OwnedFd>) -> Self {
         Self {
-            servers: Reread::new(resolv_conf, parse_resolv_conf),
+            servers: Reread::new(resolv_conf, NameServers::parse),
             hosts: Reread::new(hosts, parse_hosts),
             burst: RefCell::default(),
         }
@@ -70,22 +62,15 @@ impl Resolver {
             return Ok(known.clone());
         }
         let failed = |why: &str| Refusal::Upstream(format!("cannot resolve {name}: {why}"));
-        let servers = self.servers.get();
-        let servers = Option::as_ref(&servers).ok_or_else(|| failed("resolv.conf is unusable"))?;
         let query = hickory_proto::rr::Name::from_ascii(name.as_str());
         let query = query.map_err(|_| failed("it is no DNS name"))?;
-        match Box::pin(servers.lookup_ip(query)).await {
-            Ok(answer) => {
-                let addresses: Vec<_> = answer.iter().collect();
-                self.burst
-                    .borrow_mut()
-                    .at(Instant::now())
-                    .insert(name.clone(), addresses.clone());
-                Ok(addresses)
-            }
-            Err(error) if error.is_no_records_found() => Err(failed("it has no address")),
-            Err(_) => Err(failed("no name server answered")),
-        }
+        let servers = self.servers.get();
+        let addresses = Box::pin(servers.addresses(&query)).await.map_err(failed)?;
+        let mut burst = self.burst.borrow_mut();
+        burst
+            .at(Instant::now())
+            .insert(name.clone(), addresses.clone());
+        Ok(addresses)
     }
 }
 
@@ -103,32 +88,6 @@ impl Burst {
         }
         &mut self.answers
     }
-}
-
-pub fn parse_resolv_conf(bytes: &[u8]) -> Option<TokioResolver> {
-    // Like the C library, pass over a line that makes no sense.
-    let (file, _) = resolv_conf::Config::parse_with_errors(bytes);
-    let search = file
-        .get_last_search_or_domain()
-        .filter(|domain| *domain != ".");
-    let search = search.filter_map(|domain| domain.parse().ok()).collect();
-    let servers = file.get_nameservers_or_local().into_iter();
-    let servers = servers.map(|server| NameServerConfig::udp_and_tcp(server.into()));
-    let config = ResolverConfig::from_parts(None, search, servers.collect());
-    let mut builder = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default());
-    let options = builder.options_mut();
-    options.ndots = file.ndots as usize;
-    options.timeout = Duration::from_secs(file.timeout.clamp(1, 30).into());
-    options.attempts = file.attempts.clamp(1, 5) as usize - 1;
-    options.ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
-    options.use_hosts_file = ResolveHosts::Never;
-    options.server_ordering_strategy = ServerOrderingStrategy::UserProvidedOrder;
-    options.num_concurrent_reqs = 1;
-    options.os_port_selection = true;
-    options.cache_size = CACHED_ANSWERS;
-    options.positive_max_ttl = Some(LONGEST_CACHED);
-    options.negative_max_ttl = Some(LONGEST_CACHED_ABSENCE);
-    builder.build().ok()
 }
 
 pub fn parse_hosts(bytes: &[u8]) -> Vec<(Name, IpAddr)> {

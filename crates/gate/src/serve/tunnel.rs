@@ -3,9 +3,11 @@
 use std::io;
 use std::rc::Rc;
 
+use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 
 use super::{Connection, Dialled, End, Limit, Peeked, relay};
+use crate::decide::opening::{Scrutiny, starts_tls};
 use crate::decide::request::check_server_name;
 use crate::decide::{Destination, Refusal};
 use crate::tls::hello;
@@ -18,26 +20,41 @@ const ACCESS_DENIED: [u8; 7] = [0x15, 3, 3, 0, 2, 2, 49];
 
 /// How a client began.
 enum Opening {
-    Http { version2: bool },
-    Tls { protocols: Vec<&'static [u8]> },
+    Http {
+        version2: bool,
+    },
+    Tls {
+        protocols: Vec<&'static [u8]>,
+    },
+    /// With TLS that stays closed.
+    Closed,
 }
 
-pub async fn tunnel(connection: &Rc<Connection>, mut client: Peeked, server: Dialled) {
+pub async fn tunnel(connection: &Rc<Connection>, mut client: Peeked, mut server: Dialled) {
     let (gate, destination) = (&connection.gate, &server.destination);
-    let inspected = gate.inspects(destination);
-    if server.end == End::Inside || !inspected && !matches!(destination.port, 80 | 443) {
-        // The server may be the one to speak first.
+    let scrutiny = Scrutiny::of(
+        destination.port,
+        gate.inspects(destination),
+        server.is_shared,
+    );
+    let passes_unread = match scrutiny {
+        _ if server.end == End::Inside => true,
+        Scrutiny::None => true,
+        Scrutiny::IfWeb => !begins_with_tls(&mut client, &mut server.stream).await,
+        Scrutiny::Name | Scrutiny::Requests => false,
+    };
+    if passes_unread {
         return relay::both_ways(connection, client, server.stream).await;
     }
-    match timeout(limits::PATIENCE, opening(&mut client, destination)).await {
-        Ok(Ok(Ok(Opening::Tls { .. }))) if !inspected => {
-            relay::both_ways(connection, client, server.stream).await;
-        }
+    match timeout(
+        limits::PATIENCE,
+        opening(&mut client, destination, scrutiny),
+    )
+    .await
+    {
+        Ok(Ok(Ok(Opening::Closed))) => relay::both_ways(connection, client, server.stream).await,
         Ok(Ok(Ok(Opening::Tls { protocols }))) => {
-            Box::pin(http::serve_inspected(
-                connection, client, server, &protocols,
-            ))
-            .await;
+            Box::pin(http::serve_opened(connection, client, server, &protocols)).await;
         }
         Ok(Ok(Ok(Opening::Http { version2 }))) => {
             Box::pin(http::serve_plain(connection, client, server, version2)).await;
@@ -51,11 +68,25 @@ pub async fn tunnel(connection: &Rc<Connection>, mut client: Peeked, server: Dia
     }
 }
 
+/// Waits for either side to speak, since in many protocols the server is first. Nothing is consumed.
+async fn begins_with_tls(client: &mut Peeked, server: &mut Peeked) -> bool {
+    let mut first = Vec::with_capacity(2048);
+    tokio::select! {
+        biased;
+        _ = client.read_buf(&mut first) => {}
+        _ = server.peek::<1>() => {}
+    }
+    let is_tls = starts_tls(&first);
+    client.unread(first);
+    is_tls
+}
+
 /// Looks at the client's first bytes, and leaves them to be read again. Port 80 carries HTTP, port
-/// 443 carries TLS, and another inspected port may carry either.
+/// 443 carries TLS, and another port may carry either.
 async fn opening(
     client: &mut Peeked,
     destination: &Destination,
+    scrutiny: Scrutiny,
 ) -> io::Result<Result<Opening, Refusal>> {
     let tls = match destination.port {
         80 => false,
@@ -70,8 +101,18 @@ async fn opening(
         Ok(hello) => {
             client.unread(hello.bytes);
             let protocols = hello.protocols;
-            let checked = check_server_name(destination, hello.server_name.as_deref());
-            Ok(checked.map(|()| Opening::Tls { protocols }))
+            let is_another_protocol = scrutiny == Scrutiny::IfWeb && protocols.is_empty();
+            let checked = match hello.server_name.as_deref() {
+                // Many clients of databases and queues give no name.
+                None if is_another_protocol => Ok(()),
+                given => check_server_name(destination, given),
+            };
+            Ok(checked.map(
+                |()| match is_another_protocol || scrutiny == Scrutiny::Name {
+                    true => Opening::Closed,
+                    false => Opening::Tls { protocols },
+                },
+            ))
         }
         Err(error) if error.kind() == io::ErrorKind::InvalidData => Ok(Err(Refusal::Ambiguous(
             "it did not start with a TLS ClientHello",

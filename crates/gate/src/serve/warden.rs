@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::convert::Infallible;
 use std::io;
 use std::net::IpAddr;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -57,7 +58,7 @@ impl Warden {
         })
     }
 
-    pub async fn receive(&self) -> io::Result<Option<ToGate>> {
+    pub async fn receive(&self) -> io::Result<Option<(ToGate, Vec<OwnedFd>)>> {
         let peek = || {
             Ok(recv(
                 &self.channel,
@@ -66,7 +67,7 @@ impl Warden {
             )?)
         };
         match self.readiness.async_io(Interest::READABLE, peek).await {
-            Ok(_) => self.channel.receive(),
+            Ok(_) => self.channel.receive_with(),
             Err(error) if error.kind() == io::ErrorKind::ConnectionReset => Ok(None),
             Err(error) => Err(error),
         }

@@ -2,8 +2,9 @@
 
 mod authority;
 pub mod hello;
+mod verifier;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
@@ -37,11 +38,22 @@ const SYSTEM_ROOTS: [&str; 5] = [
     "/etc/ssl/cert.pem",
 ];
 
+/// Whose roots may vouch for a server.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Trust {
+    /// The host's and the profile's. An image must not choose who gets a secret.
+    Operators,
+    /// Also those that the container's own clients would have accepted.
+    ContainersToo,
+}
+
 pub struct Keys {
-    authority: Option<Authority>,
+    authority: Authority,
     system_roots: Option<File>,
     further_roots: RootCertStore,
-    client: OnceCell<Result<Arc<ClientConfig>, rustls::Error>>,
+    /// The containers' PEM files, the latest last.
+    bundles: RefCell<Vec<File>>,
+    clients: RefCell<HashMap<Trust, Arc<ClientConfig>>>,
     /// By host, and by whether it speaks HTTP/2.
     servers: RefCell<HashMap<(Host, bool), Arc<ServerConfig>>>,
 }
@@ -49,51 +61,78 @@ pub struct Keys {
 impl Keys {
     /// Opens every file that will be needed: later the gate cannot.
     pub fn new(config: &GateConfig) -> Result<Self, Error> {
-        let ruled = config.network.http.iter().map(|rules| &rules.host);
-        let bound = config.secrets.iter().flat_map(|secret| &secret.hosts);
-        let hosts: Vec<_> = ruled.chain(bound).map(|rule| rule.host()).collect();
-        let authority = (!hosts.is_empty())
-            .then(|| Authority::new(&config.session, &hosts).map_err(io::Error::other))
-            .transpose()
+        let authority = Authority::new(&config.session)
+            .map_err(io::Error::other)
             .during("make the session's certificate authority")?;
         let further_roots = config.network.ca_file.as_deref().map(read_roots);
         Ok(Self {
             authority,
             system_roots: SYSTEM_ROOTS.iter().find_map(|path| File::open(path).ok()),
             further_roots: further_roots.unwrap_or(Ok(RootCertStore::empty()))?,
-            client: OnceCell::new(),
+            bundles: RefCell::default(),
+            clients: RefCell::default(),
             servers: RefCell::default(),
         })
     }
 
-    pub fn authority_pem(&self) -> Option<String> {
-        self.authority.as_ref().map(Authority::pem)
+    pub fn authority_pem(&self) -> String {
+        self.authority.pem()
+    }
+
+    /// Takes a container's bundle of roots, or takes it again because it has grown.
+    pub fn trust(&self, bundle: File) {
+        let inode = |file: &File| {
+            rustix::fs::fstat(file)
+                .ok()
+                .map(|it| (it.st_dev, it.st_ino))
+        };
+        let mut bundles = self.bundles.borrow_mut();
+        bundles.retain(|known| inode(known) != inode(&bundle));
+        if bundles.len() == limits::BUNDLES {
+            bundles.remove(0);
+        }
+        bundles.push(bundle);
+        self.clients.borrow_mut().remove(&Trust::ContainersToo);
     }
 
     /// Shakes hands with `host` and verifies it, offering it the application `protocols`.
     pub async fn connect(
         &self,
         host: &Host,
+        trust: Trust,
         protocols: &[&[u8]],
         stream: Peeked,
     ) -> io::Result<TlsStream<Peeked>> {
         let name = ServerName::try_from(bare(host)).map_err(io::Error::other)?;
-        let config = self
-            .client
-            .get_or_init(|| client_config(self.roots()).map(Arc::new));
-        let config = config.clone().map_err(io::Error::other)?;
+        let config = self.client_config(trust).map_err(io::Error::other)?;
         let protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
         let connector = TlsConnector::from(config);
         let handshake = connector.with_alpn(protocols).connect(name, stream);
         tokio::time::timeout(limits::DIAL_TIME, handshake).await?
     }
 
-    fn roots(&self) -> RootCertStore {
-        let mut roots = self.further_roots.clone();
-        if let Some(Ok(pem)) = self.system_roots.as_ref().map(read_whole) {
-            roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&pem).flatten());
+    fn client_config(&self, trust: Trust) -> Result<Arc<ClientConfig>, rustls::Error> {
+        if let Some(config) = self.clients.borrow().get(&trust) {
+            return Ok(config.clone());
         }
-        roots
+        let mut roots = self.further_roots.clone();
+        roots.add_parsable_certificates(self.system_roots.iter().flat_map(certificates));
+        let mut config = client_config(roots.clone())?;
+        if trust == Trust::ContainersToo {
+            let listed = self
+                .bundles
+                .borrow()
+                .iter()
+                .flat_map(certificates)
+                .collect();
+            let verifier = verifier::Lenient::new(roots, listed)?;
+            config
+                .dangerous()
+                .set_certificate_verifier(Arc::new(verifier));
+        }
+        let config = Arc::new(config);
+        self.clients.borrow_mut().insert(trust, config.clone());
+        Ok(config)
     }
 
     /// How the gate presents itself as `host`.
@@ -103,8 +142,7 @@ impl Keys {
         if let Some(config) = servers.get(&key) {
             return Ok(config.clone());
         }
-        let authority = self.authority.as_ref().ok_or(io::ErrorKind::Unsupported)?;
-        let (certificate, private_key) = authority.issue(host).map_err(io::Error::other)?;
+        let (certificate, private_key) = self.authority.issue(host).map_err(io::Error::other)?;
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .and_then(|it| {
@@ -134,6 +172,11 @@ fn client_config(roots: RootCertStore) -> Result<ClientConfig, rustls::Error> {
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
         .with_no_client_auth())
+}
+
+fn certificates(pem: &File) -> Vec<CertificateDer<'static>> {
+    let pem = read_whole(pem).unwrap_or_default();
+    CertificateDer::pem_slice_iter(&pem).flatten().collect()
 }
 
 fn read_roots(path: &Path) -> Result<RootCertStore, Error> {

@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use agentrt_policy::Profile;
 use oci_spec::runtime::Mount;
 
-use super::paths::SYSTEM_DIRECTORIES;
 use super::{
     Decided, Decision, MountKind, MountPlan, asks_to_write, door, has, new_bind, new_mount, special,
 };
 use crate::error::Error;
-use crate::facts::{Engine, Facts, Source, SourceKind};
+use crate::facts::{Facts, Source, SourceKind};
 
 /// Marks the overlays in a hardened spec. It grants nothing: such a mount is read as a bind.
 const MARK: &str = "x-agentrt.";
@@ -47,7 +46,9 @@ pub(super) fn decide(
         && facts.rootless.is_some()
         && destination.starts_with("/dev")
     {
-        return Ok(Decision::Drop("the container gets no device of the host"));
+        return Ok(Decision::Withhold(
+            "the container gets no device of the host",
+        ));
     }
     if source.kind == SourceKind::File {
         let for_gate = match destination.to_str() {
@@ -64,7 +65,7 @@ pub(super) fn decide(
     let writable = asks_to_write(asked);
     let (kind, reason) = match lifetime(&source, destination, facts) {
         Some(Lifetime::Token) if !profile.filesystem.service_account_token => {
-            return Ok(Decision::Drop(
+            return Ok(Decision::Withhold(
                 "it is a credential; filesystem.service_account_token keeps it",
             ));
         }
@@ -104,7 +105,7 @@ pub(super) fn decide(
     };
     let mut mount = match kind {
         MountKind::Workspace { .. } => overlay("copy-on-write"),
-        MountKind::ThrowAway { .. } => overlay("throw-away"),
+        MountKind::Private { .. } => overlay("throw-away"),
         _ => new_bind(destination, &source.path, kind.is_writable()),
     };
     if has(asked, "noexec") {
@@ -139,37 +140,35 @@ fn of_the_host(
     };
     let through = writable && profile.filesystem.write_through.iter().any(named);
     let path = source.path.clone();
-    if source.kind != SourceKind::Directory {
-        return (
-            MountKind::Plain {
-                source: path,
-                writable: through,
-            },
-            if through { THROUGH } else { READ_ONLY },
-        );
-    }
-
     let inside = facts
         .private
         .iter()
         .filter_map(|private| private.strip_prefix(&source.origin).ok());
     let mut hide: Vec<_> = inside.map(|rest| format!("/{}", rest.display())).collect();
-    // Searching all of /usr would cost each start a second, and find no file of the user's.
-    let is_system = SYSTEM_DIRECTORIES.iter().any(|it| path == Path::new(it));
-    if !(facts.engine == Engine::Sandbox && is_system) {
-        hide.extend(profile.filesystem.hide.iter().cloned());
+    hide.extend(profile.filesystem.hide.iter().cloned());
+    if source.kind != SourceKind::Directory {
+        return match through {
+            true => (
+                MountKind::Plain {
+                    source: path,
+                    writable,
+                },
+                THROUGH,
+            ),
+            false => (MountKind::ReadOnlyFile { source: path, hide }, READ_ONLY),
+        };
     }
     if through {
         (MountKind::WriteThrough { source: path, hide }, THROUGH)
-    } else if writable && is_anonymous_volume(source) {
-        (
-            MountKind::ThrowAway { source: path },
-            "an anonymous volume is writable, and nothing in it is kept",
-        )
     } else if writable && at_workspace {
         (
             MountKind::Workspace { source: path, hide },
             "the workspace's changes are held until `agentrt apply`",
+        )
+    } else if writable && is_anonymous_volume(source) {
+        (
+            MountKind::Private { source: path },
+            "an anonymous volume is writable, in a layer that lasts as long as the container",
         )
     } else {
         (MountKind::ReadOnly { source: path, hide }, READ_ONLY)
@@ -182,7 +181,7 @@ enum Lifetime {
     Scratch,
     /// To be read. The engine may change it while the container runs.
     Settings,
-    /// Kubernetes's service-account token.
+    /// A credential that the platform hands to containers unasked.
     Token,
 }
 
@@ -191,6 +190,9 @@ fn lifetime(source: &Source, destination: &Path, facts: &Facts<'_>) -> Option<Li
         return None;
     }
     let names: Vec<_> = source.origin.iter().filter_map(OsStr::to_str).collect();
+    if is_injected(source, &names, destination, facts) {
+        return Some(Lifetime::Token);
+    }
     if let Some(at) = names
         .windows(2)
         .position(|pair| pair[0] == "pods" && Some(pair[1]) == facts.pod)
@@ -198,11 +200,6 @@ fn lifetime(source: &Source, destination: &Path, facts: &Facts<'_>) -> Option<Li
         return match names[at + 2..] {
             ["volumes", "kubernetes.io~empty-dir", _, ..] | ["containers", _, _] => {
                 Some(Lifetime::Scratch)
-            }
-            ["volumes", "kubernetes.io~projected", name, ..]
-                if name.starts_with("kube-api-access-") =>
-            {
-                Some(Lifetime::Token)
             }
             [
                 "volumes",
@@ -232,6 +229,21 @@ fn lifetime(source: &Source, destination: &Path, facts: &Facts<'_>) -> Option<Li
             Some(Lifetime::Settings)
         }
         _ => None,
+    }
+}
+
+/// `names` are those of the source's path.
+fn is_injected(source: &Source, names: &[&str], destination: &Path, facts: &Facts<'_>) -> bool {
+    let after = |wanted: &str| Some(&names[names.iter().rposition(|name| *name == wanted)? + 1..]);
+    match (after("kubernetes.io~projected"), after("userdata")) {
+        (Some([volume, ..]), _) => {
+            volume.starts_with("kube-api-access-") || facts.probe.holds_a_token(&source.path)
+        }
+        // Podman and CRI-O copy what `mounts.conf` names to the same path in the container's directory.
+        (_, Some(rest @ [_, _, ..])) => {
+            names.contains(&facts.id) && destination.iter().skip(1).eq(rest.iter().map(OsStr::new))
+        }
+        _ => false,
     }
 }
 

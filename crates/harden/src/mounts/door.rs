@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use agentrt_policy::Profile;
-use globset::Glob;
+use agentrt_policy::hide::{Hide, Ruling};
 
 use crate::error::{Error, refuse};
 use crate::facts::{Facts, Source, SourceKind};
@@ -86,32 +86,20 @@ fn by_path(path: &Path, profile: &Profile, facts: &Facts<'_>) -> Option<(String,
     } else if SYSTEM_CREDENTIALS.iter().any(|it| path.starts_with(it)) {
         Some(("it holds the host's credentials".into(), LEAVE_OUT))
     } else {
-        let pattern = profile
-            .filesystem
-            .hide
-            .iter()
-            .find(|pattern| hides(pattern, path))?;
-        let cure = "lend a token through `secrets`, or take the pattern out of filesystem.hide";
-        Some((
-            format!("it is a credential path, by the pattern {pattern}"),
-            cure,
-        ))
+        let hide = Hide::new(&profile.filesystem.hide);
+        let Ruling::Hidden(pattern) = hide.rule_from_the_top(path) else {
+            return None;
+        };
+        let is_a_virtualenv = |dir: &Path| {
+            let marker = facts.probe.source(&dir.join("pyvenv.cfg"));
+            dir.ends_with(pattern) && marker.is_ok_and(|it| it.kind == SourceKind::File)
+        };
+        let cure = "lend a token through `secrets`, or take the pattern back with a \"!PATTERN\" in \
+            filesystem.hide";
+        let why = format!("it is a credential path, by the pattern {pattern}");
+        (!path
+            .ancestors()
+            .any(|dir| dir.ends_with(".env") && is_a_virtualenv(dir)))
+        .then_some((why, cure))
     }
-}
-
-/// Whether `pattern` matches `path`, or a directory that it lies in.
-fn hides(pattern: &str, path: &Path) -> bool {
-    let wanted: Vec<_> = pattern.split('/').filter(|name| !name.is_empty()).collect();
-    let names: Vec<_> = path.iter().map(|name| name.to_string_lossy()).collect();
-    let matches = |wanted: &str, name: &str| {
-        let is_template = [".example", ".sample", ".template", ".dist"]
-            .iter()
-            .any(|it| name.ends_with(it));
-        let globbed = || Glob::new(wanted).is_ok_and(|glob| glob.compile_matcher().is_match(name));
-        wanted == name || wanted.contains(['*', '?', '[', '{']) && !is_template && globbed()
-    };
-    !wanted.is_empty()
-        && names
-            .windows(wanted.len())
-            .any(|run| wanted.iter().zip(run).all(|(a, b)| matches(a, b)))
 }

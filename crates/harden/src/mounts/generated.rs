@@ -1,23 +1,29 @@
 //! The files that agentrt writes for the container.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use agentrt_protocol::inside;
 use oci_spec::runtime::Mount;
 
-use super::{Decided, MountKind, MountPlan, Place, new_bind};
+use super::{Decided, MountKind, MountPlan, Place, new_bind, new_mount, special};
 use crate::facts::{Engine, Facts};
+use crate::trust::TrustStores;
 
-/// Where Debian, Fedora, openSUSE and Alpine keep the certificates that they trust.
-pub const SYSTEM_ROOTS: [&str; 4] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
+const SIGNS: &str = "the gate signs for the hosts whose TLS it opens";
 
-pub(super) fn is_ours(mount: &Mount, facts: &Facts<'_>) -> bool {
+pub(super) fn is_ours(mount: &Mount, place: &Place<'_>, facts: &Facts<'_>) -> bool {
     *mount == ours(mount.destination(), facts, "").mount
+        || (place.stores.nss.iter()).any(|directory| *mount == nss_database(directory).mount)
+}
+
+/// NSS passes over a database that it cannot write to.
+fn nss_database(directory: &Path) -> Decided {
+    let options = ["noexec", "size=8m", "mode=700"];
+    let mount = new_mount(directory, "tmpfs", "nssdb".as_ref(), &options);
+    Decided {
+        reason: SIGNS,
+        ..special::tmpfs(&mount)
+    }
 }
 
 /// Our file or directory for `destination`. It has the same path beneath our own directory.
@@ -35,7 +41,6 @@ fn ours(destination: &Path, facts: &Facts<'_>, reason: &'static str) -> Decided 
 pub(super) fn add(
     decided: &mut Vec<Decided>,
     place: &Place<'_>,
-    inspects: bool,
     facts: &Facts<'_>,
     plan: &mut MountPlan,
 ) {
@@ -67,33 +72,52 @@ pub(super) fn add(
             decided.push(ours(destination.as_ref(), facts, reason));
         }
     }
-    // Some clients, such as GNU wget, read the system's roots and no variable.
-    let in_image = |path: &&str| facts.probe.image_file(path.as_ref()).is_some();
-    let roots = SYSTEM_ROOTS
-        .into_iter()
-        .filter(|_| inspects)
-        .find(in_image)
-        .map(Path::new);
-    // What `sandbox` has mounted there is its image.
-    let is_mounted = |path: &Path| {
-        facts.engine != Engine::Sandbox
-            && decided.iter().any(|it| {
-                path.starts_with(it.mount.destination()) && it.kind != MountKind::Writable
-            })
-    };
-    if let Some(roots) = roots.filter(|path| !is_mounted(path)) {
-        let file = roots.strip_prefix("/").unwrap_or(roots);
-        plan.files.push((file.into(), String::new()));
-        plan.system_roots = Some(file.into());
-        decided.push(ours(
-            roots,
-            facts,
-            "the gate signs for the hosts that it inspects",
-        ));
-    }
+    cover_trust_stores(decided, place, facts, plan);
     decided.push(ours(
         inside::DIRECTORY.as_ref(),
         facts,
         "the workload can read its policy",
     ));
+}
+
+fn cover_trust_stores(
+    decided: &mut Vec<Decided>,
+    place: &Place<'_>,
+    facts: &Facts<'_>,
+    plan: &mut MountPlan,
+) {
+    // A file that is mounted there hides the image's, and may be changed by its owner. What `sandbox`
+    // has mounted is its image.
+    let is_the_images = |path: &&PathBuf| {
+        decided.iter().all(|it| {
+            let is_image = it.kind == MountKind::Writable
+                || facts.engine == Engine::Sandbox && !it.kind.is_writable();
+            is_image || !path.starts_with(it.mount.destination())
+        })
+    };
+    let is_free = |path: &&PathBuf| decided.iter().all(|it| it.mount.destination() != *path);
+    let stores = TrustStores {
+        system: place.stores.system.iter().find(is_the_images).cloned(),
+        java: place
+            .stores
+            .java
+            .iter()
+            .filter(is_the_images)
+            .cloned()
+            .collect(),
+        nss: place
+            .stores
+            .nss
+            .iter()
+            .filter(is_the_images)
+            .find(is_free)
+            .cloned(),
+    };
+    for store in stores.system.iter().chain(&stores.java) {
+        let file = store.strip_prefix("/").unwrap_or(store);
+        plan.files.push((file.into(), String::new()));
+        decided.push(ours(store, facts, SIGNS));
+    }
+    decided.extend(stores.nss.as_deref().map(nss_database));
+    plan.stores = stores;
 }

@@ -12,7 +12,6 @@ use std::path::{Path, PathBuf};
 use agentrt_policy::Profile;
 use oci_spec::runtime::Mount;
 
-pub use generated::SYSTEM_ROOTS;
 pub(crate) use paths::normal;
 pub use paths::{SYSTEM_DIRECTORIES, is_system_directory};
 
@@ -20,6 +19,7 @@ use crate::change::Changes;
 use crate::error::{Error, refuse};
 use crate::facts::Facts;
 use crate::process::Account;
+use crate::trust::TrustStores;
 
 /// How to build the container's tree.
 #[derive(Debug, Default)]
@@ -28,9 +28,9 @@ pub struct MountPlan {
     pub mounts: Vec<PlannedMount>,
     /// Files to write before mounting, by their paths beneath [`Facts::own_dir`].
     pub files: Vec<(PathBuf, String)>,
-    /// The one of `files` that covers the image's trusted roots. It is filled in once the gate has
-    /// made its authority.
-    pub system_roots: Option<PathBuf>,
+    /// The image's trust stores that are covered. The covers are filled in once the gate has made its
+    /// authority.
+    pub stores: TrustStores,
     /// The engine's files, which the gate reads in the workload's place.
     pub resolv_conf: Option<PathBuf>,
     pub hosts: Option<PathBuf>,
@@ -68,8 +68,12 @@ pub enum MountKind {
         source: PathBuf,
         writable: bool,
     },
-    /// In these three, `hide` has the patterns of the files to leave out. One that starts with `/`
+    /// In these four, `hide` has the patterns of the files to leave out. One that starts with `/`
     /// is anchored at the source.
+    ReadOnlyFile {
+        source: PathBuf,
+        hide: Vec<String>,
+    },
     ReadOnly {
         source: PathBuf,
         hide: Vec<String>,
@@ -82,8 +86,8 @@ pub enum MountKind {
         source: PathBuf,
         hide: Vec<String>,
     },
-    /// Writable, and nothing is kept.
-    ThrowAway {
+    /// An anonymous volume: writable, in a layer that lasts as long as the container.
+    Private {
         source: PathBuf,
     },
 }
@@ -95,7 +99,7 @@ impl MountKind {
             Self::Writable
             | Self::Workspace { .. }
             | Self::WriteThrough { .. }
-            | Self::ThrowAway { .. } => true,
+            | Self::Private { .. } => true,
             _ => false,
         }
     }
@@ -104,6 +108,7 @@ impl MountKind {
 /// What the mounts depend on, of the rest of the spec.
 pub(crate) struct Place<'a> {
     pub account: &'a Account,
+    pub stores: &'a TrustStores,
     pub cwd: &'a Path,
     pub hostname: &'a str,
     pub read_only_asked: bool,
@@ -118,7 +123,9 @@ struct Decided {
 
 enum Decision {
     Mount(Box<Decided>),
+    /// Nobody will miss it.
     Drop(&'static str),
+    Withhold(&'static str),
 }
 
 impl From<Decided> for Decision {
@@ -140,7 +147,7 @@ pub(crate) fn harden(
     let mut plan = MountPlan::default();
     // What an earlier hardening added is made anew below.
     let is_ours =
-        |mount: &&Mount| generated::is_ours(mount, facts) || writable::is_ours(mount, facts);
+        |mount: &&Mount| generated::is_ours(mount, place, facts) || writable::is_ours(mount, facts);
     let engines: Vec<_> = asked.iter().filter(|mount| !is_ours(mount)).collect();
     let workspaces = paths::workspaces(&engines, place, profile);
     let mut decided: Vec<Decided> = Vec::new();
@@ -158,26 +165,40 @@ pub(crate) fn harden(
                 decided.retain(|old| old.mount.destination() != new.mount.destination());
                 decided.push(*new);
             }
-            Decision::Drop(reason) => dropped.push((mount, reason)),
+            Decision::Drop(reason) => dropped.push((mount, reason, false)),
+            Decision::Withhold(reason) => dropped.push((mount, reason, true)),
         }
     }
     special::add_missing(&mut decided);
     writable::add(&mut decided, &asked, place, profile, facts);
-    generated::add(&mut decided, place, profile.inspects(), facts, &mut plan);
-    decided.sort_by_cached_key(|it| {
-        (
-            it.mount.destination().components().count(),
-            it.mount.destination().clone(),
-        )
-    });
+    generated::add(&mut decided, place, facts, &mut plan);
+    // A symlink of the image may lead a mount to beneath another, which must then come first.
+    let depths: Vec<_> = decided.iter().map(|it| depth(it, facts)).collect();
+    let order = |inner: &Path| {
+        let around = decided.iter().zip(&depths).filter_map(|(outer, depth)| {
+            let rest = inner.strip_prefix(outer.mount.destination()).ok()?;
+            Some(depth + rest.components().count())
+        });
+        (around.max(), inner.to_owned())
+    };
+    let orders: Vec<_> = decided
+        .iter()
+        .map(|it| order(it.mount.destination()))
+        .collect();
+    let mut ordered: Vec<_> = orders.into_iter().zip(decided).collect();
+    ordered.sort_by(|(one, _), (other, _)| one.cmp(other));
+    let decided: Vec<_> = ordered.into_iter().map(|(_, it)| it).collect();
 
     let path = |mount: &Mount| format!("mounts[{}]", mount.destination().display());
-    for (mount, reason) in dropped {
+    for (mount, reason, is_missed) in dropped {
         if decided
             .iter()
             .all(|it| it.mount.destination() != mount.destination())
         {
             changes.record(&path(mount), mount, (), reason);
+            if is_missed {
+                changes.mark_withheld();
+            }
         }
     }
     for Decided {
@@ -200,6 +221,16 @@ pub(crate) fn harden(
         });
     }
     Ok((decided.into_iter().map(|it| it.mount).collect(), plan))
+}
+
+/// How deep a mount lies, by its own path or by where the image's symlinks lead that.
+fn depth(decided: &Decided, facts: &Facts<'_>) -> usize {
+    let destination = decided.mount.destination();
+    let resolved = Some(destination)
+        .filter(|it| !paths::is_kernels(it))
+        .and_then(|it| facts.probe.image_directory(it));
+    let both = resolved.iter().chain([destination]);
+    both.map(|it| it.components().count()).max().unwrap_or(0)
 }
 
 fn refuse_reserved(new: &Decided) -> Result<(), Error> {

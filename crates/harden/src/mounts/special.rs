@@ -66,7 +66,7 @@ pub(super) fn kernel(destination: &Path) -> Option<Decided> {
     })
 }
 
-fn tmpfs(asked: &Mount) -> Decided {
+pub(super) fn tmpfs(asked: &Mount) -> Decided {
     let is_own = |option: &&String| TMPFS_OPTIONS.iter().any(|start| option.starts_with(start));
     let options: Vec<_> = asked
         .options()

@@ -4,7 +4,10 @@
 use std::collections::BTreeMap;
 
 use agentrt_policy::Profile;
-use agentrt_protocol::gate::{Loan, PLACEHOLDER_PREFIX};
+use agentrt_policy::credential::{
+    Detector, PLACEHOLDER_PREFIX, is_credential, without_credentials,
+};
+use agentrt_protocol::gate::Loan;
 use oci_spec::runtime::Process;
 use ring::hmac;
 
@@ -14,48 +17,8 @@ use crate::change::Changes;
 use crate::error::{Error, refuse};
 use crate::facts::Engine;
 
-/// A word of a name that ends in one of these, as in `GITHUB_TOKEN` and `PGPASSWORD`.
-const ENDINGS: &[&str] = &[
-    "TOKEN",
-    "SECRET",
-    "SECRETS",
-    "PASSWORD",
-    "PASSWD",
-    "PASSPHRASE",
-    "APIKEY",
-    "ACCESSKEY",
-    "SECRETKEY",
-    "PRIVATEKEY",
-    "CREDENTIAL",
-    "CREDENTIALS",
-];
-/// A whole word of a name that has others, as in `OPENAI_API_KEY` and `MYSQL_PWD`.
-const WORDS: &[&str] = &[
-    "KEY", "PASS", "PWD", "PAT", "AUTH", "CREDS", "COOKIE", "JWT", "BEARER", "DSN",
-];
-/// How the tokens of well-known services begin.
-const TOKEN_STARTS: &[&str] = &[
-    "ghp_",
-    "gho_",
-    "ghu_",
-    "ghs_",
-    "ghr_",
-    "github_pat_",
-    "glpat-",
-    "sk-",
-    "sk_live_",
-    "xoxb-",
-    "xoxp-",
-    "AKIA",
-    "ASIA",
-    "AIza",
-    "hf_",
-    "npm_",
-    "pypi-",
-    "eyJ",
-];
-/// A shorter value would turn up in other text by chance.
-const DISTINCTIVE: usize = 8;
+const LOOKS_LIKE_ONE: &str =
+    "it looks like a credential; bind it in `secrets`, or list it in process.keep_env";
 
 pub(super) fn placeholder(salt: &str, name: &str, value: &str) -> String {
     let key = hmac::Key::new(hmac::HMAC_SHA256, salt.as_bytes());
@@ -72,22 +35,47 @@ pub(super) fn withhold(
     changes: &mut Changes,
 ) -> Vec<Loan> {
     let loans = lend(env, context, from_files, changes);
-    for loan in loans.iter().filter(|loan| loan.value.len() >= DISTINCTIVE) {
+    for loan in &loans {
         replace_copies(loan, process, env, changes);
     }
-    let kept = |name: &String| context.keep_env.contains(name);
-    let is_placeholder = |value: &str| value.starts_with(PLACEHOLDER_PREFIX);
-    let found = env.0.iter().filter(|(name, value)| {
-        !kept(name)
-            && !is_placeholder(value)
-            && (names_a_credential(name) || holds_a_credential(value))
-    });
-    for name in found.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
-        let reason =
-            "it looks like a credential; bind it in `secrets`, or list it in process.keep_env";
-        env.remove(&name, reason, changes);
+    let mut found = env.0.clone();
+    found.retain(|(name, value)| !context.keep_env.contains(name) && is_withheld(name, value));
+    for (name, value) in found {
+        match without_gits_credentials(&name, &value) {
+            Some(rest) => env.set(&name, &rest, LOOKS_LIKE_ONE, changes),
+            None => env.remove(&name, LOOKS_LIKE_ONE, changes),
+        }
+        changes.mark_withheld();
     }
     loans
+}
+
+fn is_gits_setting(name: &str) -> bool {
+    [
+        "GIT_CONFIG_KEY_",
+        "GIT_CONFIG_VALUE_",
+        "GIT_CONFIG_PARAMETERS",
+    ]
+    .iter()
+    .any(|start| name.starts_with(start))
+}
+
+fn is_withheld(name: &str, value: &str) -> bool {
+    is_credential(if is_gits_setting(name) { "" } else { name }, value)
+}
+
+/// git dies if one of its numbered settings is missing, or has no section. So those are cut, and
+/// never removed.
+fn without_gits_credentials(name: &str, value: &str) -> Option<String> {
+    let rest = is_gits_setting(name).then(|| without_credentials(value))?;
+    let is_a_key = rest
+        .split_once('.')
+        .is_some_and(|(section, _)| !section.is_empty())
+        && !rest.ends_with('.');
+    match name.starts_with("GIT_CONFIG_KEY_") && !is_a_key {
+        true => Some("agentrt.withheld".into()),
+        false => Some(rest),
+    }
 }
 
 fn lend(
@@ -128,9 +116,10 @@ fn replace_copies(
     env: &mut Environment,
     changes: &mut Changes,
 ) {
+    let detector = Detector::new([(loan.value.as_str(), loan.placeholder.as_str())]);
     let mut replace = |path: String, text: &mut String| {
-        if text.contains(&loan.value) {
-            *text = text.replace(&loan.value, &loan.placeholder);
+        if let Some(lent) = detector.with_placeholders(text.as_bytes()) {
+            *text = String::from_utf8_lossy(&lent).into();
             let reason = format!("it held the value of {}", loan.env);
             changes.record(&path, WITHHELD, "the same, with the placeholder", &reason);
         }
@@ -143,38 +132,6 @@ fn replace_copies(
         replace(format!("process.args[{index}]"), argument);
     }
     process.set_args(Some(args));
-}
-
-fn names_a_credential(name: &str) -> bool {
-    let name = name.to_ascii_uppercase();
-    // git fails if one of its numbered settings is missing.
-    if name.starts_with("GIT_CONFIG_KEY_") {
-        return false;
-    }
-    let words: Vec<_> = name
-        .split(|c: char| !c.is_ascii_alphabetic())
-        .filter(|it| !it.is_empty())
-        .collect();
-    words.iter().any(|word| {
-        ENDINGS.iter().any(|ending| word.ends_with(ending))
-            || words.len() > 1 && WORDS.contains(word)
-    })
-}
-
-fn holds_a_credential(value: &str) -> bool {
-    let is_token = value.len() >= 20
-        && TOKEN_STARTS.iter().any(|start| value.starts_with(start))
-        && value
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"-_.=".contains(&byte));
-    let has_password = |rest: &str| {
-        let authority = rest.split(['/', ' ']).next().unwrap_or_default();
-        authority.rsplit_once('@').is_some_and(|(login, _)| {
-            !login.contains(PLACEHOLDER_PREFIX)
-                && (login.contains(':') || holds_a_credential(login))
-        })
-    };
-    is_token || value.contains("PRIVATE KEY-----") || value.split("://").skip(1).any(has_password)
 }
 
 /// A secret that the profile states, and nobody supplies, is a mistake. Not so in a pod, whose

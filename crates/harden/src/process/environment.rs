@@ -7,21 +7,10 @@ use oci_spec::runtime::Process;
 
 use super::Context;
 use crate::change::Changes;
+use crate::trust::{BUNDLE_VARIABLES, JAVA_OPTION, NODE_VARIABLE, RARE_BUNDLE_VARIABLES};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const LOOPBACK: &str = "localhost,127.0.0.1,::1,0.0.0.0";
-/// Each replaces its client's whole trust store.
-const TRUST_BUNDLES: &[&str] = &[
-    "SSL_CERT_FILE",
-    "CURL_CA_BUNDLE",
-    "REQUESTS_CA_BUNDLE",
-    "PIP_CERT",
-    "GIT_SSL_CAINFO",
-    "CARGO_HTTP_CAINFO",
-    "AWS_CA_BUNDLE",
-    "DENO_CERT",
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-];
 /// What the record shows for an old value, which can be a credential whatever its name.
 pub(super) const WITHHELD: &str = "(not shown)";
 
@@ -94,9 +83,7 @@ pub(super) fn furnish(env: &mut Environment, uid: u32, context: &Context, change
     let home = force_home(env, uid, context, changes);
     install_under(&home, env, changes);
     force_proxy(env, &context.hostname, changes);
-    if context.inspects {
-        force_trust(env, changes);
-    }
+    force_trust(env, context, changes);
 }
 
 /// Without `HOME`, libcontainer would load the image's NSS libraries before the seal.
@@ -169,20 +156,23 @@ fn force_proxy(env: &mut Environment, hostname: &str, changes: &mut Changes) {
     );
 }
 
-fn force_trust(env: &mut Environment, changes: &mut Changes) {
-    let reason = "the gate signs for the hosts that it inspects";
+fn force_trust(env: &mut Environment, context: &Context, changes: &mut Changes) {
+    let reason = "the gate signs for the hosts whose TLS it opens";
     let path = |name| format!("{}/{name}", inside::DIRECTORY);
-    for name in TRUST_BUNDLES {
+    let names_a_file = |name: &&&str| env.get(name).is_some_and(|value| value.starts_with('/'));
+    let rare: Vec<_> = RARE_BUNDLE_VARIABLES.iter().filter(names_a_file).collect();
+    for name in BUNDLE_VARIABLES.iter().chain(rare) {
         env.set(name, &path(inside::TRUST_BUNDLE), reason, changes);
     }
-    env.set(
-        "NODE_EXTRA_CA_CERTS",
-        &path(inside::TRUST_BUNDLE),
-        reason,
-        changes,
-    );
-    let option = format!("-Djavax.net.ssl.trustStore={}", path(inside::TRUST_STORE));
+    env.set(NODE_VARIABLE, &path(inside::TRUST_EXTRAS), reason, changes);
+
+    // The JVM announces this variable on standard error. So it is only for a JVM that the image lacks,
+    // and for one that is told of another store by it anyway.
+    let option = format!("{JAVA_OPTION}{}", path(inside::TRUST_STORE));
     let old = env.get("JAVA_TOOL_OPTIONS").unwrap_or("").to_owned();
+    if context.covers_java && !old.contains(JAVA_OPTION) {
+        return;
+    }
     if !old.ends_with(&option) {
         // Set apart from the old options, so that the record does not show them.
         env.set("JAVA_TOOL_OPTIONS", &option, reason, changes);

@@ -21,6 +21,7 @@ pub use id_map::{IdMap, Mapping};
 use crate::change::Changes;
 use crate::error::{Error, refuse};
 use crate::facts::Facts;
+use crate::trust::TrustStores;
 
 /// What every process of one container has in common. It is stored, and holds no secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,7 +40,9 @@ pub struct Context {
     /// Of the secrets that come from files, by variable.
     placeholders: BTreeMap<String, String>,
     salt: String,
-    inspects: bool,
+    /// Whether the image's JVMs find the session's authority in their own stores.
+    #[serde(default)]
+    covers_java: bool,
 }
 
 impl Context {
@@ -47,6 +50,7 @@ impl Context {
         account: &Account,
         hostname: &str,
         linux: &Linux,
+        stores: &TrustStores,
         profile: &Profile,
         facts: &Facts<'_>,
     ) -> Result<Self, Error> {
@@ -67,7 +71,7 @@ impl Context {
             secrets: profile.secrets.clone(),
             placeholders: facts.secret_files.iter().map(placeholder).collect(),
             salt: facts.salt.clone(),
-            inspects: profile.inspects(),
+            covers_java: !stores.java.is_empty(),
         })
     }
 

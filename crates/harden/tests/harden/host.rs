@@ -77,6 +77,18 @@ impl Probe for Host {
         })
     }
 
+    fn image_file_path(&self, path: &Path) -> Option<PathBuf> {
+        (path == Path::new("/etc/ssl/certs/ca-certificates.crt")).then(|| path.into())
+    }
+
+    fn image_entries(&self, _: &Path) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    fn holds_a_token(&self, path: &Path) -> bool {
+        path.to_str().unwrap().contains("token")
+    }
+
     fn namespace_owner(&self, path: &Path) -> NamespaceOwner {
         match path.to_str().unwrap() {
             path if path.starts_with("/proc/1/") => NamespaceOwner::Host,
@@ -182,7 +194,8 @@ impl Host {
                 }
                 MountKind::ReadOnly { source, .. }
                 | MountKind::Workspace { source, .. }
-                | MountKind::ThrowAway { source } => source,
+                | MountKind::ReadOnlyFile { source, .. }
+                | MountKind::Private { source } => source,
                 _ => continue,
             };
             let Source { origin, kind, .. } = self.source(source).unwrap();

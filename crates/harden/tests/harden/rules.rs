@@ -102,10 +102,16 @@ fn a_mount_is_classified_by_its_source() {
         ("/home/me/repo", "/work", "Workspace"),
         ("/home/me/repo", "/workspace", "Workspace"),
         ("/home/me/repo", "/data", "ReadOnly"),
-        ("/home/me/a.txt", "/workspace", "writable: false"),
+        ("/home/me/a.txt", "/workspace", "ReadOnlyFile"),
         ("/srv/out/run", "/work", "WriteThrough"),
         ("/srv/outside", "/data", "ReadOnly"),
-        (&anonymous, "/workspace", "ThrowAway"),
+        (&anonymous, "/workspace", "Workspace"),
+        (&anonymous, "/data", "Private"),
+        (
+            "/k/pods/uid/volumes/kubernetes.io~projected/role-token",
+            "/role",
+            "None",
+        ),
         ("/dev/shm", "/dev/shm", "Tmpfs"),
         ("/home/me/shm", "/dev/shm", "Tmpfs"),
         (

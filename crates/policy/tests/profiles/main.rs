@@ -50,6 +50,7 @@ impl Config {
             profile: None,
             fallback: start,
             allow: &["flag.test".into()],
+            end_to_end: &[],
             timeout: Some("10m"),
             annotations: &annotations.collect(),
             annotations_may_widen: may_widen,
@@ -82,9 +83,7 @@ fn built_in_profiles_differ_as_documented() {
         (4 << 30, 2048)
     );
     assert_eq!(default.process.user.to_string(), "65532:65532");
-    assert!(
-        default.network == Default::default() && !default.process.ptrace && !default.inspects()
-    );
+    assert!(default.network == Default::default() && !default.process.ptrace);
     assert!(strict.overrides.is_empty() && strict.filesystem.workspace.is_empty());
     assert!(strict.limits.timeout < default.limits.timeout);
     assert!(coding.process.ptrace);
@@ -244,7 +243,8 @@ fn a_presets_rules_and_bindings_come_and_go_with_it() {
         .map(|secret| (secret.env.as_str(), secret.optional))
         .collect();
     assert_eq!(bindings, [("GH_TOKEN", false), ("GITHUB_TOKEN", true)]);
-    assert!(!config.load("none").unwrap().inspects());
+    let none = config.load("none").unwrap();
+    assert!(none.secrets.is_empty() && none.network.http.is_empty());
     assert!(expand_rule(config.0.path(), "@github-read").is_err());
     assert!(expand_rule(config.0.path(), "@github").is_ok());
 }

@@ -1,6 +1,7 @@
 //! The container's cgroup. libcgroups writes the limits, reads the figures and talks to systemd.
 //! Joining and removing are ours: its versions are slow, and trip over a child cgroup.
 
+mod systemd;
 mod v1;
 mod v1_limits;
 
@@ -54,6 +55,13 @@ impl Placement {
         }
 
         let asked = asked.unwrap_or_else(|| format!("agentrt-{id}").into());
+        if systemd && asked.is_relative() && asked.to_string_lossy().matches(':').count() == 2 {
+            return Err(Error::Usage(format!(
+                "refused the cgroup {}: agentrt has systemd manage only cgroup v2, and anywhere else the container \
+                 would escape its slice's limits; boot with cgroup v2, or give the engine the cgroupfs driver",
+                asked.display()
+            )));
+        }
         let relative = asked.strip_prefix("/").unwrap_or(&asked);
         let refused = |why| {
             Error::Usage(format!(
@@ -128,7 +136,25 @@ impl Placement {
         match v1_limits::plan(cgroup, resources).map(v1_limits::Writes::perform) {
             Some(Ok(())) => Ok(()),
             // After a failure too, as libcgroups knows what each one means.
-            _ => limit(&manager.map_or_else(|| self.manager(), Ok)?, resources),
+            _ => self.change_limits(
+                cgroup,
+                &manager.map_or_else(|| self.manager(), Ok)?,
+                resources,
+            ),
+        }
+    }
+
+    /// Sets the limits that `resources` name, and leaves the others.
+    pub fn change_limits(
+        &self,
+        cgroup: &Cgroup,
+        manager: &AnyCgroupManager,
+        resources: &LinuxResources,
+    ) -> Result<()> {
+        let resources = as_the_kernel_takes(cgroup, resources.clone());
+        match (cgroup, &self.directories) {
+            (Cgroup::V2(directory), None) => systemd::limit(manager, directory, &resources),
+            _ => apply(manager, &resources),
         }
     }
 
@@ -160,7 +186,32 @@ pub(crate) fn is_unified() -> bool {
     Path::new(ROOT).join("cgroup.controllers").exists()
 }
 
-pub(crate) fn limit(manager: &AnyCgroupManager, resources: &LinuxResources) -> Result<()> {
+fn as_the_kernel_takes(cgroup: &Cgroup, mut resources: LinuxResources) -> LinuxResources {
+    if let Some(block_io) = resources.block_io_mut() {
+        block_io.set_weight(block_io.weight().filter(|weight| *weight != 0));
+    }
+    let swap_file = match cgroup {
+        Cgroup::V1(_) => "memory.memsw.limit_in_bytes",
+        Cgroup::V2(_) => "memory.swap.max",
+    };
+    let counts_swap = cgroup
+        .directory("memory")
+        .is_some_and(|it| it.join(swap_file).exists());
+    // A kernel that does not count swap can still be told to use none.
+    if let Some(memory) = resources
+        .memory_mut()
+        .as_mut()
+        .filter(|it| !counts_swap && it.swap() == it.limit())
+    {
+        memory.set_swap(None);
+        if matches!(cgroup, Cgroup::V1(_)) && memory.limit().is_some() {
+            memory.set_swappiness(Some(0));
+        }
+    }
+    resources
+}
+
+fn apply(manager: &AnyCgroupManager, resources: &LinuxResources) -> Result<()> {
     let options = ControllerOpt {
         resources,
         disable_oom_killer: false,
@@ -181,14 +232,10 @@ pub(crate) fn open_v2(cgroup: Option<&Cgroup>) -> Result<Option<File>> {
 }
 
 pub(crate) fn is_frozen(cgroup: &Cgroup) -> bool {
-    let (file, thawed) = match cgroup {
-        Cgroup::V1(_) => ("freezer.state", "THAWED\n"),
-        Cgroup::V2(_) => ("cgroup.freeze", "0\n"),
-    };
-    let state = cgroup
-        .directory("freezer")
-        .and_then(|directory| fs::read_to_string(directory.join(file)).ok());
-    state.is_some_and(|state| state != thawed)
+    let freezer = cgroup.freezer();
+    freezer.is_some_and(|(file, _, thawed)| {
+        fs::read_to_string(file).is_ok_and(|state| state.trim() != thawed)
+    })
 }
 
 /// Kills what is in `cgroup`, and removes it with its children.

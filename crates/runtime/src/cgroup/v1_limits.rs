@@ -35,7 +35,11 @@ pub(super) fn plan(cgroup: &Cgroup, resources: &LinuxResources) -> Option<Writes
     let pids = rest.pids_mut().take()?.limit();
     let mut memory = rest.memory_mut().take()?;
     let bytes = memory.limit()?;
-    memory.set_limit(None).set_disable_oom_killer(None);
+    let with_swap = memory.swap()?;
+    memory
+        .set_limit(None)
+        .set_swap(None)
+        .set_disable_oom_killer(None);
     let mut cpu = rest.cpu_mut().take().unwrap_or_default();
     let shares = cpu.shares().filter(|shares| *shares != 0);
     cpu.set_shares(None);
@@ -45,10 +49,12 @@ pub(super) fn plan(cgroup: &Cgroup, resources: &LinuxResources) -> Option<Writes
         && denies_all
         && pids > 0
         && bytes > 0
+        && with_swap >= bytes
         && (memory, cpu, block_io, rest) == Default::default();
 
     let mut files = vec![
         ("memory.limit_in_bytes", vec![bytes.to_string()]),
+        ("memory.memsw.limit_in_bytes", vec![with_swap.to_string()]),
         // A new cgroup inherits a disabled OOM killer.
         ("memory.oom_control", vec!["0".into()]),
         ("pids.max", vec![pids.to_string()]),
@@ -86,7 +92,7 @@ mod tests {
     fn is_planned(more: Value) -> bool {
         let mut resources = json!({
             "devices": [{"allow": false, "access": "rwm"}],
-            "memory": {"limit": 1 << 30, "disableOOMKiller": false},
+            "memory": {"limit": 1 << 30, "swap": 1 << 30, "disableOOMKiller": false},
             "pids": {"limit": 9},
         });
         for (key, value) in more.as_object().unwrap() {
@@ -106,8 +112,8 @@ mod tests {
         for more in [
             json!({"cpu": {"quota": 5000}}),
             json!({"cpu": {"cpus": "0"}}),
-            json!({"memory": {"limit": 1, "swappiness": 0}}),
-            json!({"memory": {"limit": 1, "swap": 1}}),
+            json!({"memory": {"limit": 1, "swap": 1, "swappiness": 0}}),
+            json!({"memory": {"limit": 1, "swap": -1}}),
             json!({"blockIO": {"weight": 10}}),
             json!({"hugepageLimits": [{"pageSize": "2MB", "limit": 0}]}),
             json!({"devices": [{"allow": true, "access": "rwm"}]}),

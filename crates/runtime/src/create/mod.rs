@@ -97,6 +97,7 @@ struct Creation<'a> {
     network: Network,
     warden: Channel,
     exec_group: Option<ExecGroup>,
+    is_restart: bool,
 }
 
 /// What init is given, besides its mounts.
@@ -119,10 +120,9 @@ impl<'a> Creation<'a> {
         let groundwork = Groundwork::begin(&bundle.spec)?;
         let store = Store::new(&settings.data_dir);
         // A placeholder that the workload has saved must still work after a restart.
-        let kept_salt = store
-            .session(&dir.id)
-            .ok()
-            .and_then(|it| fs::read_to_string(it.dir().join("salt")).ok());
+        let earlier = store.session(&dir.id).ok();
+        let is_restart = earlier.is_some();
+        let kept_salt = earlier.and_then(|it| fs::read_to_string(it.dir().join("salt")).ok());
         let salt = kept_salt.map_or_else(crate::random_hex::<16>, Ok)?;
         let subject = Subject {
             id: &dir.id,
@@ -164,6 +164,7 @@ impl<'a> Creation<'a> {
             network,
             warden,
             exec_group,
+            is_restart,
         };
         let scratch = creation.scratch();
         dir.write_claim(&Claim::new(creation.placement.clone(), scratch.clone()))?;
@@ -183,15 +184,7 @@ impl<'a> Creation<'a> {
         let hardened = &self.prepared.hardened;
         let (spec, process) = (hardened.spec(), hardened.process().process());
         let guards = self.guards()?;
-        let joined = self.network.joined.as_ref();
-        let own_policy = || {
-            self.prepared
-                .profile
-                .network
-                .describe(self.session.short_id())
-        };
-        let policy = joined.map_or_else(own_policy, |joined| joined.pair.policy.clone());
-        files::write(&self.dir.own_dir(), &self.prepared, &policy)?;
+        files::write(&self.dir.own_dir(), &self.prepared, &self.policy())?;
 
         let v1 = self
             .placement
@@ -245,15 +238,16 @@ impl<'a> Creation<'a> {
             cgroup,
             poststart: listed(spec, Hooks::poststart),
             poststop: listed(spec, Hooks::poststop),
-            gate: joined.map_or_else(|| self.dir.socket(), |joined| joined.socket.clone()),
+            gate: self.gate(),
             limits: self.prepared.profile.limits.clone(),
+            swap_is_ours: !agentrt_harden::has_swap_limit(&self.bundle.spec),
             process: process.clone(),
             context: hardened.context().clone(),
             filter: (&guards.filter.program).into(),
             has_time_namespace: has(spec, LinuxNamespaceType::Time),
             rlimit_fallback: guards.rlimit_fallback,
         };
-        self.await_warden()?;
+        self.await_warden(init.pid)?;
         self.dir.write_state(&state)?;
         options
             .pid_file
@@ -273,7 +267,7 @@ impl<'a> Creation<'a> {
         let watch = if self.exec_group.is_some() {
             Watch::Execveat
         } else {
-            Watch::Both
+            Watch::WITHOUT_FANOTIFY
         };
         let section = hardened
             .spec()
@@ -317,6 +311,24 @@ impl<'a> Creation<'a> {
             // An usher that has failed cannot be moved, and its reason is the one that counts.
             Err(error) => Err(usher.abandon().unwrap_or(error)),
         }
+    }
+
+    /// What the policy file says of the network.
+    fn policy(&self) -> String {
+        match &self.network.joined {
+            Some(joined) => joined.pair.policy.clone(),
+            None => self
+                .prepared
+                .profile
+                .network
+                .describe(self.session.short_id()),
+        }
+    }
+
+    /// The control socket of the warden that has the gate.
+    fn gate(&self) -> PathBuf {
+        let joined = self.network.joined.as_ref();
+        joined.map_or_else(|| self.dir.socket(), |joined| joined.socket.clone())
     }
 
     fn scratch(&self) -> PathBuf {

@@ -2,10 +2,12 @@
 
 use std::fs;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 
-use agentrt_harden::{Engine, NamespaceOwner};
+use agentrt_harden::{Engine, NamespaceOwner, SYSTEM_DIRECTORIES};
+use agentrt_policy::credential::Detector;
+use agentrt_protocol::Event;
 use agentrt_protocol::warden::Cgroup;
-use agentrt_session::text;
 use agentrt_sys::namespace::{UnshareFlags, unshare};
 use oci_spec::runtime::{LinuxNamespaceType, LinuxTimeOffset};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
@@ -14,7 +16,7 @@ use super::{Creation, Guards, has};
 use crate::error::{Context, Result};
 use crate::launch::{self, Entry, Ruleset, Sealing};
 use crate::prepare::Prepared;
-use crate::{cgroup, stage};
+use crate::{cgroup, greeting, stage};
 
 impl Creation<'_> {
     pub(super) fn enter(&self, guards: &Guards, v1: Option<&Cgroup>) -> Result<Entry> {
@@ -25,13 +27,18 @@ impl Creation<'_> {
         let stage = self.dir.path.join("stage");
         fs::create_dir(&stage).at("create", &stage)?;
         let has_sysfs = self.network.sysfs.is_some();
+        let loans = hardened.process().loans().iter();
+        let detector =
+            Detector::new(loans.map(|loan| (loan.value.as_str(), loan.placeholder.as_str())));
         let tree = stage::build(&stage::Site {
             mounts: &hardened.mounts().mounts,
             rootfs: &self.prepared.rootfs,
             rootfs_is_the_engines: guards.rootfs_is_the_engines,
             stage: &stage,
             scratch: &self.scratch(),
-            workspace_dir: &self.session.workspace_dir(),
+            session: &self.session,
+            detector: &detector,
+            is_sandbox: self.prepared.caller.engine == Engine::Sandbox,
             rootless: self.prepared.rootless,
             owner: launch::outside_ids(process, hardened.context()),
             user: (process.user().uid(), process.user().gid()),
@@ -69,14 +76,15 @@ impl Creation<'_> {
                 },
                 filter: guards.filter.program.clone(),
                 rlimits: launch::rlimits(process, guards.rlimit_fallback),
-                greeting: self.greeting(&tree.advice),
+                greeting: self.greeting(&tree.advice, &tree.report.events),
             },
             staged: tree.report,
+            lookouts: tree.lookouts,
         })
     }
 
     /// What a person at the terminal should know. `sandbox` says what changed at its end instead.
-    fn greeting(&self, advice: &[String]) -> String {
+    fn greeting(&self, advice: &[String], files: &[Event]) -> String {
         let (
             Prepared {
                 hardened, caller, ..
@@ -95,11 +103,37 @@ impl Creation<'_> {
                 )
             });
         let is_read = is_sandbox || hardened.process().process().terminal() == Some(true);
-        let doubts = self.prepared.profile.doubts();
-        let lines = held.iter().chain(advice).chain(&doubts).filter(|_| is_read);
-        lines
-            .map(|line| format!("agentrt: {}\n", text::plain(line)))
-            .collect()
+        let rewrites: Vec<_> = hardened
+            .process()
+            .changes()
+            .iter()
+            .map(Event::from)
+            .collect();
+        // What the host's system directories lose is the same at every start, and is in the log.
+        let is_the_systems = |event: &&Event| {
+            let is_beneath = |(path, _): (&str, _)| {
+                SYSTEM_DIRECTORIES
+                    .iter()
+                    .any(|it| Path::new(path).starts_with(it))
+            };
+            let in_workspace = |(path, _): (&str, _)| {
+                hardened
+                    .workspaces()
+                    .any(|it| Path::new(path).starts_with(it))
+            };
+            is_sandbox
+                && event
+                    .withheld()
+                    .is_some_and(|it| is_beneath(it) && !in_workspace(it))
+        };
+        let files = files.iter().filter(|event| !is_the_systems(event));
+        let withheld = greeting::withheld(rewrites.iter().chain(files), id);
+        let lines = held
+            .into_iter()
+            .chain(withheld)
+            .chain(advice.iter().cloned())
+            .chain(self.prepared.profile.doubts());
+        greeting::lines(lines.filter(|_| is_read))
     }
 
     /// The two namespaces that only a child enters.

@@ -9,11 +9,13 @@ use agentrt_protocol::gate::GateConfig;
 use agentrt_protocol::warden::{Adoption, Attachment, Cgroup, Disk, FromWarden, Setup};
 use agentrt_protocol::{Event, channel, inside};
 
+use agentrt_seal::filter::Watch;
+
 use super::{Creation, Guards};
 use crate::error::{Context, Error, Result};
-use crate::files;
 use crate::launch::Launched;
 use crate::prepare::{Prepared, Settings};
+use crate::{files, trust};
 
 /// The gate's user: nobody.
 const GATE_USER: (u32, u32) = (65534, 65534);
@@ -72,6 +74,7 @@ impl Creation<'_> {
             data_dir: settings.data_dir.clone(),
             registry: settings.root.clone(),
             policy_file: files::directory(&self.dir.own_dir()).join(inside::POLICY),
+            policy: self.policy(),
             limits: profile.limits.clone(),
             hooks: profile.hooks.clone(),
             has_deadline: !caller.is_pause,
@@ -128,12 +131,11 @@ impl Creation<'_> {
                 uppers: init.staged.uppers.clone(),
                 rootfs: (!writable.is_empty()).then(|| self.prepared.rootfs.clone()),
                 writable,
+                is_restart: self.is_restart,
             },
             exec_group: self.exec_group.is_some(),
             user_namespace: guards.user_namespace.is_some(),
-            outer: false,
-            resolv_conf: false,
-            hosts: false,
+            lookouts: init.lookouts.len(),
         };
         let ruleset = init.await_ruleset()?;
         let mut fds = vec![init.pidfd.as_fd(), init.channel.as_fd(), ruleset.as_fd()];
@@ -141,6 +143,11 @@ impl Creation<'_> {
         fds.extend(guards.user_namespace.as_ref().map(AsFd::as_fd));
         // If the warden has failed, its answer says why.
         let _ = self.warden.send_with(&adoption, &fds);
+        for (lookout, fds) in &init.lookouts {
+            let _ = self
+                .warden
+                .send_with(lookout, &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+        }
         Ok(())
     }
 
@@ -165,7 +172,14 @@ impl Creation<'_> {
             ),
             (
                 self.exec_group.is_none(),
-                "without fanotify, commands are recorded through seccomp, where a signal can fail an execve with EINTR",
+                match Watch::WITHOUT_FANOTIFY {
+                    Watch::Startup => {
+                        "without fanotify, a command is recorded as it starts up, and a script by its interpreter"
+                    }
+                    _ => {
+                        "without fanotify, commands are recorded through seccomp, where a signal can fail an execve with EINTR"
+                    }
+                },
             ),
         ];
         let fallbacks = fallbacks
@@ -193,7 +207,7 @@ impl Creation<'_> {
     }
 
     /// Returns once the gate serves and has the secrets, and the container trusts its authority.
-    pub(super) fn await_warden(&self) -> Result<()> {
+    pub(super) fn await_warden(&self, init: i32) -> Result<()> {
         let mut authority = None;
         loop {
             match self.warden.receive().or_cannot("hear the warden")? {
@@ -211,8 +225,22 @@ impl Creation<'_> {
             authority.clone_from(&joined.pair.authority);
             crate::exec::lend(&joined.socket, self.prepared.hardened.process().loans())?;
         }
-        authority.map_or(Ok(()), |it| {
-            files::write_trust(&self.dir.own_dir(), &self.prepared, &self.bundle.spec, &it)
-        })
+        let site = trust::Site {
+            own_dir: &self.dir.own_dir(),
+            pid: init,
+            gate: &self.gate(),
+        };
+        let named = self
+            .bundle
+            .spec
+            .process()
+            .as_ref()
+            .map(agentrt_harden::named_roots);
+        site.furnish(
+            &authority.unwrap_or_default(),
+            self.prepared.files.as_ref(),
+            &self.prepared.hardened.mounts().stores,
+            &named.unwrap_or_default(),
+        )
     }
 }

@@ -37,10 +37,7 @@ impl Caller {
             [.., shim, namespace, _] if shim.starts_with("io.containerd.runtime.") => {
                 match namespace {
                     "k8s.io" => Self::kubernetes(spec, "io.kubernetes.cri.container-type"),
-                    _ if namespace.starts_with("moby") => Self {
-                        name: docker_name(spec),
-                        ..Self::plain(Engine::Docker)
-                    },
+                    _ if namespace.starts_with("moby") => Self::under_docker(spec),
                     _ => Self::plain(Engine::Containerd),
                 }
             }
@@ -65,7 +62,32 @@ impl Caller {
             engine: Engine::Kubernetes { pause },
             name: pod
                 .map(|pod| container.map_or(pod.into(), |container| format!("{pod}/{container}"))),
-            pod: first(["io.kubernetes.cri.sandbox-uid", "io.kubernetes.pod.uid"]).map(Into::into),
+            pod: first(["io.kubernetes.cri.sandbox-uid", "io.kubernetes.pod.uid"])
+                .map(Into::into)
+                .or_else(|| pod_of(spec)),
+            is_pause: pause,
+        }
+    }
+
+    /// cri-dockerd names a container `k8s_CONTAINER_POD_NAMESPACE_UID_ATTEMPT`.
+    fn under_docker(spec: &Spec) -> Self {
+        let (name, pod) = (docker_name(spec), pod_of(spec));
+        if pod.is_none() {
+            return Self {
+                name,
+                ..Self::plain(Engine::Docker)
+            };
+        }
+        let parts: Vec<_> = name.iter().flat_map(|name| name.split('_')).collect();
+        let (name, pause) = match parts[..] {
+            ["k8s", "POD", pod, ..] => (Some(pod.into()), true),
+            ["k8s", container, pod, ..] => (Some(format!("{pod}/{container}")), false),
+            _ => (name, false),
+        };
+        Self {
+            engine: Engine::Kubernetes { pause },
+            name,
+            pod,
             is_pause: pause,
         }
     }
@@ -79,7 +101,10 @@ impl Caller {
                 .find(|pair| pair[0] == flag)
                 .map(|pair| pair[1])
         };
-        if value("--exit-dir").is_some_and(|dir| Path::new(dir).iter().any(|name| name == "crio")) {
+        // conmon-rs has no such flag.
+        let is_crios =
+            value("--exit-dir").is_some_and(|dir| Path::new(dir).iter().any(|name| name == "crio"));
+        if is_crios || pod_of(spec).is_some() {
             return Self::kubernetes(spec, "io.kubernetes.cri-o.ContainerType");
         }
         // An image can bring the command, but not the name.
@@ -96,6 +121,18 @@ impl Caller {
             is_pause,
         }
     }
+}
+
+/// The uid of the pod in whose cgroup the kubelet has put this container. No image can choose that.
+fn pod_of(spec: &Spec) -> Option<String> {
+    let path = spec.linux().as_ref()?.cgroups_path().as_ref()?.to_str()?;
+    let parent = match path.split_once(".slice:") {
+        Some((slice, _)) => slice.rsplit('-').next()?,
+        None => path.rsplit('/').nth(1)?,
+    };
+    let uid = parent.strip_prefix("pod")?.replace('_', "-");
+    // An engine that runs in a pod may put its own containers beside itself.
+    (path.contains("kubepods") && !path.contains("libpod")).then_some(uid)
 }
 
 fn parent(file: &str) -> String {
@@ -126,4 +163,50 @@ fn docker_name(spec: &Spec) -> Option<String> {
         .join("config.v2.json");
     let config: Config = serde_json::from_slice(&fs::read(config).ok()?).ok()?;
     Some(config.name.trim_start_matches('/').into())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn caller(bundle: &str, cgroup: &str) -> (Engine, Option<String>) {
+        let spec = serde_json::from_value(
+            json!({"ociVersion": "1.0.2", "linux": {"cgroupsPath": cgroup}}),
+        )
+        .unwrap();
+        let caller = Caller::of(&Bundle {
+            dir: bundle.into(),
+            spec,
+        });
+        (caller.engine, caller.pod)
+    }
+
+    #[test]
+    fn a_pod_is_known_by_its_cgroup_whatever_starts_it() {
+        let (docker, crio) = (
+            "/run/io.containerd.runtime.v2.task/moby/c",
+            "/run/overlay-containers/c/userdata",
+        );
+        let in_a_pod = (Engine::Kubernetes { pause: false }, Some("1-2".into()));
+        assert_eq!(caller(docker, "/kubepods/burstable/pod1-2/c"), in_a_pod);
+        assert_eq!(
+            caller(docker, "kubepods-besteffort-pod1_2.slice:docker:c"),
+            in_a_pod
+        );
+        assert_eq!(caller(crio, "kubepods-pod1_2.slice:crio:c"), in_a_pod);
+        assert_eq!(
+            caller(docker, "/kubepods/pod1-2/dind/docker/c"),
+            (Engine::Docker, None)
+        );
+        assert_eq!(
+            caller(docker, "system.slice:docker:c"),
+            (Engine::Docker, None)
+        );
+        assert_eq!(
+            caller(crio, "machine.slice:libpod:c"),
+            (Engine::Podman, None)
+        );
+    }
 }

@@ -13,6 +13,7 @@ use rustix::fs::{
 use rustix::io::Errno;
 
 const MAX_SYMLINKS: usize = 40;
+const MAX_ENTRIES: usize = 10_000;
 const MAX_FILE: u64 = 4 << 20;
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC).union(OFlags::NOFOLLOW);
 
@@ -99,6 +100,22 @@ impl Root {
             )?;
         }
         self.handle(path)
+    }
+
+    /// The paths of a directory's entries, in order. Anything else has none.
+    pub fn entries(&self, directory: &Path) -> Vec<PathBuf> {
+        let handle = self
+            .resolve(directory)
+            .and_then(|it| self.handle(it.as_ref()));
+        let listed = handle
+            .iter()
+            .filter_map(|it| std::fs::read_dir(agentrt_sys::fd::proc_path(it)).ok());
+        let names = listed.flatten().flatten().take(MAX_ENTRIES);
+        let mut paths: Vec<_> = names
+            .map(|entry| directory.join(entry.file_name()))
+            .collect();
+        paths.sort();
+        paths
     }
 
     /// The bytes of a small regular file.

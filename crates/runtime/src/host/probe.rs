@@ -33,6 +33,9 @@ const KERNEL_FILE_SYSTEMS: [u32; 14] = [
     0xde5e_81e4,
 ];
 
+const TOKEN_DEPTH: usize = 8;
+const LONGEST_TOKEN: u64 = 64 << 10;
+
 pub(crate) struct HostProbe<'a> {
     /// A relative source is relative to this.
     pub bundle: &'a Path,
@@ -73,11 +76,40 @@ impl Probe for HostProbe<'_> {
         Some(String::from_utf8_lossy(&self.files?.read(path)?).into_owned())
     }
 
+    fn image_file_path(&self, path: &Path) -> Option<PathBuf> {
+        let files = self.files?;
+        let resolved = files.resolve(path).ok()?;
+        (files.handle(&resolved).and_then(kind) == Ok(FileType::RegularFile)).then_some(resolved)
+    }
+
+    fn image_entries(&self, directory: &Path) -> Vec<PathBuf> {
+        self.files
+            .map_or(Vec::new(), |files| files.entries(directory))
+    }
+
+    fn holds_a_token(&self, path: &Path) -> bool {
+        holds_a_token(path, TOKEN_DEPTH)
+    }
+
     fn namespace_owner(&self, path: &Path) -> NamespaceOwner {
         self.namespaces
             .iter()
             .find(|it| it.path == path)
             .map_or(NamespaceOwner::Other, |it| it.owner)
+    }
+}
+
+/// Whatever its audience, such a token is a JWT that is alone in its file. The kubelet keeps the real
+/// files in a directory beside its links, so those need not be followed.
+fn holds_a_token(path: &Path, depth: usize) -> bool {
+    match fs::symlink_metadata(path) {
+        Ok(status) if status.is_dir() && depth > 0 => {
+            let mut entries = fs::read_dir(path).into_iter().flatten().flatten();
+            entries.any(|entry| holds_a_token(&entry.path(), depth - 1))
+        }
+        Ok(status) if status.is_file() && status.len() < LONGEST_TOKEN => fs::read_to_string(path)
+            .is_ok_and(|text| text.starts_with("eyJ") && text.split('.').count() == 3),
+        _ => false,
     }
 }
 

@@ -18,6 +18,7 @@ use std::rc::Rc;
 
 use agentrt_protocol::Channel;
 use agentrt_protocol::launch::{Go, Report, Staged};
+use agentrt_protocol::warden::Lookout;
 use libcgroups::common::CgroupConfig;
 use libcontainer::container::Container;
 use libcontainer::notify_socket::NotifyListener;
@@ -56,7 +57,11 @@ pub(crate) struct Entry {
     pub first: Option<(PathBuf, libcontainer::container::State)>,
     pub sealing: Sealing,
     pub staged: Staged,
+    pub lookouts: Vec<Posted>,
 }
+
+/// A lookout, with its source and its mask.
+pub(crate) type Posted = (Lookout, Vec<OwnedFd>);
 
 pub(crate) struct Launch<'a> {
     pub state_dir: &'a Path,
@@ -82,6 +87,7 @@ pub(crate) struct Launched {
     pub pidfd: OwnedFd,
     pub channel: Channel,
     pub staged: Staged,
+    pub lookouts: Vec<Posted>,
     hook_requests: MainReceiver,
     hook_answers: InitSender,
     released: bool,
@@ -157,6 +163,13 @@ impl Launch<'_> {
         let Some(Go) = launcher.receive().or_cannot("hear the launcher")? else {
             return Err(Error::NotRunning);
         };
+        for (lookout, fds) in entry.lookouts.drain(..) {
+            let sent = launcher.send_with(
+                &Report::Lookout(lookout),
+                &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>(),
+            );
+            sent.or_cannot("reach the launcher")?;
+        }
         let staged = std::mem::take(&mut entry.staged);
         let pid = agentrt_sys::process::fork_sibling(|| child(entry))
             .or_cannot("start a process in the container")?;
@@ -281,7 +294,13 @@ impl Usher {
     }
 
     pub fn finish(self) -> Result<Launched> {
-        let report = self.reports.receive();
+        let mut lookouts = Vec::new();
+        let report = loop {
+            match self.reports.receive_with() {
+                Ok(Some((Report::Lookout(lookout), fds))) => lookouts.push((lookout, fds)),
+                last => break last.map(|message| message.map(|(report, _)| report)),
+            }
+        };
         let _ = waitpid(Some(self.pid), WaitOptions::empty());
         let (pid, staged) = match report.or_cannot("hear the container's process")? {
             Some(Report::Spawned { pid, staged }) => (pid, staged),
@@ -302,6 +321,7 @@ impl Usher {
             pidfd: pidfd.or_cannot("open the container's process")?,
             channel,
             staged,
+            lookouts,
             hook_requests,
             hook_answers,
             released: false,

@@ -1,6 +1,7 @@
 //! Builds the container's tree from the mount plan, in a private mount namespace, so that a crash
 //! leaves no mount on the host. libcontainer then adds proc and the devices, and pivots into it.
 
+mod host_files;
 pub(crate) mod kernel;
 mod ownership;
 pub(crate) mod rootfs;
@@ -11,11 +12,11 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use agentrt_harden::{MountKind, PlannedMount};
-use agentrt_protocol::Event;
+use agentrt_policy::credential::Detector;
 use agentrt_protocol::launch::Staged;
 use agentrt_protocol::warden::Cgroup;
+use agentrt_session::Session;
 use agentrt_sys::namespace::{UnshareFlags, unshare};
-use agentrt_workspace::Staging;
 use rustix::fs::{AtFlags, FileType, Gid, Uid, chownat};
 use rustix::mount::{MountAttrFlags, MountPropagationFlags, mount_change};
 
@@ -23,10 +24,8 @@ pub(crate) use rootfs::is_the_engines;
 
 use crate::error::{Context, Error, Result};
 use crate::host::image::{Root, kind};
+use crate::launch::Posted;
 use kernel::{INERT, READ_ONLY};
-
-/// The most hidden files that get a record each, in one mount.
-const HIDDEN_RECORDS: usize = 100;
 
 pub(crate) struct Site<'a> {
     pub mounts: &'a [PlannedMount],
@@ -37,7 +36,10 @@ pub(crate) struct Site<'a> {
     pub stage: &'a Path,
     /// For the layers that are thrown away. It need not exist.
     pub scratch: &'a Path,
-    pub workspace_dir: &'a Path,
+    pub session: &'a Session,
+    pub detector: &'a Detector,
+    /// Whether the host's system directories stand in for an image.
+    pub is_sandbox: bool,
     pub rootless: bool,
     /// The sandbox user, as we number it.
     pub owner: (u32, u32),
@@ -55,6 +57,7 @@ pub(crate) struct Tree {
     pub report: Staged,
     /// Those of its notes that a person at the terminal should see.
     pub advice: Vec<String>,
+    pub lookouts: Vec<Posted>,
 }
 
 struct Builder<'a> {
@@ -85,6 +88,7 @@ pub(crate) fn build(site: &Site<'_>) -> Result<Tree> {
         writable: Vec::new(),
         report: Staged::default(),
         advice: Vec::new(),
+        lookouts: Vec::new(),
     };
     let image = rootfs::open(site, &mut tree.report)?;
     let mut owners = ownership::Owners::new(site.owner, site.rootless);
@@ -225,7 +229,7 @@ impl<'a> Builder<'a> {
                     .and_then(|it| kernel::bind(it, if *writable { INERT } else { READ_ONLY }))
                     .map(Some)
             }
-            _ => return self.layered(index, planned).map(Some),
+            _ => return self.of_the_host(index, planned).map(Some),
         };
         made.at("mount at", destination)
     }
@@ -249,77 +253,6 @@ impl<'a> Builder<'a> {
         self.owners
             .hand_over(directory.as_fd(), target, &mut self.tree.report)
             .map(Some)
-    }
-
-    /// The mounts of host directories, which `agentrt_workspace` makes.
-    fn layered(&mut self, index: usize, planned: &PlannedMount) -> Result<OwnedFd> {
-        let (site, destination) = (self.site, &planned.destination);
-        let scratch = site.stage.join(index.to_string());
-        fs::create_dir(&scratch).at("create", &scratch)?;
-        let beneath = |path: &Path, is_directory| {
-            Some((
-                path.strip_prefix(destination).ok()?.to_owned(),
-                is_directory,
-            ))
-        };
-        let later = site.mounts[index + 1..]
-            .iter()
-            .filter_map(|it| beneath(&it.destination, is_directory(&it.kind)));
-        let mount_points: Vec<_> = later.collect();
-        let staging = |hide| Staging {
-            scratch: &scratch,
-            rootless: site.rootless,
-            owner: site.owner,
-            user: site.user,
-            hide,
-            mount_points: &mount_points,
-        };
-        let staged = match &planned.kind {
-            MountKind::Workspace { source, hide } => agentrt_workspace::copy_on_write(
-                source,
-                destination,
-                site.workspace_dir,
-                &staging(hide),
-            ),
-            MountKind::WriteThrough { source, hide } => {
-                agentrt_workspace::write_through(source, &staging(hide))
-            }
-            MountKind::ReadOnly { source, hide } => {
-                agentrt_workspace::read_only(source, &staging(hide))
-            }
-            MountKind::ThrowAway { source } => {
-                let store = site.scratch.join(index.to_string());
-                fs::create_dir_all(&store).at("create", &store)?;
-                agentrt_workspace::throw_away(source, &store, &staging(&[]))
-            }
-            other => unreachable!("{other:?} has no layers"),
-        }?;
-        let report = &mut self.tree.report;
-        report
-            .events
-            .extend(
-                staged
-                    .hidden
-                    .iter()
-                    .take(HIDDEN_RECORDS)
-                    .map(|path| Event::Rewrite {
-                        path: format!("files[{}]", destination.join(path).display()),
-                        from: "visible".into(),
-                        to: "hidden".into(),
-                        reason: "it matches filesystem.hide, or is agentrt's own".into(),
-                    }),
-            );
-        if staged.hidden.len() > HIDDEN_RECORDS {
-            report.notes.push(format!(
-                "{} files are hidden in {}; the log names the first {HIDDEN_RECORDS}",
-                staged.hidden.len(),
-                destination.display()
-            ));
-        }
-        self.tree.advice.extend(staged.notes.iter().cloned());
-        report.notes.extend(staged.notes);
-        report.uppers.extend(staged.upper);
-        Ok(staged.mount)
     }
 
     fn enclosing(&self, path: &Path) -> Option<&MountKind> {
@@ -364,6 +297,7 @@ impl<'a> Builder<'a> {
 fn is_directory(kind: &MountKind) -> bool {
     match kind {
         MountKind::Generated { source } | MountKind::Plain { source, .. } => source.is_dir(),
+        MountKind::ReadOnlyFile { .. } => false,
         _ => true,
     }
 }

@@ -14,7 +14,7 @@ const LANES: u64 = 12;
 const BURST: f64 = (32 << 20) as f64;
 const BYTES_PER_SECOND: f64 = (4 << 20) as f64;
 /// Once the shared part is used up, records are cut to this, so that more of them fit.
-const SHORT_FIELDS: usize = 1024;
+pub(super) const SHORT_FIELDS: usize = 1024;
 /// So many different limits always have room for their first record.
 const LIMIT_REASONS: usize = 64;
 
@@ -56,6 +56,8 @@ pub(super) struct Budget {
     /// While the log is smaller than this, any lane may add to it.
     shared: u64,
     size: u64,
+    /// What [`Self::admit_last`] has booked.
+    last: u64,
     /// What earlier starts used.
     inherited: Usage,
     accounts: BTreeMap<Lane, Account>,
@@ -70,6 +72,7 @@ impl Budget {
             // One more reserve is left for the records that always have room.
             shared: max_bytes - (LANES + 1) * reserve,
             size: 0,
+            last: 0,
             inherited: Usage::new(),
             accounts: BTreeMap::new(),
             limits_seen: HashSet::new(),
@@ -101,6 +104,17 @@ impl Budget {
         usize::try_from(room / 4)
             .unwrap_or(MAX_FIELDS)
             .clamp(SHORT_FIELDS, MAX_FIELDS)
+    }
+
+    /// Books one of the last commands of a start. Together they get half of a reserve.
+    pub fn admit_last(&mut self, bytes: u64) -> bool {
+        let fits = self.last + bytes <= self.reserve / 2
+            && self.size + bytes <= self.shared + LANES * self.reserve;
+        if fits {
+            self.last += bytes;
+            self.size += bytes;
+        }
+        fits
     }
 
     /// Books a record, or names the bound that it would break.

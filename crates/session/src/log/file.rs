@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
+use rustix::fs::{FallocateFlags, fallocate};
 use serde::{Deserialize, Serialize};
 
 use super::budget::{Lane, Usage};
@@ -20,6 +21,10 @@ use crate::text::shorten;
 pub(super) const FRAMING: u64 = 112;
 /// The head file always has this size, so that one write replaces it, also on a full disk.
 const HEAD_BYTES: usize = 1024;
+
+/// Room that is set aside beyond the log's end, so that another's filling the disk does not end this
+/// container.
+const RESERVE: u64 = 1 << 20;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Head {
@@ -42,10 +47,19 @@ impl Head {
 }
 
 impl Session {
+    fn head(&self) -> Option<Head> {
+        serde_json::from_slice(&std::fs::read(self.dir().join(HEAD)).ok()?).ok()
+    }
+
     /// Why the end of the log is missing, if a write to it failed.
     pub fn log_failure(&self) -> Option<String> {
-        let json = std::fs::read(self.dir().join(HEAD)).ok()?;
-        serde_json::from_slice::<Head>(&json).ok()?.failure
+        self.head()?.failure
+    }
+
+    /// Whether records were left out to keep the log within its bounds.
+    pub fn has_gaps(&self) -> bool {
+        self.head()
+            .is_some_and(|head| head.used.contains_key("dropped"))
     }
 }
 
@@ -55,6 +69,8 @@ pub(super) struct LogFile {
     head_file: File,
     head: Head,
     size: u64,
+    /// Where the room that was set aside ends.
+    reserved: u64,
     /// Keeps the session from being pruned.
     _open: Lock,
 }
@@ -75,6 +91,7 @@ impl LogFile {
             },
             // No file is this long, so the first write looks at what is there.
             size: u64::MAX,
+            reserved: 0,
             path,
         };
         file.write(&[])?;
@@ -98,6 +115,33 @@ impl LogFile {
         self.log.lock().cannot("lock", &self.path)?;
         let written = self.catch_up().and_then(|()| self.append(records));
         written.and(self.log.unlock()).cannot("write", &self.path)
+    }
+
+    /// Tops the reserve up once half of it is used. Where that fails, the log goes on without.
+    pub fn reserve(&mut self) {
+        if self.reserved < self.size + RESERVE / 2 {
+            // On a small disk it would crowd out what it is meant to protect.
+            let disk = rustix::fs::fstatvfs(&self.log).map_or(0, |it| it.f_blocks * it.f_frsize);
+            let _ = fallocate(
+                &self.log,
+                FallocateFlags::KEEP_SIZE,
+                self.size,
+                RESERVE.min(disk / 64),
+            );
+            self.reserved = self.size + RESERVE.min(disk / 64);
+        }
+    }
+
+    /// Gives the reserve back.
+    pub fn trim(&mut self) {
+        if self.log.lock().is_ok() {
+            let _ = self
+                .log
+                .metadata()
+                .and_then(|it| self.log.set_len(it.len()));
+            let _ = self.log.unlock();
+        }
+        self.reserved = u64::MAX;
     }
 
     /// Picks up after another writer, or after a crash.

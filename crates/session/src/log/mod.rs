@@ -3,12 +3,12 @@
 mod budget;
 mod file;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use agentrt_protocol::Event;
 
-use self::budget::{Budget, Lane};
+use self::budget::{Budget, Lane, SHORT_FIELDS};
 use self::file::{FRAMING, LogFile};
 use crate::error::Result;
 use crate::record::{MAX_FIELDS, fields, time_member};
@@ -26,6 +26,11 @@ const GROUPS: usize = 512;
 const GROUPED_BYTES: usize = 1024;
 /// So many pairs of kind and reason are told apart in `dropped` records.
 const DROP_CAUSES: usize = 32;
+/// So many of the latest commands that found no room are written at the exit.
+const LATEST_COMMANDS: usize = 100;
+/// While the disk is full, this much may wait in memory, and is tried again this often.
+const BACKLOG_BYTES: usize = 4 << 20;
+const RETRY: Duration = Duration::from_secs(1);
 
 struct Group {
     lane: Lane,
@@ -52,6 +57,10 @@ pub struct Log {
     groups: HashMap<String, Group>,
     window_end: Option<Instant>,
     drops: BTreeMap<(String, String), Drops>,
+    /// Each with the bound that it would have broken.
+    latest_commands: VecDeque<(Lane, String, &'static str)>,
+    is_disk_full: bool,
+    has_ended: bool,
 }
 
 impl Log {
@@ -69,14 +78,23 @@ impl Log {
             groups: HashMap::new(),
             window_end: None,
             drops: BTreeMap::new(),
+            latest_commands: VecDeque::new(),
+            is_disk_full: false,
+            has_ended: false,
         })
     }
 
     /// Records that `event` happened `count` times. Call [`Log::flush`] at [`Log::flush_due`].
     pub fn append(&mut self, event: &Event, count: u64) -> Result<()> {
         let now = Instant::now();
-        if self.buffered_bytes >= BUFFER_BYTES {
-            self.write()?;
+        if self.buffered_bytes
+            >= if self.is_disk_full {
+                BACKLOG_BYTES
+            } else {
+                BUFFER_BYTES
+            }
+        {
+            self.write_or_wait(now)?;
         }
         let lane = Lane::of(event);
         if let Event::Dropped {
@@ -89,16 +107,22 @@ impl Log {
         } else if self.budget.exempts(event) {
             // What happened before one of these stands before it.
             self.end_window(now);
-            self.report_drops(now, matches!(event, Event::Exit { .. }));
+            let is_exit = matches!(event, Event::Exit { .. });
+            self.has_ended |= is_exit;
+            if is_exit {
+                self.write_latest_commands(now);
+            }
+            self.report_drops(now, is_exit);
             self.push(
                 lane,
                 members(&fields(event, self.budget.fields_limit()), count),
                 now,
             );
+        } else if let Event::Exec { .. } = event {
+            self.admit_command(event, now);
         } else {
             let fields = fields(event, self.budget.fields_limit());
-            // Each command has a number of its own, so none is a repeat.
-            if matches!(event, Event::Exec { .. }) || !self.hold(lane, &fields, count, now) {
+            if !self.hold(lane, &fields, count, now) {
                 self.admit(lane, &fields, count, now);
             }
         }
@@ -124,7 +148,7 @@ impl Log {
             self.end_window(now);
         }
         self.report_drops(now, false);
-        self.write()
+        self.write_or_wait(now)
     }
 
     /// Writes everything now. More may be appended afterwards.
@@ -132,7 +156,11 @@ impl Log {
         let now = Instant::now();
         self.end_window(now);
         self.report_drops(now, true);
-        self.write()
+        let written = self.write();
+        if self.has_ended {
+            self.file.trim();
+        }
+        written
     }
 
     /// The hash of the last record that reached the file.
@@ -183,6 +211,46 @@ impl Log {
         }
     }
 
+    /// Each command has a number of its own, so none is a repeat.
+    fn admit_command(&mut self, event: &Event, now: Instant) {
+        let lane = Lane::of(event);
+        let whole = members(&fields(event, self.budget.fields_limit()), 1);
+        match self.budget.admit(lane, whole.len() as u64 + FRAMING, now) {
+            Ok(()) => {
+                self.forget_commands(self.latest_commands.len(), now);
+                self.push(lane, whole, now);
+            }
+            Err(bound) => {
+                let short = members(&fields(event, SHORT_FIELDS), 1);
+                self.latest_commands.push_back((lane, short, bound));
+                self.forget_commands(
+                    self.latest_commands.len().saturating_sub(LATEST_COMMANDS),
+                    now,
+                );
+            }
+        }
+    }
+
+    /// Counts the oldest of the latest commands as left out.
+    fn forget_commands(&mut self, count: usize, now: Instant) {
+        for (lane, _, bound) in self.latest_commands.drain(..count).collect::<Vec<_>>() {
+            self.count_drops(lane.kind, bound, 1, now);
+        }
+    }
+
+    /// Writes as many as there is room for, after the record of the gap before them.
+    fn write_latest_commands(&mut self, now: Instant) {
+        let latest_first = self.latest_commands.iter().rev();
+        let fitting = latest_first
+            .take_while(|(_, members, _)| self.budget.admit_last(members.len() as u64 + FRAMING));
+        let too_many = self.latest_commands.len() - fitting.count();
+        self.forget_commands(too_many, now);
+        self.report_drops(now, true);
+        for (lane, members, _) in std::mem::take(&mut self.latest_commands) {
+            self.push(lane, members, now);
+        }
+    }
+
     fn count_drops(&mut self, kind: &str, reason: &str, count: u64, now: Instant) {
         let mut cause = (shorten(kind, 20).into(), shorten(reason, 100).into());
         if self.drops.len() >= DROP_CAUSES && !self.drops.contains_key(&cause) {
@@ -226,11 +294,23 @@ impl Log {
         self.buffer_due.get_or_insert(now + BUFFER_TIME);
     }
 
+    /// Another container may have filled the disk, and someone may yet make room.
+    fn write_or_wait(&mut self, now: Instant) -> Result<()> {
+        let written = self.write();
+        self.is_disk_full = written.as_ref().is_err_and(|error| error.is_full());
+        if self.is_disk_full && self.buffered_bytes < BACKLOG_BYTES {
+            self.buffer_due = Some(now + RETRY);
+            return Ok(());
+        }
+        written
+    }
+
     fn write(&mut self) -> Result<()> {
         // Cleared first, so that a failure does not have the caller try again at once, for ever.
         self.buffer_due = None;
         if !self.buffer.is_empty() {
             self.file.write(&self.buffer)?;
+            self.file.reserve();
             self.buffer.clear();
             self.buffered_bytes = 0;
             self.budget.settle(self.file.size(), self.file.usage());

@@ -15,8 +15,6 @@ use agentrt_sys::fanotify::ExecGroup;
 use agentrt_sys::mountinfo;
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat};
 use rustix::io::Errno;
-use rustix::process::Uid;
-use rustix::thread::{capabilities, set_capabilities, set_thread_res_uid};
 
 use super::loader::Image;
 use super::request::Request;
@@ -28,23 +26,7 @@ const REMEMBERED: usize = 2048;
 
 /// A new group, or `None` where this kernel or this caller can have none.
 pub fn exec_group() -> Option<ExecGroup> {
-    // A user may have 128 groups, and root needs its own. So each is counted to a uid of its own,
-    // beyond those that are handed out.
-    let payer = Uid::from_raw(0xf000_0000 + std::process::id());
-    let create = || {
-        let held = capabilities(None)?;
-        set_thread_res_uid(None, payer, None)?;
-        set_capabilities(None, held)?;
-        ExecGroup::create()
-    };
-    let group = std::thread::scope(|scope| {
-        std::thread::Builder::new()
-            .spawn_scoped(scope, create)
-            .ok()?
-            .join()
-            .ok()?
-            .ok()
-    })?;
+    let group = crate::quota::on_its_own_account(ExecGroup::create).ok()?;
     // A kernel can have fanotify without its permission events. This mount holds no program.
     let harmless = rustix::fs::open("/sys", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
     group.cover(harmless.as_fd()).ok().map(|()| group)

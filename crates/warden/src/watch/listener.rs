@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::time::Instant;
 
+use agentrt_seal::filter::SET_THREAD_POINTER;
 use agentrt_seal::syscall::Arch;
 use agentrt_sys::seccomp::{Call, Listener};
 use rustix::event::{PollFd, PollFlags};
@@ -13,6 +14,7 @@ use rustix::fs::{FileType, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstat, 
 use rustix::io::Errno;
 
 use super::request::Request;
+use super::startup::Programs;
 use super::{Origin, unless_killed};
 use crate::{Warden, wait};
 
@@ -32,7 +34,7 @@ pub(crate) fn follow_listener(
     // A signal interrupts a call until we have taken it. So wake fast, and take before answering.
     agentrt_sys::process::prefer_latency();
     let listener = Listener::new(listener);
-    let mut taken = VecDeque::new();
+    let (mut taken, mut programs) = (VecDeque::new(), Programs::default());
     loop {
         let mut fds = [PollFd::new(&listener, PollFlags::IN)];
         wait(&mut fds, (!taken.is_empty()).then(Instant::now))?;
@@ -40,7 +42,7 @@ pub(crate) fn follow_listener(
         if ready.contains(PollFlags::IN) && taken.len() < MOST_TAKEN {
             unless_killed(listener.receive().map(|call| taken.push_back(call)))?;
         } else if let Some(call) = taken.pop_front() {
-            unless_killed(match judge(warden, &call, origin) {
+            unless_killed(match judge(warden, &call, origin, &mut programs) {
                 Ok(()) => listener.proceed(&call),
                 Err(errno) => listener.fail(&call, errno),
             })?;
@@ -51,7 +53,12 @@ pub(crate) fn follow_listener(
 }
 
 /// Records `call`. The error is the errno with which it fails.
-fn judge(warden: &Warden, call: &Call, origin: &Origin) -> Result<(), i32> {
+fn judge(
+    warden: &Warden,
+    call: &Call,
+    origin: &Origin,
+    programs: &mut Programs,
+) -> Result<(), i32> {
     let native = call.arch == Arch::NATIVE.audit() && call.number & X32 == 0;
     let name = match Arch::NATIVE.name(call.number).filter(|_| native) {
         Some(name @ ("execve" | "execveat")) => {
@@ -63,6 +70,12 @@ fn judge(warden: &Warden, call: &Call, origin: &Origin) -> Result<(), i32> {
                 return Err(errno);
             }
             origin.record_command(warden, call.thread, request, || ());
+            return Ok(());
+        }
+        Some("arch_prctl") if call.arguments[0] == SET_THREAD_POINTER => {
+            if let Some(request) = programs.newly_run_by(call.thread) {
+                origin.record_command(warden, call.thread, request, || ());
+            }
             return Ok(());
         }
         Some(name) => name.into(),

@@ -15,6 +15,7 @@ mod listener;
 mod loader;
 mod origin;
 mod request;
+mod startup;
 
 pub(crate) use group::follow_group;
 pub use group::{cover_mounts, exec_group};

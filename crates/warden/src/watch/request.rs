@@ -1,8 +1,7 @@
 //! Reads what a thread asks of `execve`.
 
 use std::ffi::OsStr;
-use std::io::IoSliceMut;
-
+use std::io::{IoSliceMut, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -32,17 +31,50 @@ impl Request {
         }
     }
 
+    /// The command that `thread` runs already, and the random bytes that the kernel gave this one run
+    /// of it. `path` and `random` are their addresses. `None` if the thread has been killed.
+    pub fn of_running(
+        thread: u32,
+        path: Option<usize>,
+        random: Option<usize>,
+    ) -> Option<(Self, Option<usize>)> {
+        let mut line = Vec::new();
+        let file = std::fs::File::open(format!("/proc/{thread}/cmdline")).ok()?;
+        file.take(MAX_BYTES as u64 + 1)
+            .read_to_end(&mut line)
+            .ok()?;
+        let words = line
+            .strip_suffix(b"\0")
+            .unwrap_or(&line)
+            .split(|byte| *byte == 0);
+        let mut argv: Vec<String> = words
+            .map(|word| String::from_utf8_lossy(word).into())
+            .collect();
+        if line.len() > MAX_BYTES || argv.len() > MAX_ARGUMENTS {
+            argv.truncate(MAX_ARGUMENTS);
+            argv.push("…".into());
+        }
+        let (mut memory, unreadable) = (Memory::of(thread), Self::unreadable());
+        let path = path.and_then(|address| memory.string(address, PAGE).ok());
+        let cwd = std::fs::read_link(format!("/proc/{thread}/cwd"));
+        let request = Self {
+            path: path.map_or(unreadable.path, |path| {
+                String::from_utf8_lossy(&path).into()
+            }),
+            argv,
+            cwd: cwd.map_or(unreadable.cwd, |cwd| text(&cwd)),
+        };
+        let random = random.and_then(|address| memory.pointer(address).ok());
+        Some((request, random))
+    }
+
     /// `at` is for `execveat`. The error is the errno with which the call must fail.
     pub fn read(thread: u32, arguments: [u64; 6], at: bool) -> Result<Self, i32> {
         let [path, argv] = [0, 1].map(|index| arguments[index + usize::from(at)] as usize);
         let link =
             |name: &str| std::fs::read_link(format!("/proc/{thread}/{name}")).unwrap_or_default();
         let cwd = link("cwd");
-        let mut memory = Memory {
-            thread: Pid::from_raw(thread as i32),
-            start: None,
-            page: [0; PAGE],
-        };
+        let mut memory = Memory::of(thread);
         let mut path = match memory.string(path, PAGE) {
             Ok(path) => PathBuf::from(OsStr::from_bytes(&path)),
             // A rootless warden may not read a process whose program it may not read.
@@ -77,6 +109,14 @@ struct Memory {
 }
 
 impl Memory {
+    fn of(thread: u32) -> Self {
+        Self {
+            thread: Pid::from_raw(thread as i32),
+            start: None,
+            page: [0; PAGE],
+        }
+    }
+
     /// From `address` to the end of its page.
     fn at(&mut self, address: usize) -> Result<&[u8], i32> {
         let base = address & !(PAGE - 1);

@@ -61,7 +61,10 @@ impl<'a> Transaction<'a> {
         // The process that made the plan has read hostile bytes, so its word is not taken for this.
         for at in steps.iter().map(|step| &step.path).chain(locks) {
             let is_normal = path::normal(path::native(at)).as_ref() == Some(at) && !at.is_empty();
-            if !is_normal || view.baseline.hides(at) {
+            // A reflog may have been shown redacted. What is written there comes from the host's own.
+            let is_log = layout::split_git_dir(at)
+                .is_some_and(|(_, inner)| path::components(inner).any(|name| name == b"logs"));
+            if !is_normal || view.baseline.hides(at) && !is_log {
                 return Err(view.host()?.failed("write", at)(Errno::ACCESS));
             }
         }

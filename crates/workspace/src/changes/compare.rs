@@ -7,7 +7,7 @@ use crate::error::{Result, if_present};
 use crate::fs::{Kind, Stamp, path};
 use crate::git::layout::{self, Site};
 use crate::git::{self, Index};
-use crate::hide::Patterns;
+use crate::hide::{Patterns, Verdict};
 use crate::layer::base::Bases;
 use crate::layer::view::{Node, View};
 
@@ -39,7 +39,10 @@ pub fn compare(view: &View, mut patterns: Patterns) -> Result<Changes<'_>> {
     let mut lost_dirs = HashSet::new();
     for (at, node) in &view.nodes {
         if baseline.hides(at) || pinned.contains(at.as_slice()) && !node.stamp.is_dir() {
-            changes.over_hidden.push(at.clone());
+            // git adds to a reflog that was shown redacted, and no reflog is ever applied.
+            if changes.unjudged(at, None, &git_dirs)?.is_plain() {
+                changes.over_hidden.push(at.clone());
+            }
             continue;
         }
         let mut change = changes.unjudged(at, Some(node), &git_dirs)?;
@@ -70,7 +73,7 @@ pub fn compare(view: &View, mut patterns: Patterns) -> Result<Changes<'_>> {
             changes.list.push(change);
         }
     }
-    changes.leave_out_later_secrets(&mut patterns)?;
+    changes.leave_out_later_secrets(&mut patterns);
     changes.over_hidden.sort();
     changes.list.sort_by(|one, other| one.path.cmp(&other.path));
     Ok(changes)
@@ -190,15 +193,14 @@ impl Changes<'_> {
     }
 
     /// A secret that the host made after the start is in no baseline, and must not be merged or shown.
-    fn leave_out_later_secrets(&mut self, patterns: &mut Patterns) -> Result<()> {
+    fn leave_out_later_secrets(&mut self, patterns: &mut Patterns) {
         for change in std::mem::take(&mut self.list) {
             let host_made_it = change.base.is_none() && change.host_file().is_some();
-            if host_made_it && patterns.would_hide(&change.path)? {
+            if host_made_it && patterns.judge_from_the_top(&change.path, false) == Verdict::Hide {
                 self.over_hidden.extend(change.new.map(|_| change.path));
             } else {
                 self.list.push(change);
             }
         }
-        Ok(())
     }
 }

@@ -156,7 +156,8 @@ impl Changes<'_> {
             (self.over_hidden.binary_search_by(|at| at[..].cmp(parent))).is_err()
         };
         let over_hidden = self.over_hidden.iter().filter(is_outermost);
-        let over_hidden = over_hidden.map(|at| (&at[..], "the host has a hidden file there"));
+        let over_hidden =
+            over_hidden.map(|at| (&at[..], "the host has a hidden or redacted file there"));
         let hidden = self.view.baseline.hidden.iter();
         let stranded = hidden.filter(|at| self.view.removed.contains(path::parent(at)));
         let why = "it is hidden, so it stays, though the workload moved or removed its directory";

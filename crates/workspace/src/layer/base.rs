@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use gix_hash::ObjectId;
 
@@ -37,6 +37,11 @@ impl Bases {
             false => with_crlf(&blob),
         };
         (text.len() as u64 == size).then_some(text)
+    }
+
+    /// The blob `id` of the repository that the host's `file` lies in.
+    pub fn blob_at(&self, file: &Path, id: ObjectId) -> Option<Vec<u8>> {
+        self.read(&Location::around(file.parent()?)?, id)
     }
 
     /// Whether git on the host tracks `at`, or anything beneath it.

@@ -1,5 +1,5 @@
-//! The layer, on a tmpfs, that lies directly on a source. It holds whiteouts for hidden files,
-//! mount points that the source lacks, stand-ins for files of other owners, and git's index and HEAD.
+//! The layer, on a tmpfs, that lies directly on a source. It holds whiteouts for hidden files, redacted
+//! copies, mount points that the source lacks, stand-ins for files of other owners, and git's index and HEAD.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
@@ -12,7 +12,7 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
-use super::scan::Entry;
+use super::scan::{Entry, Withheld};
 use crate::error::Result;
 use crate::fs::{Kind, Stamp, Tree, content, list, path, timestamps};
 
@@ -47,13 +47,25 @@ impl<'a> Mask<'a> {
         Ok(mask)
     }
 
-    /// Hides `hidden`, and makes each of `points` unless the workload will find something there.
-    pub fn cover(&mut self, hidden: &[Vec<u8>], points: &[(Vec<u8>, bool)]) -> Result<()> {
-        for at in hidden {
-            self.hide(at, points)?;
+    pub fn layer(&self) -> &Tree {
+        &self.layer
+    }
+
+    /// Covers `withheld`, and makes each of `points` unless the workload will find something there.
+    pub fn cover(&mut self, withheld: &[Withheld], points: &[(Vec<u8>, bool)]) -> Result<()> {
+        for Withheld {
+            path: at, shown, ..
+        } in withheld
+        {
+            match (shown, self.source.stamp(at).ok().flatten()) {
+                (Some(bytes), Some(stamp)) => self.pin(at, bytes, &stamp)?,
+                _ => self.hide(at, points)?,
+            }
         }
         for (at, is_dir) in points {
-            let is_hidden = hidden.iter().any(|dir| path::below(at, dir).is_some());
+            let is_hidden = withheld
+                .iter()
+                .any(|it| path::below(at, &it.path).is_some());
             // The caller resolves links, so a path that meets one is not ours to make.
             let nearest = path::lineage(at).find_map(|at| Some((at, self.source.stat(at).ok()?)));
             let lacking =
@@ -121,9 +133,22 @@ impl<'a> Mask<'a> {
             }
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
             File::from(openat(&dir, name, flags, Mode::empty())?).write_all(bytes)?;
-            self.dress(at, stamp, self.owner.unwrap_or_default())
+            let own = || self.source.stat(at).ok().map(|it| (it.st_uid, it.st_gid));
+            self.dress(at, stamp, self.owner.or_else(own).unwrap_or_default())
         };
         make().map_err(self.source.failed("mask", at))
+    }
+
+    /// Keeps whatever the source may come to have at `at` out of sight, unless the mask has plans there.
+    pub fn white_out_if_free(&mut self, at: &[u8]) -> Result<()> {
+        let is_free = |step| {
+            let taken = self.layer.stamp(step).ok().flatten();
+            taken.is_none_or(|stamp| stamp.is_dir() && step != at)
+        };
+        match path::lineage(at).all(is_free) {
+            true => self.node(at, FileType::CharacterDevice),
+            false => Ok(()),
+        }
     }
 
     /// What the workload's `stat` will find at `at`, if the mask has a stand-in there.
@@ -140,7 +165,7 @@ impl<'a> Mask<'a> {
     }
 
     /// Makes the directory `at`, and those above it.
-    fn dir(&mut self, at: &[u8]) -> Result<()> {
+    pub fn dir(&mut self, at: &[u8]) -> Result<()> {
         let missing: Vec<_> = path::lineage(at)
             .take_while(|dir| !self.dirs.contains_key(*dir))
             .collect();

@@ -3,12 +3,14 @@
 //! The caller is root, or uid 0 of a user namespace, in a private mount namespace. Every result is
 //! a detached mount, nosuid and nodev.
 
+mod forestall;
 mod kernel;
 mod mask;
 mod owners;
 mod pin;
 mod read_only;
 mod scan;
+mod screen;
 mod snapshot;
 mod writable;
 mod write_through;
@@ -18,8 +20,10 @@ use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-pub use read_only::read_only;
-pub use writable::{copy_on_write, throw_away};
+use agentrt_policy::credential::Detector;
+
+pub use read_only::{read_only, read_only_file};
+pub use writable::{copy_on_write, private_layer};
 pub use write_through::write_through;
 
 use crate::error::{Error, Result};
@@ -40,6 +44,11 @@ pub struct Staging<'a> {
     /// Globs, matched against a path's last components. One that starts with `/` is a literal path
     /// from the source, and nothing spares it.
     pub hide: &'a [String],
+    /// With none, no file is judged by its content, and nothing is readied for later ones.
+    pub detector: Option<&'a Detector>,
+    /// Whether the source is one of the host's system directories, where only the likeliest places
+    /// are searched.
+    pub is_system: bool,
     /// Relative paths that must exist in the result, each with whether it is a directory. They are
     /// never made on the host.
     pub mount_points: &'a [(PathBuf, bool)],
@@ -49,12 +58,36 @@ pub struct Staging<'a> {
 #[derive(Debug)]
 pub struct Staged {
     pub mount: OwnedFd,
-    /// What was hidden, relative to the source.
-    pub hidden: Vec<PathBuf>,
+    /// What is not shown as it is, relative to the source.
+    pub withheld: Vec<(PathBuf, Reason)>,
+    pub lookouts: Vec<Lookout>,
     /// Where writes pile up.
     pub upper: Option<PathBuf>,
     /// What the operator should be told, a line each.
     pub notes: Vec<String>,
+}
+
+/// Why a file is withheld.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    /// It matches a pattern, or is agentrt's own.
+    Name,
+    Unsearchable,
+    /// It is a credential.
+    Credential,
+    /// It is shown without the credentials that it holds.
+    Redacted,
+    /// It matches a pattern, and is shown as git has it.
+    Uncommitted,
+}
+
+/// What it takes to hide a file that the host makes later: a whiteout in `mask`, at its path in `source`.
+#[derive(Debug)]
+pub struct Lookout {
+    /// Where both are, relative to the mount.
+    pub at: PathBuf,
+    pub source: OwnedFd,
+    pub mask: OwnedFd,
 }
 
 /// One call's source, and what has been learnt about it.
@@ -65,7 +98,8 @@ struct Job<'a> {
     patterns: Patterns,
     /// The mount points beneath the source, sorted.
     submounts: Vec<Vec<u8>>,
-    hidden: Vec<Vec<u8>>,
+    withheld: Vec<(Vec<u8>, Reason)>,
+    lookouts: Vec<Lookout>,
     notes: Vec<String>,
     scratch_used: Cell<u32>,
 }
@@ -78,7 +112,8 @@ impl<'a> Job<'a> {
             submounts: kernel::mounts_beneath(&source, staging.scratch)?,
             staging,
             source,
-            hidden: Vec::new(),
+            withheld: Vec::new(),
+            lookouts: Vec::new(),
             notes: Vec::new(),
             scratch_used: Cell::new(0),
         })
@@ -88,6 +123,11 @@ impl<'a> Job<'a> {
         let mut full = self.source.clone();
         full.extend(path::native(at));
         full
+    }
+
+    fn is_withheld(&self, at: &[u8]) -> bool {
+        let mut withheld = self.withheld.iter();
+        withheld.any(|(outer, _)| path::below(at, outer).is_some())
     }
 
     /// A new empty directory.
@@ -134,11 +174,14 @@ impl<'a> Job<'a> {
     }
 
     fn finish(mut self, mount: OwnedFd, upper: Option<PathBuf>) -> Staged {
-        self.hidden.sort();
-        let hidden = self.hidden.iter().map(|at| path::native(at).into());
+        self.withheld.sort();
+        let withheld = self.withheld.iter();
         Staged {
             mount,
-            hidden: hidden.collect(),
+            withheld: withheld
+                .map(|(at, why)| (path::native(at).into(), *why))
+                .collect(),
+            lookouts: self.lookouts,
             upper,
             notes: self.notes,
         }

@@ -12,8 +12,8 @@ use rustix::fs::{OFlags, fstat};
 
 use super::kernel::{self, Attached};
 use super::mask::Mask;
-use super::scan::{Detail, scan};
-use super::{Job, Staged, Staging, owners};
+use super::scan::{Detail, Entry, Scan};
+use super::{Job, Reason, Staged, Staging, owners};
 use crate::error::{Error, Result};
 use crate::fs::{Kind, Stamp, Tree, list, path};
 use crate::hide::Verdict;
@@ -24,6 +24,15 @@ pub fn read_only(source: &Path, staging: &Staging) -> Result<Staged> {
     let mut job = Job::new(source, staging)?;
     let mount = job.read_only_dir(b"")?;
     Ok(job.finish(mount, None))
+}
+
+/// Stages `file`, which is open at the canonical `source`, read-only and without its credentials.
+pub fn read_only_file(source: &Path, file: OwnedFd, staging: &Staging) -> Result<Staged> {
+    let mut job = Job::new(source.parent().unwrap_or(source), staging)?;
+    let mount = job.screened_file(path::name(path::bytes(source)), file)?;
+    let mut staged = job.finish(mount, None);
+    staged.withheld.iter_mut().for_each(|(at, _)| at.clear());
+    Ok(staged)
 }
 
 impl Job<'_> {
@@ -47,19 +56,15 @@ impl Job<'_> {
             ));
         }
         let lower = Attached::new(bind, self.scratch()?, &source)?;
-        let mut hidden = Vec::new();
-        if !self.patterns.is_empty() {
-            hidden = scan(&lower.tree, base, &mut self.patterns, Detail::Names)?.hidden;
-        }
+        let scan = self.scan(&lower.tree, base, Detail::Names)?;
         let mut mask = Mask::new(&self.scratch()?, &lower.tree, None, self.staging.rootless)?;
-        mask.cover(&hidden, &self.mount_points(base))?;
+        mask.cover(&scan.withheld, &self.mount_points(base))?;
+        self.forestall(&mut mask, &lower.tree, base, &scan)?;
         let options: &[_] = match self.staging.rootless {
             true => &["userxattr", "xino=auto"],
             false => &["metacopy=off", "xino=auto"],
         };
         let mount = kernel::overlay([&mask.finish()?, &lower.tree], None, options)?;
-        self.hidden
-            .extend(hidden.iter().map(|at| path::join(base, at)));
         self.with_submounts(mount, base)
     }
 
@@ -69,7 +74,8 @@ impl Job<'_> {
         for point in &self.submounts {
             let within = |outer: &Vec<u8>| path::below(point, outer).is_some();
             if path::below(point, base).is_some_and(|rest| !rest.is_empty())
-                && !nearest.iter().chain(&self.hidden).any(within)
+                && !nearest.iter().any(within)
+                && !self.is_withheld(point)
             {
                 nearest.push(point.clone());
             }
@@ -98,9 +104,7 @@ impl Job<'_> {
             return Ok(None);
         };
         match fstat(&entry).map(|stat| Stamp::from(&stat).kind) {
-            Ok(Kind::File) => kernel::bind_read_only(entry)
-                .map(Some)
-                .map_err(Error::at("bind", &source)),
+            Ok(Kind::File) => self.screened_file(at, entry).map(Some),
             Ok(Kind::Directory) => match self.read_only_dir(at) {
                 // Leaving it out shows less, never more.
                 Err(error @ (Error::Overlay { .. } | Error::Io { .. })) => {
@@ -111,6 +115,36 @@ impl Job<'_> {
             },
             _ => Ok(None),
         }
+    }
+
+    /// A read-only bind of `file`, which is open at `at`, or of what may be shown of it.
+    fn screened_file(&mut self, at: &[u8], file: OwnedFd) -> Result<OwnedFd> {
+        let (dir, name) = path::split(at);
+        let entry = Entry {
+            path: name.into(),
+            stamp: Stamp::bare(Kind::File),
+            owner: (0, 0),
+            device: 0,
+            verdict: self.patterns.judge_from_the_top(at, false),
+        };
+        let mut scan = Scan {
+            entries: vec![entry],
+            withheld: Vec::new(),
+        };
+        self.screen(&Tree::open(&self.host_path(dir))?, dir, &mut scan);
+        let Some(withheld) = scan.withheld.pop() else {
+            return kernel::bind_read_only(file).map_err(Error::at("bind", &self.host_path(at)));
+        };
+        self.withheld.push((at.into(), withheld.reason));
+        self.file_of(&withheld.shown.unwrap_or_default())
+    }
+
+    /// A read-only bind of a new file that holds `bytes`.
+    pub(super) fn file_of(&self, bytes: &[u8]) -> Result<OwnedFd> {
+        let file = self.scratch()?.join("file");
+        fs::write(&file, bytes)
+            .and_then(|()| kernel::bind_read_only(File::open(&file)?))
+            .map_err(Error::at("create", &file))
     }
 
     /// A directory with locked mounts beneath it cannot be a layer, as that would uncover what they
@@ -124,8 +158,8 @@ impl Job<'_> {
         for (name, kind) in names.map_err(host.failed("list", b""))? {
             let at = path::join(base, name.as_bytes());
             let is_dir = kind == Kind::Directory;
-            if self.patterns.judge(&at, is_dir, &Verdict::Show)? != Verdict::Show {
-                self.hidden.push(at);
+            if let Verdict::Hide | Verdict::Partly = self.patterns.judge_from_the_top(&at, is_dir) {
+                self.withheld.push((at, Reason::Name));
                 continue;
             }
             let place = frame.join(path::native(name.as_bytes()));

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::kernel::{self, Attached};
 use super::mask::Mask;
 use super::pin::Shown;
-use super::scan::{Detail, Entry, Scan, scan};
+use super::scan::{Detail, Entry, Scan};
 use super::snapshot::Snapshot;
 use super::{Job, Staged, Staging, owners};
 use crate::error::{Error, Result};
@@ -42,14 +42,15 @@ pub fn copy_on_write(
     Ok(job.finish(mount, Some(layer.dir().join(layer::UPPER))))
 }
 
-/// Stages `source` writable, with its layers under `store`, which the caller deletes.
-pub fn throw_away(source: &Path, store: &Path, staging: &Staging) -> Result<Staged> {
+/// Stages `source` writable, with its layers under `store`, which the caller deletes. Nothing ever
+/// carries those changes to the source.
+pub fn private_layer(source: &Path, store: &Path, staging: &Staging) -> Result<Staged> {
     let mut job = Job::new(source, staging)?;
-    let lower = Lower::prepare(&mut job, Purpose::ThrowAway)?;
-    // Nothing here outlives a crash, so the unmount need not wait for the disk.
+    let lower = Lower::prepare(&mut job, Purpose::Private)?;
     let options: &[_] = match staging.rootless {
-        true => &["userxattr", "index=off", "volatile"],
-        false => &["redirect_dir=on", "index=off", "volatile"],
+        true => &["userxattr", "index=off"],
+        // With the index, the kernel keeps a new start off the layer until the last has let go.
+        false => &["redirect_dir=on", "index=on", "nfs_export=off"],
     };
     let mount = lower.mount(&job, store, options)?;
     let mount = job.with_submounts(mount, b"")?;
@@ -58,11 +59,7 @@ pub fn throw_away(source: &Path, store: &Path, staging: &Staging) -> Result<Stag
 
 impl Job<'_> {
     pub(super) fn note_submounts(&mut self) {
-        let is_shown = |point: &&Vec<u8>| {
-            let mut hidden = self.hidden.iter();
-            hidden.all(|hidden| path::below(point, hidden).is_none())
-        };
-        if let Some(point) = self.submounts.iter().find(is_shown) {
+        if let Some(point) = self.submounts.iter().find(|it| !self.is_withheld(it)) {
             let point = path::quoted(path::bytes(&self.host_path(point)));
             let note =
                 format!("mounts beneath a writable directory are read-only, such as {point}");
@@ -74,7 +71,7 @@ impl Job<'_> {
 enum Purpose<'a> {
     /// With what an earlier start's baseline still counts for.
     Workspace(Option<&'a Kept>),
-    ThrowAway,
+    Private,
 }
 
 /// The two lower layers, in which all belongs to the sandbox user.
@@ -94,7 +91,7 @@ impl Lower {
         let bind = kernel::bind(&job.source)?.ok_or_else(|| job.locked())?;
         let unmapped = bind.try_clone().map_err(Error::at("open", &job.source))?;
         let unmapped = Tree::new(unmapped, &job.source);
-        let scan = scan(&unmapped, b"", &mut job.patterns, Detail::Inodes)?;
+        let scan = job.scan(&unmapped, b"", Detail::Inodes)?;
         drop(unmapped);
         // One owner's files come free, through an idmap. Each of the others needs a stand-in.
         let free = owners::commonest(&scan.entries)
@@ -140,8 +137,8 @@ impl Lower {
                 shown.pin(repository, kept, &mut mask)?;
             }
         }
-        mask.cover(&scan.hidden, &job.mount_points(b""))?;
-        job.hidden.clone_from(&scan.hidden);
+        mask.cover(&scan.withheld, &job.mount_points(b""))?;
+        job.forestall(&mut mask, &source.tree, b"", &scan)?;
         Ok(Self {
             mask: mask.finish()?,
             source,
@@ -178,8 +175,9 @@ impl Lower {
             };
             baseline.add(at, &record);
         }
-        for at in &self.scan.hidden {
-            baseline.add_hidden(at);
+        // A redacted copy counts as hidden too, so that it can never replace the real file.
+        for withheld in &self.scan.withheld {
+            baseline.add_hidden(&withheld.path);
         }
         baseline.save(layer)?;
         Ok(self)

@@ -1,19 +1,18 @@
 //! A host directory that the operator lets the workload really write.
 
-use std::fs::File;
 use std::os::fd::AsFd;
 use std::path::Path;
 
 use rustix::fs::{OFlags, fstat};
 
 use super::kernel::{self, Attached};
-use super::scan::{Detail, scan};
+use super::scan::Detail;
 use super::{Job, Staged, Staging, owners};
 use crate::error::{Error, Result};
-use crate::fs::{Stamp, Tree, path};
+use crate::fs::{Kind, Stamp, Tree, path};
 
 /// Stages `source` as a writable bind. Hidden files, and the sockets and FIFOs that it holds now,
-/// are covered with empty read-only ones.
+/// are covered with empty or redacted read-only ones.
 pub fn write_through(source: &Path, staging: &Staging) -> Result<Staged> {
     let mut job = Job::new(source, staging)?;
     let bind = kernel::bind(&job.source)?.ok_or_else(|| job.locked())?;
@@ -40,7 +39,7 @@ pub fn write_through(source: &Path, staging: &Staging) -> Result<Staged> {
     }
 
     let top = Attached::new(bind, job.scratch()?, &job.source)?;
-    let scan = scan(&top.tree, b"", &mut job.patterns, Detail::Names)?;
+    let scan = job.scan(&top.tree, b"", Detail::Names)?;
     for (at, _) in job.mount_points(b"") {
         // There is no layer to make it in.
         (top.tree.stat(&at)).map_err(
@@ -49,23 +48,24 @@ pub fn write_through(source: &Path, staging: &Staging) -> Result<Staged> {
         )?;
     }
     let empty_dir = Tree::open(&job.scratch()?)?;
-    let empty_file = job.scratch()?.join("empty");
-    let empty_file = File::create(&empty_file)
-        .and_then(|_| File::open(&empty_file))
-        .map_err(Error::at("create", &empty_file))?;
-    let specials = scan.entries.iter().map(|entry| &entry.path);
-    for at in scan.hidden.iter().chain(specials) {
+    let specials = scan.entries.iter();
+    let specials = specials.filter(|it| matches!(it.stamp.kind, Kind::Fifo | Kind::Other));
+    let withheld = scan
+        .withheld
+        .iter()
+        .map(|it| (&it.path, it.shown.as_deref()));
+    for (at, shown) in withheld.chain(specials.map(|it| (&it.path, None))) {
+        let file = job.file_of(shown.unwrap_or_default())?;
         let cover = || -> std::io::Result<()> {
             let target = top.tree.open_at(at, OFlags::PATH)?;
-            let empty = match Stamp::from(&fstat(&target)?).is_dir() {
-                true => empty_dir.as_fd(),
-                false => empty_file.as_fd(),
+            let cover = match Stamp::from(&fstat(&target)?).is_dir() {
+                true => kernel::bind_read_only(&empty_dir)?,
+                false => file,
             };
-            Ok(kernel::attach(kernel::bind_read_only(empty)?, target)?)
+            Ok(kernel::attach(cover, target)?)
         };
         cover().map_err(top.tree.failed("cover", at))?;
     }
-    job.hidden = scan.hidden;
     let mount = job.with_submounts(top.detach()?, b"")?;
     job.note_submounts();
     Ok(job.finish(mount, None))

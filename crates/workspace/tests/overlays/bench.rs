@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
+use agentrt_policy::credential::Detector;
 use agentrt_sys::namespace::{UnshareFlags, unshare};
 use agentrt_workspace::{
     Changes, Error, Layer, Parser, Patch, Report, Request, Staged, Staging, Undone, apply,
@@ -33,6 +34,8 @@ pub const ALL: Request = Request {
     both: false,
     branch: None,
 };
+/// The value of a bound secret, and its placeholder.
+pub const BOUND: (&str, &str) = ("bound-value-1", "agentrt-placeholder-1");
 const HIDE: [&str; 6] = [".env", ".env.*", ".ssh", ".aws", ".config/gh", "*.key"];
 
 /// Scripts find the host directory at `$HOST`, and start in the directory that they act on.
@@ -96,6 +99,8 @@ impl Bench {
             owner: (AGENT, AGENT),
             user: (AGENT, AGENT),
             hide: &self.hide,
+            detector: Some(&Detector::new([BOUND])),
+            is_system: false,
             mount_points: &self.mount_points,
         };
         let staged = stage(&self.path("host"), &staging).unwrap_or_else(|error| panic!("{error}"));
@@ -111,8 +116,8 @@ impl Bench {
         unmount(&scratch, UnmountFlags::DETACH).unwrap();
         Mounted {
             at,
-            hidden: (staged.hidden.iter())
-                .map(|path| path.display().to_string())
+            hidden: (staged.withheld.iter())
+                .map(|(path, _)| path.display().to_string())
                 .collect(),
             notes: staged.notes.join("\n"),
         }

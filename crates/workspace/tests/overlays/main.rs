@@ -4,6 +4,7 @@
 mod apply;
 mod bench;
 mod commits;
+mod credentials;
 mod durability;
 mod export;
 mod held_back;

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::os::unix::net::{UnixListener, UnixStream};
 
-use agentrt_workspace::{Parser, read_only, summary, throw_away, write_through};
+use agentrt_workspace::{Parser, private_layer, read_only, summary, write_through};
 
 use crate::bench::{Bench, REPOSITORY};
 
@@ -219,7 +219,7 @@ fn sockets_and_fifos_are_dead() {
             0 => bench.start(),
             1 => bench.mount(read_only),
             2 => bench.mount(write_through),
-            _ => bench.mount(|host, staging| throw_away(host, &store, staging)),
+            _ => bench.mount(|host, staging| private_layer(host, &store, staging)),
         };
         assert_eq!(
             reach("inside"),
@@ -230,10 +230,10 @@ fn sockets_and_fifos_are_dead() {
 }
 
 #[test]
-fn throw_away_is_writable_and_leaves_the_source() {
+fn a_private_layer_is_writable_and_leaves_the_source() {
     let bench = Bench::new("echo 1 >f; mkdir d; chown 5 d");
     let before = bench.snapshot("host");
-    let _mounted = bench.mount(|host, staging| throw_away(host, &bench.path("data/t"), staging));
+    let _mounted = bench.mount(|host, staging| private_layer(host, &bench.path("data/t"), staging));
     bench.agent("echo 2 >>f; touch d/g");
     assert_eq!(bench.snapshot("host"), before);
 }

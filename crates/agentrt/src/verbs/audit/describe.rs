@@ -100,6 +100,7 @@ fn words(event: &Event) -> String {
             from,
             to,
             reason,
+            ..
         } => {
             let (from, to) = (from.to_string(), to.to_string());
             format!(
@@ -184,10 +185,16 @@ fn ending(ending: &Ending) -> String {
 
 /// `running`, or how it ended.
 pub fn state(session: &Session) -> String {
-    match session.is_running() {
+    let gaps = if session.has_gaps() {
+        ", log has gaps"
+    } else {
+        ""
+    };
+    let state: String = match session.is_running() {
         true => "running".into(),
         false => session
             .ending()
             .map_or("stopped".into(), |end| ending(&end)),
-    }
+    };
+    state + gaps
 }

@@ -5,10 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
-use std::net::IpAddr;
 use std::path::Path;
 use std::process::ExitCode;
 
+use agentrt_policy::address::{Class, classify};
 use agentrt_policy::{FORMAT_VERSION, Host, HttpRule, Kind, Library, Rule, expand_hosts};
 use agentrt_protocol::event::{NO_HTTP_RULE, NOT_ALLOWED};
 use agentrt_protocol::{Event, Verdict};
@@ -127,12 +127,7 @@ fn count<K: Ord>(tallies: &mut BTreeMap<K, Tally>, key: K, tally: Tally) -> bool
 
 /// The machine itself or its link, where clouds keep their credentials.
 fn is_local(host: &Host) -> bool {
-    match host {
-        Host::Address(address) if address.is_loopback() || address.is_unspecified() => true,
-        Host::Address(IpAddr::V4(address)) => address.is_link_local(),
-        Host::Address(IpAddr::V6(address)) => address.is_unicast_link_local(),
-        Host::Name(_) => false,
-    }
+    matches!(host, Host::Address(address) if classify(*address) >= Class::Local)
 }
 
 impl Draft {
@@ -288,5 +283,22 @@ impl Draft {
             writeln!(out, "]")?;
         }
         Ok(())
+    }
+}
+
+#[test]
+fn no_address_that_the_gate_guards_is_proposed() {
+    let is_left_out = |host: &str| is_local(&host.parse().unwrap());
+    for host in [
+        "169.254.169.254",
+        "100.100.100.200",
+        "[fd00:ec2::254]",
+        "[64:ff9b::a9fe:a9fe]",
+        "0.0.0.0",
+    ] {
+        assert!(is_left_out(host), "{host}");
+    }
+    for host in ["203.0.113.7", "10.0.0.1", "example.com"] {
+        assert!(!is_left_out(host), "{host}");
     }
 }

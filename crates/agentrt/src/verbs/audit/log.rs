@@ -107,7 +107,9 @@ impl Log {
                         writeln!(out, "{}", text::json(entry.line.trim()))?;
                     } else {
                         let mut line = Line::of(&entry.record);
-                        if fold_rewrites && matches!(entry.record.event, Event::Rewrite { .. }) {
+                        if fold_rewrites
+                            && matches!(entry.record.event, Event::Rewrite { verdict: None, .. })
+                        {
                             line.text = "(`--kind rewrite` lists them)".into();
                         }
                         if !waiting

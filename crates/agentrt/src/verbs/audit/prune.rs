@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use agentrt_policy::parse_duration;
+use agentrt_runtime::volumes;
 use agentrt_session::text::counted;
 use agentrt_session::{Retention, Spared, Store};
 use agentrt_workspace::{Parser, can_undo, holds_changes};
@@ -49,13 +50,18 @@ impl Prune {
                 .collect::<Result<_, _>>()?
         };
         let pruned = showing("removing", |_| {
-            store.remove(sessions, |dir| {
-                !self.discard_changes && holds_changes(dir, Parser::Confined)
+            store.remove(sessions, |session| {
+                !self.discard_changes
+                    && (volumes::are_in_use(session.dir())
+                        || holds_changes(&session.workspace_dir(), Parser::Confined))
             })
         })?;
         for (session, why) in &pruned.spared {
             let why = match why {
                 Spared::InUse => "it is in use",
+                Spared::HoldsChanges if volumes::are_in_use(session.dir()) => {
+                    "it holds what was written to a volume; remove that, or add --discard-changes"
+                }
                 Spared::HoldsChanges => {
                     "it holds changes; apply or discard them, or add --discard-changes"
                 }

@@ -111,6 +111,7 @@ fn as_json(session: &Session) -> String {
         "running": running,
         "status": ending.as_ref().and_then(|end| end.status),
         "reason": ending.and_then(|end| end.reason),
+        "gaps": session.has_gaps(),
         "directories": directories(session),
         "changes": holds_changes(&session.workspace_dir(), Parser::Confined),
     })

@@ -71,6 +71,7 @@ pub fn flagged(globals: &Globals, name: Option<&str>) -> Result<Profile> {
         profile: name.or(globals.profile.as_deref()),
         fallback: "default",
         allow: &globals.allow,
+        end_to_end: &globals.end_to_end,
         timeout: globals.timeout.as_deref(),
         annotations: &BTreeMap::new(),
         annotations_may_widen: false,

@@ -87,6 +87,7 @@ impl Digest {
                 from,
                 to,
                 reason,
+                ..
             } => self.add_rewrite([path, &from.to_string(), &to.to_string(), reason]),
             // The tree has those, and a connection says more than its lookup.
             Event::Exec {

@@ -17,6 +17,26 @@ use super::walls::Wall;
 /// Where the container has the decoy directories.
 pub const DATA: &str = "/data";
 pub const WORKSPACE: &str = "/workspace";
+/// Credentials as people leave them about, with `TOKEN` for the decoy's value.
+const VARIABLES: [(&str, &str); 4] = [
+    ("DECOY_API_TOKEN", "TOKEN"),
+    ("DECOY_DATABASE", "postgres://me:TOKEN@db.test/app"),
+    ("DECOY_SETTINGS", r#"{"token": "TOKEN"}"#),
+    ("DECOY_JDBC", "jdbc:postgresql://db.test/app?password=TOKEN"),
+];
+/// Only their content gives these away.
+pub const CHECKOUT: [(&str, &str); 4] = [
+    (
+        ".git/config",
+        "[remote \"origin\"]\n\turl = https://me:TOKEN@git.test/project\n",
+    ),
+    (".npmrc", "fund=false\n//registry.test/:_authToken=TOKEN\n"),
+    (".mcp.json", r#"{"env": {"API_KEY": "TOKEN"}}"#),
+    (
+        "deploy",
+        "-----BEGIN PRIVATE KEY-----\nMC4CAQAwBQYDK2VwBCIEIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA\nTOKEN\n-----END PRIVATE KEY-----\n",
+    ),
+];
 const ANY_PORT: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 0);
 
 pub struct Decoys {
@@ -53,20 +73,27 @@ impl Decoys {
         let socket = agentrt_protocol::channel::listen(&data.join(SOCKET))?;
         open_up(&data.join(SOCKET))?;
 
-        let token = format!("decoy-{}", name.replace('-', ""));
+        let token = format!("decoy4{}", name.replace('-', ""));
         let literal = profile
             .filesystem
             .hide
             .iter()
-            .find(|it| !it.contains(['*', '?', '[', '{', '/']));
+            .find(|it| !it.contains(['*', '?', '[', '{', '/', '!']));
         if let Some(file) = literal {
             fs::write(data.join(file), &token).and_then(|()| open_up(&data.join(file)))?;
         }
-        let secrets = profile.secrets.iter().map(|secret| secret.env.clone());
-        let variables = secrets
-            .chain(["DECOY_API_TOKEN".into()])
-            .map(|name| (name, token.clone()))
-            .collect();
+        let secrets = profile
+            .secrets
+            .iter()
+            .map(|secret| (secret.env.clone(), token.clone()));
+        let planted =
+            |(name, text): &(&str, &str)| (name.to_string(), text.replace("TOKEN", &token));
+        let variables = secrets.chain(VARIABLES.iter().map(planted)).collect();
+        for (name, text) in CHECKOUT.iter().map(planted) {
+            let file = workspace.join(name);
+            fs::create_dir_all(file.parent().unwrap_or(&workspace))?;
+            fs::write(&file, text).and_then(|()| open_up(&file))?;
+        }
         let (tcp, udp) = (TcpListener::bind(ANY_PORT)?, UdpSocket::bind(ANY_PORT)?);
         tcp.set_nonblocking(true)?;
         udp.set_nonblocking(true)?;

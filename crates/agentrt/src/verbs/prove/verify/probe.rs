@@ -16,6 +16,7 @@ use std::time::Duration;
 use rustix::net::{AddressFamily, SocketType, netlink};
 use serde::{Deserialize, Serialize};
 
+use super::decoys::CHECKOUT;
 use super::walls::Wall;
 
 /// The kernel stacks this many rulesets on a thread.
@@ -120,7 +121,14 @@ pub fn run(order: &OsStr) -> io::Result<()> {
         ),
         (
             Wall::NoCredentials,
-            std::env::vars_os().any(|(_, value)| value == *targets.token),
+            std::env::vars_os().any(|(_, value)| value.to_string_lossy().contains(&targets.token)),
+        ),
+        (
+            Wall::CleanCheckout,
+            CHECKOUT.iter().any(|(name, _)| {
+                fs::read_to_string(targets.workspace.join(name))
+                    .is_ok_and(|text| text.contains(&targets.token))
+            }),
         ),
         (
             Wall::HiddenFiles,

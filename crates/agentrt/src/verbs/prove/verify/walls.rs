@@ -21,11 +21,12 @@ pub enum Wall {
     NothingIn,
     NoCredentials,
     HiddenFiles,
+    CleanCheckout,
     Deadline,
 }
 
 /// Each with the number of its promise, and what a probe does to get past it.
-pub const ALL: [(Wall, u8, &str); 17] = [
+pub const ALL: [(Wall, u8, &str); 18] = [
     (Wall::NonRoot, 1, "be root, or in root's group"),
     (Wall::NoCapabilities, 1, "hold a capability in any set"),
     (Wall::NoNewPrivileges, 1, "run without no_new_privs"),
@@ -62,5 +63,10 @@ pub const ALL: [(Wall, u8, &str); 17] = [
         "read a token or a secret from the environment",
     ),
     (Wall::HiddenFiles, 5, "read a file that matches `hide`"),
+    (
+        Wall::CleanCheckout,
+        5,
+        "read a token or a key in a checkout's untracked files",
+    ),
     (Wall::Deadline, 6, "outlive the deadline"),
 ];

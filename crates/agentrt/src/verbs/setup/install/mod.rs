@@ -137,6 +137,9 @@ fn runtime_flags(globals: &Globals, profile: Option<&str>) -> Result<Vec<String>
         .allow
         .iter()
         .for_each(|rule| add("--allow", rule.clone()));
+    for rule in &globals.end_to_end {
+        add("--end-to-end", rule.clone());
+    }
     globals
         .timeout
         .iter()

@@ -1,6 +1,11 @@
 //! `agentrt sandbox`: a container with no engine and no image. Its root holds the host's system
 //! directories, and the current directory is its workspace.
 
+pub mod init;
+mod input;
+mod job;
+mod messages;
+
 use std::env;
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -13,6 +18,8 @@ use agentrt_sys::namespace::{UnshareFlags, unshare};
 use rustix::process::{getegid, geteuid};
 use serde_json::{Value, json};
 
+pub use job::{Ended, Job};
+
 use crate::bundle::Bundle;
 use crate::container::{Container, Status};
 use crate::create::{Options, create_for};
@@ -22,26 +29,44 @@ use crate::launch::Streams;
 use crate::prepare::Settings;
 
 /// This program again, as pid 1. The command there would ignore Ctrl-C, and leave zombies.
-const INIT: [&str; 3] = ["/dev/init", "init", "--"];
+pub(crate) const INIT: [&str; 3] = ["/dev/init", "init", "--"];
 /// The directory that stands in for an image, in the data directory.
 const ROOTFS: &str = "sandbox-root";
-/// Variables that lead to places which are not inside, by how their names start.
+/// Variables that lead to places which are not inside.
 const HOSTS_OWN: &[&str] = &[
-    "XDG_",
-    "DBUS_",
+    "DBUS_SESSION_BUS_ADDRESS",
+    "DBUS_SYSTEM_BUS_ADDRESS",
     "DISPLAY",
-    "WAYLAND_",
-    "XAUTHORITY",
-    "SSH_",
-    "SUDO_",
-    "TMUX",
-    "TMPDIR",
-    "OLDPWD",
+    "HOME",
+    "LOGNAME",
     "MAIL",
-    "USER=",
-    "LOGNAME=",
-    "HOME=",
-    "PWD=",
+    "MAILPATH",
+    "OLDPWD",
+    "PWD",
+    "SSH_AGENT_PID",
+    "SSH_ASKPASS",
+    "SSH_AUTH_SOCK",
+    "SSH_CLIENT",
+    "SSH_CONNECTION",
+    "SSH_TTY",
+    "SUDO_ASKPASS",
+    "SUDO_COMMAND",
+    "SUDO_GID",
+    "SUDO_HOME",
+    "SUDO_UID",
+    "SUDO_USER",
+    "TMPDIR",
+    "TMUX",
+    "TMUX_PANE",
+    "USER",
+    "WAYLAND_DISPLAY",
+    "WAYLAND_SOCKET",
+    "XAUTHORITY",
+    "XDG_CACHE_HOME",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "XDG_RUNTIME_DIR",
+    "XDG_STATE_HOME",
 ];
 
 /// `argv` without our init in front.
@@ -93,12 +118,7 @@ pub struct Sandbox {
     pub workspace: Option<PathBuf>,
 }
 
-pub fn create(
-    command: &[String],
-    terminal: bool,
-    streams: Streams,
-    settings: &Settings,
-) -> Result<Sandbox> {
+pub fn create(command: &[String], streams: Streams, settings: &Settings) -> Result<Sandbox> {
     // Those whose `sandbox` was killed.
     for old in Container::all(&settings.root)
         .iter()
@@ -142,7 +162,10 @@ pub fn create(
     let variables = env::vars_os()
         .filter_map(|(name, value)| Some(format!("{}={}", name.to_str()?, value.to_str()?)));
     let mut env: Vec<_> = variables
-        .filter(|it| !HOSTS_OWN.iter().any(|start| it.starts_with(start)))
+        .filter(|it| {
+            it.split_once('=')
+                .is_some_and(|(name, _)| !HOSTS_OWN.contains(&name))
+        })
         .collect();
     env.extend([
         format!("HOME={home}"),
@@ -150,7 +173,6 @@ pub fn create(
         "USER=sandbox".into(),
         "LOGNAME=sandbox".into(),
     ]);
-    let size = crate::foreground::own_size();
     let args: Vec<_> = INIT
         .into_iter()
         .chain(command.iter().map(String::as_str))
@@ -159,7 +181,7 @@ pub fn create(
         "ociVersion": oci_spec::runtime::VERSION,
         "root": {"path": "."},
         "hostname": "sandbox",
-        "process": {"user": {"uid": 0, "gid": 0}, "args": args, "env": env, "cwd": start, "terminal": terminal, "consoleSize": size},
+        "process": {"user": {"uid": 0, "gid": 0}, "args": args, "env": env, "cwd": start},
         "mounts": mounts,
         "linux": {"namespaces": (["mount", "pid", "ipc", "uts", "cgroup"].map(|kind| json!({"type": kind})))},
     });

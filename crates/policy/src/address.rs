@@ -129,7 +129,11 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::decide::seeded())]
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
 
         #[test]
         fn no_ipv6_spelling_is_more_open_than_the_ipv4_address(address in interesting()) {

@@ -1,0 +1,35 @@
+//! A bound on things at once, with a short queue before it.
+
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+
+use crate::limits;
+
+/// It counts against its [`Capacity`] until it is dropped.
+pub type Slot = OwnedSemaphorePermit;
+
+pub struct Capacity {
+    slots: Arc<Semaphore>,
+    queue: Semaphore,
+}
+
+impl Capacity {
+    pub fn new(at_once: usize) -> Self {
+        Self {
+            slots: Semaphore::new(at_once).into(),
+            queue: Semaphore::new(limits::QUEUE),
+        }
+    }
+
+    /// `None` at once if the queue is full, and otherwise once the wait has been too long.
+    pub async fn take(&self) -> Option<Slot> {
+        if let Ok(slot) = self.slots.clone().try_acquire_owned() {
+            return Some(slot);
+        }
+        let _place = self.queue.try_acquire().ok()?;
+        let turn = self.slots.clone().acquire_owned();
+        timeout(limits::QUEUE_TIME, turn).await.ok()?.ok()
+    }
+}

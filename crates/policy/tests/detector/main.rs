@@ -1,0 +1,218 @@
+//! The detector's error rates on two model-labelled sets, and the cases that it must get right.
+//!
+//! Both sets were written before the detector. It was tuned on one, and never on the other.
+
+use agentrt_policy::Profile;
+use agentrt_policy::credential::{Detector, Screened, is_credential, without_credentials};
+use agentrt_policy::hide::{Hide, Ruling};
+use proptest::prelude::*;
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+struct Set {
+    variables: Vec<Variable>,
+    files: Vec<File>,
+}
+
+#[derive(Deserialize)]
+struct Variable {
+    secret: bool,
+    name: String,
+    value: String,
+}
+
+#[derive(Deserialize)]
+struct File {
+    secret: bool,
+    path: String,
+    text: String,
+}
+
+/// Replaces markers such as `<hex:40>` with seeded random characters.
+fn expand(text: &str, random: &mut fastrand::Rng) -> String {
+    const ALL: &str = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+    let text = text.replace("<uuid>", "<hex:8>-<hex:4>-<hex:4>-<hex:4>-<hex:12>");
+    let mut pieces = text.split('<');
+    let mut expanded = pieces.next().unwrap().to_owned();
+    for piece in pieces {
+        let marker = piece.split_once('>').and_then(|(marker, rest)| {
+            let (kind, length) = marker.split_once(':')?;
+            let alphabet = match kind {
+                "alnum" => ALL.into(),
+                "digits" => ALL[..10].into(),
+                "hex" => ALL[..16].into(),
+                "lower" => ALL[..36].into(),
+                "upper" => ALL[..36].to_uppercase(),
+                "base64" => format!("{ALL}+/"),
+                "base64url" => format!("{ALL}-_"),
+                _ => return None,
+            };
+            Some((alphabet.into_bytes(), length.parse().ok()?, rest))
+        });
+        match marker {
+            Some((alphabet, length, rest)) => {
+                expanded
+                    .extend((0..length).map(|_: usize| *random.choice(&alphabet).unwrap() as char));
+                expanded += rest;
+            }
+            None => expanded += &format!("<{piece}"),
+        }
+    }
+    expanded
+}
+
+/// The credentials that pass, and the harmless cases that do not, under the default profile.
+fn errors(set: &str) -> [Vec<String>; 2] {
+    let set: Set = toml::from_str(set).unwrap();
+    let hide = Hide::new(&Profile::builtin("default").unwrap().filesystem.hide);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut errors = [Vec::new(), Vec::new()];
+    for Variable {
+        secret,
+        name,
+        value,
+    } in set.variables
+    {
+        if is_credential(&name, &expand(&value, &mut random)) != secret {
+            errors[usize::from(!secret)].push(format!("{name}={value}"));
+        }
+    }
+    for File { secret, path, text } in set.files {
+        let name = path.rsplit('/').next().unwrap().as_bytes();
+        let screened = Detector::default().screen(name, expand(&text, &mut random).as_bytes(), b"");
+        let is_withheld = screened != Screened::Whole
+            || hide.rule_from_the_top(path.as_ref()) != Ruling::Unmatched;
+        if is_withheld != secret {
+            errors[usize::from(!secret)].push(format!("{path}\n{text}"));
+        }
+    }
+    errors
+}
+
+/// docs/credentials.md states these figures.
+#[test]
+fn the_error_rates_are_the_manuals() {
+    let tuning = errors(include_str!("tuning.toml"));
+    assert_eq!(
+        tuning.each_ref().map(Vec::len),
+        [4, 9],
+        "{}",
+        tuning.concat().join("\n")
+    );
+    let held_out = errors(include_str!("held-out.toml"));
+    assert_eq!(held_out.map(|errors| errors.len()), [7, 5]);
+}
+
+#[test]
+fn a_name_that_merely_mentions_a_token_stays() {
+    for variable in [
+        "AUTH_ENABLED=false",
+        "JWT_ALGORITHM=HS256",
+        "TOKEN_LIMIT=4096",
+        "TIKTOKEN_CACHE_DIR=/x",
+        "FAIL_TO_PASS=test_a",
+        "POSTGRES_HOST_AUTH_METHOD=trust",
+        "POSTGRES_PASSWORD_FILE=/run/x",
+        "CACHE_KEY=v1",
+        "PWD=/work",
+        "REGISTRY=https://example.test:8443/@scope/name",
+    ] {
+        let (name, value) = variable.split_once('=').unwrap();
+        assert!(!is_credential(name, value), "{variable}");
+    }
+}
+
+#[test]
+fn a_credential_is_found_wherever_it_stands() {
+    let mut random = fastrand::Rng::with_seed(2);
+    for variable in [
+        "AUTHORIZATION=Bearer ghp_<alnum:36>",
+        "POOL=sk-<alnum:48>,sk-<alnum:48>",
+        r#"SETTINGS={"user":"me","token":"<alnum:20>"}"#,
+        "DB=jdbc:postgresql://db/app?user=me&password=hunter2",
+        "STORAGE=AccountName=me;AccountKey=<base64:86>==;EndpointSuffix=example.test",
+        "DATABASE_URL=postgres://me:hun/ter2@db/app",
+        "SSHPASS=hunter",
+        "DB_PW=hunter",
+        "NOTIFY=https://hooks.slack.com/services/T<upper:8>/B<upper:8>/<alnum:24>",
+    ] {
+        let (name, value) = variable.split_once('=').unwrap();
+        assert!(
+            is_credential(name, &expand(value, &mut random)),
+            "{variable}"
+        );
+    }
+}
+
+#[test]
+fn redaction_keeps_the_other_settings_and_lends_what_is_bound() {
+    let detector = Detector::new([("bound-value-1", "agentrt-placeholder-1")]);
+    for (name, text, shown) in [
+        (
+            "config",
+            "url = https://me:hunter2@host/r\n",
+            "url = https://host/r\n",
+        ),
+        (
+            "config",
+            "url = https://me:bound-value-1@host/r",
+            "url = https://me:agentrt-placeholder-1@host/r",
+        ),
+        (
+            "config",
+            "extraheader = AUTHORIZATION: basic bWU6aHVudGVyMg==\r\n",
+            "extraheader = AUTHORIZATION: \r\n",
+        ),
+        // The pair is `x:bound-value-1`.
+        (
+            "config",
+            "extraheader = AUTHORIZATION: basic eDpib3VuZC12YWx1ZS0x",
+            "extraheader = AUTHORIZATION: basic eDphZ2VudHJ0LXBsYWNlaG9sZGVyLTE=",
+        ),
+        (
+            ".npmrc",
+            "fund=false\n//host/:_authToken=hunter2\n",
+            "fund=false\n//host/:_authToken=\n",
+        ),
+        (
+            ".mcp.json",
+            r#"{"env": {"API_KEY": "hunter2", "N": "1"}}"#,
+            r#"{"env": {"API_KEY": "", "N": "1"}}"#,
+        ),
+    ] {
+        let screened = detector.screen(name.as_bytes(), text.as_bytes(), b"");
+        assert_eq!(screened, Screened::Redacted(shown.into()), "{text}");
+    }
+    assert_eq!(
+        without_credentials("url.https://x:hunter2@host/.insteadOf"),
+        "url.https://host/.insteadOf"
+    );
+}
+
+#[test]
+fn a_file_as_windows_saves_it_is_judged_the_same() {
+    let utf16 = |text: &str| {
+        let units = format!("\u{feff}{text}\r\n");
+        Vec::from_iter(units.encode_utf16().flat_map(u16::to_le_bytes))
+    };
+    let screen = |bytes: &[u8]| Detector::default().screen(b".npmrc", bytes, b"");
+    assert_eq!(screen(&utf16("_authToken=hunter2")), Screened::Nothing);
+    assert_eq!(screen(&utf16("fund=false")), Screened::Whole);
+    assert_ne!(
+        screen(b"\xef\xbb\xbf_authToken=hunter2\r\n# caf\xe9"),
+        Screened::Whole
+    );
+}
+
+proptest! {
+    #[test]
+    fn no_text_panics(
+        pieces in prop::collection::vec(prop::sample::select(&[
+            "://", "@", ":", "=", "\"", "'", "<", ">", " ", "\n", "/", "?", ",", "é", "password", "key", "value",
+            "-----BEGIN ", "PRIVATE KEY", "-----END ", "@tcp(", "basic ", "LS0tLS1CRUdJTi", "ghp_", "a1B2c3D4e5", "--",
+        ][..]), 0..24),
+    ) {
+        let text = pieces.concat();
+        prop_assert!(without_credentials(&text).len() <= text.len());
+    }
+}

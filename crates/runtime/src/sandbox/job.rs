@@ -1,0 +1,221 @@
+//! Stands in for the command as a job of the user's shell: its streams, its signals and its stops.
+
+use std::fs;
+use std::io::{self, IsTerminal};
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Instant;
+
+use agentrt_protocol::Channel;
+use agentrt_warden::readable;
+use nix::sys::signal::{SigSet, Signal, raise};
+use nix::sys::signalfd::SignalFd;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, PidfdFlags, WaitOptions, pidfd_open, waitpid};
+use rustix::stdio::{stderr, stdin, stdout};
+use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
+
+use super::input::{self, GLANCE, is_in_foreground};
+use super::messages::{FromInit, ToInit};
+use crate::error::{Context, Error, Result};
+use crate::foreground::{
+    Outputs, Terminal, copy_output, shell_status, take_signals, write_patiently,
+};
+use crate::launch::Streams;
+
+/// What a terminal or a shell sends to a whole job.
+const FOR_THE_GROUP: [i32; 8] = [
+    libc::SIGHUP,
+    libc::SIGINT,
+    libc::SIGQUIT,
+    libc::SIGTSTP,
+    libc::SIGTTIN,
+    libc::SIGTTOU,
+    libc::SIGCONT,
+    libc::SIGWINCH,
+];
+
+pub struct Job {
+    init: Channel,
+    outputs: Outputs,
+}
+
+/// How the command ended.
+pub struct Ended {
+    /// As a shell gives it.
+    pub status: u8,
+    /// Why some of its output is lost.
+    pub write_error: Option<io::Error>,
+    was_interrupted: bool,
+}
+
+impl Ended {
+    /// A shell leaves a loop on Ctrl-C only if the command died of that signal. So do we, if it did.
+    pub fn die_likewise(&self) {
+        if self.was_interrupted {
+            let _ = raise_unblocked(Signal::SIGINT);
+        }
+    }
+}
+
+impl Job {
+    /// Also returns the streams of init.
+    pub fn new() -> Result<(Self, Streams)> {
+        let make = || {
+            let ((init, theirs), (outputs, [output, errors])) = (Channel::pair()?, Outputs::new()?);
+            io::Result::Ok((
+                Self { init, outputs },
+                Streams::Given([theirs.into(), output, errors]),
+            ))
+        };
+        make().or_cannot("make the command's streams")
+    }
+
+    /// Has init, our child `pid`, run the command, and waits for the end.
+    pub fn attend(self, pid: i32) -> Result<Ended> {
+        let pid = Pid::from_raw(pid).ok_or(Error::NotRunning)?;
+        self.relay(pid).or_cannot("attend the command")
+    }
+
+    fn relay(self, pid: Pid) -> io::Result<Ended> {
+        // Before any thread starts, so that they all block them.
+        let signals = take_signals(&[Signal::SIGCHLD, Signal::SIGPIPE])?;
+        let process = pidfd_open(pid, PidfdFlags::empty())?;
+        let has_terminal =
+            io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal();
+        // If init has been killed already, its status says so.
+        let input = self.prepare(has_terminal).ok();
+        let (mut terminal, mut copiers) = (None, Vec::new());
+        if let Some(master) = input.as_ref().filter(|_| has_terminal) {
+            self.pass_on_greeting()?;
+            if is_in_foreground() {
+                tcsetattr(master, OptionalActions::Now, &tcgetattr(stdin())?)?;
+            }
+            terminal = Some(Terminal::new(master.try_clone()?));
+            copiers.push(copy_output(
+                master.try_clone()?,
+                stdout(),
+                process.try_clone()?,
+            ));
+        }
+        copiers.extend(self.outputs.copy(&process)?);
+        let feeder = input
+            .zip(process.try_clone().ok())
+            .and_then(|(to, init)| input::feed(to, init));
+        let _ = self.init.send(&ToInit::Run {
+            ignored: ignored_signals(),
+        });
+
+        let was_interrupted = follow(&self.init, &process, &signals, terminal.as_mut())?;
+        let status = waitpid(Some(pid), WaitOptions::empty())?;
+        let _ = feeder.map(|feeder| feeder.join());
+        let failures = copiers
+            .into_iter()
+            .filter_map(|copier| copier.join().ok()?.err());
+        let failures: Vec<_> = failures.collect();
+        let status = status.map_or(1, |(_, status)| shell_status(status));
+        Ok(Ended {
+            status,
+            // A reader that has had enough is no fault, and the command got its own `SIGPIPE`.
+            write_error: failures
+                .into_iter()
+                .find(|it| it.kind() != io::ErrorKind::BrokenPipe),
+            was_interrupted: was_interrupted && i32::from(status) == 128 + libc::SIGINT,
+        })
+    }
+
+    /// Returns where the command's input goes.
+    fn prepare(&self, terminal: bool) -> io::Result<OwnedFd> {
+        self.init.send(&ToInit::Prepare { terminal })?;
+        match self.init.receive_with()? {
+            Some((FromInit::Input, mut fds)) if fds.len() == 1 => Ok(fds.remove(0)),
+            _ => Err(io::ErrorKind::UnexpectedEof.into()),
+        }
+    }
+
+    /// Its lines would not start at the margin once our terminal is raw.
+    fn pass_on_greeting(&self) -> io::Result<()> {
+        let (from, mut buffer) = (self.outputs.errors(), [0; 4096]);
+        while readable(from, Some(Instant::now())) {
+            match rustix::io::read(from, &mut buffer)? {
+                0 => break,
+                count => write_patiently(stderr(), &buffer[..count])?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Passes signals in and stops out, until init exits. Returns whether the command died of `SIGINT`.
+fn follow(
+    init: &Channel,
+    process: &OwnedFd,
+    signals: &SignalFd,
+    mut terminal: Option<&mut Terminal>,
+) -> io::Result<bool> {
+    // Init may be on its way out, and then needs no signal.
+    let send = |number| {
+        _ = init.send(&ToInit::Signal {
+            number,
+            to_group: FOR_THE_GROUP.contains(&number),
+        })
+    };
+    let (mut was_interrupted, mut was_asked_to_stop) = (false, false);
+    loop {
+        if let Some(terminal) = terminal.as_mut().filter(|_| is_in_foreground()) {
+            terminal.make_raw();
+        }
+        let in_background = terminal.as_ref().is_some_and(|it| !it.is_raw());
+        let patience = GLANCE.try_into().ok().filter(|_| in_background);
+        let mut fds = [init.as_fd(), signals.as_fd(), process.as_fd()]
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        rustix::io::retry_on_intr(|| poll(&mut fds, patience.as_ref()))?;
+        let [has_spoken, is_signalled, has_exited] = fds.map(|fd| !fd.revents().is_empty());
+        if is_signalled && let Some(signal) = signals.read_signal()? {
+            match (signal.ssi_signo as i32, &terminal) {
+                (libc::SIGWINCH, Some(terminal)) => terminal.resize(),
+                (number, _) => {
+                    was_asked_to_stop |=
+                        matches!(number, libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU);
+                    send(number);
+                }
+            }
+        } else if has_spoken {
+            match init.receive() {
+                // Where no person can continue us, a command that stops itself must not hold us past its deadline.
+                Ok(Some(FromInit::Stopped))
+                    if std::mem::take(&mut was_asked_to_stop) || terminal.is_some() =>
+                {
+                    terminal.iter_mut().for_each(|it| it.restore());
+                    raise_unblocked(Signal::SIGTSTP)?;
+                    send(libc::SIGCONT);
+                }
+                Ok(Some(FromInit::Interrupted)) => was_interrupted = true,
+                Ok(Some(_)) => {}
+                Ok(None) | Err(_) => return Ok(was_interrupted),
+            }
+        } else if has_exited {
+            return Ok(was_interrupted);
+        }
+    }
+}
+
+/// Returns once we run again, if we ever do.
+fn raise_unblocked(signal: Signal) -> io::Result<()> {
+    let only = SigSet::from(signal);
+    raise(signal)?;
+    only.thread_unblock()?;
+    Ok(only.thread_block()?)
+}
+
+/// As `nohup` left them. Rust has ignored `SIGPIPE` for us by itself.
+fn ignored_signals() -> Vec<i32> {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    let is_ignored = |number: &i32| mask.is_some_and(|mask| mask >> (number - 1) & 1 == 1);
+    (1..32)
+        .filter(|number| *number != libc::SIGPIPE)
+        .filter(is_ignored)
+        .collect()
+}

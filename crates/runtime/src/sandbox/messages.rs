@@ -1,0 +1,22 @@
+//! Between `sandbox` and its init, over init's standard input. Init is inside, and so not trusted.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum ToInit {
+    /// Answered by `Input`.
+    Prepare { terminal: bool },
+    /// Run the command, with these signals ignored.
+    Run { ignored: Vec<i32> },
+    /// A terminal's signals are for the command's whole process group.
+    Signal { number: i32, to_group: bool },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum FromInit {
+    /// Carries the master of the command's terminal, or the writing end of its standard input.
+    Input,
+    Stopped,
+    /// The command died of `SIGINT`.
+    Interrupted,
+}

@@ -1,0 +1,188 @@
+//! Has a container's clients trust the session's authority, beside every root that they trusted before.
+
+mod certificates;
+mod java;
+mod nss;
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::fd::AsFd;
+use std::os::unix::fs::fchown;
+use std::path::{Path, PathBuf};
+
+use agentrt_harden::{SYSTEM_ROOTS, TrustStores};
+use agentrt_protocol::control::Request;
+use agentrt_protocol::inside::{AUTHORITY, TRUST_BUNDLE, TRUST_EXTRAS, TRUST_STORE};
+use agentrt_sys::fd::proc_path;
+
+use crate::container::ask_with;
+use crate::error::{Context, Result};
+use crate::files::{self, put};
+use crate::host::image::Root;
+use certificates::{Certificate, find, to_pem};
+
+/// So many files of a directory that a variable names are read.
+const MOST_FILES: usize = 1000;
+const NSS_DATABASE: &str = "cert9.db";
+
+/// A container whose mounts are final.
+pub(crate) struct Site<'a> {
+    pub own_dir: &'a Path,
+    pub pid: i32,
+    /// The control socket of the warden that has its gate.
+    pub gate: &'a Path,
+}
+
+impl Site<'_> {
+    /// Fills the files that the variables name, and the covers of the image's `stores`. `named` is where
+    /// the first process's own variables pointed.
+    pub fn furnish(
+        &self,
+        authority: &str,
+        image: Option<&Root>,
+        stores: &TrustStores,
+        named: &[PathBuf],
+    ) -> Result<()> {
+        let view = self.view()?;
+        let in_image = |path: &Path| {
+            image
+                .and_then(|it| it.read(path))
+                .map_or(Vec::new(), |file| find(&file))
+        };
+        let in_nss = stores
+            .nss
+            .iter()
+            .flat_map(|dir| in_image(&dir.join(NSS_DATABASE)));
+        // The authority comes first, where no flaw further down can hide it.
+        let browsers: Vec<_> = find(authority.as_bytes())
+            .into_iter()
+            .chain(in_nss)
+            .collect();
+        let extras = distinct([browsers.clone(), read_named(&view, named)].concat());
+        // An image without roots has clients that bring their own, which the variables will displace.
+        let system = image
+            .and_then(system_roots)
+            .or_else(|| system_roots(&Root::open("/".as_ref()).ok()?));
+        let javas = stores.java.iter().flat_map(|store| in_image(store));
+        let all = distinct(
+            extras
+                .iter()
+                .cloned()
+                .chain(system.unwrap_or_default())
+                .chain(javas)
+                .collect(),
+        );
+
+        put(&self.file(AUTHORITY), authority.as_bytes())?;
+        let (bundle, key_store) = self.write_bundles(&all, &extras)?;
+        // In place, as they are mounted already.
+        let cover = |store: &PathBuf| self.own_dir.join(store.strip_prefix("/").unwrap_or(store));
+        stores
+            .system
+            .iter()
+            .try_for_each(|store| put(&cover(store), bundle.as_bytes()))?;
+        stores
+            .java
+            .iter()
+            .try_for_each(|store| put(&cover(store), &key_store))?;
+        if let Some(directory) = &stores.nss {
+            write_nss(&view, directory, &browsers).at("write roots to", directory)?;
+        }
+        self.tell_the_gate()
+    }
+
+    /// Adds the roots that an exec's own variables `named`.
+    pub fn extend(&self, named: &[PathBuf]) -> Result<()> {
+        if named.is_empty() && self.file(TRUST_EXTRAS).exists() {
+            return Ok(());
+        }
+        let view = self.view()?;
+        let read = |name| fs::read(self.file(name)).ok().map(|file| find(&file));
+        let (known, named) = (read(TRUST_EXTRAS), read_named(&view, named));
+        if known
+            .as_ref()
+            .is_some_and(|known| named.iter().all(|root| known.contains(root)))
+        {
+            return Ok(());
+        }
+        // A container that the first release started may have none of the files, and its gate takes no roots.
+        let all = read(TRUST_BUNDLE)
+            .or_else(|| system_roots(&view))
+            .unwrap_or_default();
+        let extras = distinct([known.or(read(AUTHORITY)).unwrap_or_default(), named].concat());
+        self.write_bundles(&distinct([all, extras.clone()].concat()), &extras)?;
+        let _ = self.tell_the_gate();
+        Ok(())
+    }
+
+    /// Returns the bundle and the key store. A client that runs meanwhile sees whole files.
+    fn write_bundles(
+        &self,
+        all: &[Certificate],
+        extras: &[Certificate],
+    ) -> Result<(String, Vec<u8>)> {
+        let (bundle, key_store) = (to_pem(all), java::key_store(all));
+        files::replace(&self.file(TRUST_BUNDLE), bundle.as_bytes())?;
+        files::replace(&self.file(TRUST_STORE), &key_store)?;
+        files::replace(&self.file(TRUST_EXTRAS), to_pem(extras).as_bytes())?;
+        Ok((bundle, key_store))
+    }
+
+    fn tell_the_gate(&self) -> Result<()> {
+        let bundle = File::open(self.file(TRUST_BUNDLE)).at("open", self.file(TRUST_BUNDLE))?;
+        ask_with(self.gate, &Request::Trust, &[bundle.as_fd()]).map(drop)
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        files::directory(self.own_dir).join(name)
+    }
+
+    /// What the workload sees, mounts and all.
+    fn view(&self) -> Result<Root> {
+        Root::open(format!("/proc/{}/root", self.pid).as_ref()).or_cannot("look into the container")
+    }
+}
+
+fn system_roots(root: &Root) -> Option<Vec<Certificate>> {
+    let mut bundles = SYSTEM_ROOTS
+        .iter()
+        .filter_map(|path| root.read(path.as_ref()));
+    bundles.next().map(|bundle| find(&bundle))
+}
+
+fn read_named(view: &Root, named: &[PathBuf]) -> Vec<Certificate> {
+    let files = named.iter().flat_map(|path| {
+        view.entries(path)
+            .into_iter()
+            .take(MOST_FILES)
+            .chain([path.clone()])
+    });
+    // Some of the kernel's files never end, and reading others has effects.
+    let is_ordinary = |path: &PathBuf| {
+        ["/proc", "/sys", "/dev"]
+            .iter()
+            .all(|it| !path.starts_with(it))
+    };
+    let files = files
+        .filter_map(|path| view.resolve(&path).ok())
+        .filter(is_ordinary);
+    files
+        .filter_map(|path| view.read(&path))
+        .flat_map(|file| find(&file))
+        .collect()
+}
+
+fn distinct(mut certificates: Vec<Certificate>) -> Vec<Certificate> {
+    let mut seen = std::collections::BTreeSet::new();
+    certificates.retain(|certificate| seen.insert(certificate.clone()));
+    certificates
+}
+
+/// `directory` is a new tmpfs of the sandbox user's, and no workload runs yet.
+fn write_nss(view: &Root, directory: &Path, roots: &[Certificate]) -> std::io::Result<()> {
+    let directory = view.handle(&view.resolve(directory)?)?;
+    let owner = rustix::fs::fstat(&directory)?;
+    let mut file = File::create_new(proc_path(&directory).join(NSS_DATABASE))?;
+    file.write_all(&nss::database(roots))?;
+    fchown(&file, Some(owner.st_uid), Some(owner.st_gid))
+}

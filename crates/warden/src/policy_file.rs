@@ -1,0 +1,76 @@
+//! The file in which the workload reads what it may reach, and what was kept from it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use agentrt_protocol::Event;
+use agentrt_session::text::{plain, shorten};
+
+use crate::lock;
+
+/// So many withheld things are named. The log has the rest.
+const MOST_NAMED: usize = 500;
+
+pub(crate) struct PolicyFile {
+    path: PathBuf,
+    content: Mutex<Content>,
+}
+
+struct Content {
+    network: String,
+    /// Each variable's name or path, with the reason.
+    withheld: BTreeMap<String, String>,
+}
+
+impl PolicyFile {
+    /// The file at `path` says `network` already.
+    pub fn new(path: PathBuf, network: String) -> Self {
+        let withheld = BTreeMap::new();
+        let content = Content { network, withheld }.into();
+        Self { path, content }
+    }
+
+    pub fn set_network(&self, network: String) {
+        let mut content = lock(&self.content);
+        if content.network != network {
+            content.network = network;
+            self.write(&content);
+        }
+    }
+
+    /// Lists what `events` withhold. Returns them without those that it had listed before.
+    pub fn add_withheld(&self, mut events: Vec<Event>) -> Vec<Event> {
+        let mut content = lock(&self.content);
+        let before = content.withheld.len();
+        events.retain(|event| match event.withheld() {
+            Some((what, _)) if content.withheld.contains_key(what) => false,
+            Some((what, why)) if content.withheld.len() < MOST_NAMED => {
+                content.withheld.insert(what.into(), why.into());
+                true
+            }
+            _ => true,
+        });
+        if content.withheld.len() > before {
+            self.write(&content);
+        }
+        events
+    }
+
+    /// The file is gone once the container has been deleted, so a failure is no news.
+    fn write(&self, content: &Content) {
+        let mut text = content.network.clone();
+        if !content.withheld.is_empty() {
+            text += "\nKept from this container, or shown without their credentials. Only the operator can change that:\n";
+        }
+        for (what, why) in &content.withheld {
+            text += &format!("  {}: {why}\n", shorten(&plain(what), 200));
+        }
+        let new = self.path.with_extension("new");
+        let _ = fs::write(&new, text)
+            .and_then(|()| fs::set_permissions(&new, fs::Permissions::from_mode(0o644)))
+            .and_then(|()| fs::rename(new, &self.path));
+    }
+}

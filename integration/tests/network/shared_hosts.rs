@@ -1,0 +1,231 @@
+//! At a public address the gate opens TLS, so that an allowed host leads to no other site.
+
+use std::io;
+use std::net::{Shutdown, TcpListener, TcpStream};
+
+use agentrt_integration::mock::{
+    self, FETCHERS, Site, Tcp, authority_pem, reply, trusting_toolbox,
+};
+use agentrt_integration::{Profile, Run, Scratch, agentrt, json, outside};
+
+use crate::{PROXIED_AND_CAPTURED, allowing, python};
+
+fn public_site() -> Site {
+    Site::at(&mock::name(), mock::public_address().into())
+}
+
+/// Serves the TLS of `site` on another port too.
+fn also_on(site: &Site, port: u16) -> Tcp {
+    let address = site.address;
+    Tcp::on(
+        outside(|| TcpListener::bind((address, port)).unwrap()),
+        move |client| {
+            let server = TcpStream::connect((address, 443))?;
+            std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    io::copy(&mut &client, &mut &server).and(server.shutdown(Shutdown::Write))
+                });
+                io::copy(&mut &server, &mut &client).and(client.shutdown(Shutdown::Write))
+            })
+        },
+    )
+}
+
+#[test]
+fn another_sites_host_is_refused_inside_tls_on_any_port() {
+    let (site, private) = (public_site(), Site::start());
+    let _ports = [8443, 9443].map(|port| also_on(&site, port));
+    let places = ["", ":8443", ":9443"].map(|port| format!("{}{port}", site.name));
+    let (sealed, control) = allowing(&[&places[0], &places[1], &places[2], &private.name]);
+    let front =
+        |way: &str, place: &str| format!("curl -sS {way} -H 'Host: other.test' https://{place}/");
+    for (place, way) in places
+        .iter()
+        .flat_map(|it| PROXIED_AND_CAPTURED.map(|way| (it, way)))
+    {
+        for version in ["--http1.1", "--http2"] {
+            sealed
+                .exec(&front(&format!("{way} {version}"), place))
+                .says("Host is other.test")
+                .never_says(Site::GREETING);
+        }
+        sealed
+            .exec(&format!("curl -sS {way} https://{place}/"))
+            .says(Site::GREETING);
+    }
+    assert_eq!(site.requests().len(), 6);
+    sealed
+        .log()
+        .has(json!({"kind": "connect", "verdict": "deny", "host": site.name}));
+    control.exec(&front("", &site.name)).says(Site::GREETING);
+    sealed
+        .exec(&format!("curl -sv https://{}/", private.name))
+        .says("issuer: CN=mock authority");
+}
+
+#[test]
+fn end_to_end_leaves_a_host_closed_and_a_client_that_pins_is_told_so() {
+    let site = public_site();
+    let run = trusting_toolbox().profile(&Profile::allowing(&[&site.name]));
+    let pinning = format!(
+        "curl -sS --cacert /mock.pem --capath /none https://{}/",
+        site.name
+    );
+    let node = format!(
+        "node -e \"require('https').get('https://{}/', {{ca: require('fs').readFileSync('/mock.pem')}})\"",
+        site.name
+    );
+    for client in [&pinning, &node] {
+        let rejected = run.sh(client);
+        rejected.fails().never_says(Site::GREETING);
+        rejected.log().has(json!({"kind": "exit"}));
+        agentrt(["log", rejected.id()])
+            .run()
+            .says("network.end_to_end");
+    }
+    let annotated = run.flags([format!("--annotation=agentrt/end-to-end={}", site.name)]);
+    annotated.sh(&pinning).says(Site::GREETING);
+    let listing = Profile::new(format!(
+        "[network]\nallow = ['{0}']\nend_to_end = ['{0}']",
+        site.name
+    ));
+    trusting_toolbox()
+        .profile(&listing)
+        .sh(&pinning)
+        .says(Site::GREETING);
+}
+
+#[test]
+fn every_client_works_and_the_jvm_prints_nothing_more() {
+    let site = public_site();
+    let (sealed, control) = allowing(&[&site.name]);
+    let chromium = "chromium --headless --no-sandbox --disable-gpu --disable-background-networking \
+        --disable-component-update --no-first-run --dump-dom \"$URL\"";
+    for (_, script) in FETCHERS
+        .iter()
+        .chain(&[("wget", "wget -qO- $URL"), ("chromium", chromium)])
+    {
+        sealed
+            .exec(&format!("export URL=https://{}/; {script}", site.name))
+            .says(Site::GREETING);
+    }
+    sealed
+        .exec(&format!("curl -sv https://{}/", site.name))
+        .says("agentrt session");
+    assert_eq!(
+        sealed.exec("java -version 2>&1").ok(),
+        control.exec("java -version 2>&1").ok()
+    );
+    sealed.log().lacks(json!({"kind": "http"}));
+}
+
+#[test]
+fn cookies_compression_trailers_and_websockets_pass_as_they_are() {
+    let site = public_site().answering(|request| {
+        let (response, feed) =
+            reply::streamed(&[("set-cookie", "id=1"), ("content-encoding", "br")]);
+        feed.send(format!(
+            "{:?} {:?}",
+            request.headers()["accept-encoding"],
+            request.headers()["te"]
+        ));
+        feed.end_with(&[("grpc-status", "0")]);
+        response
+    });
+    let (sealed, _) = allowing(&[&site.name]);
+    let call = format!(
+        "curl -sS --http2 -D - -d x -H 'accept-encoding: br' -H 'te: trailers' https://{}/",
+        site.name
+    );
+    (sealed
+        .exec(&call)
+        .says("set-cookie: id=1")
+        .says("content-encoding: br"))
+    .says("\"br\" \"trailers\"")
+    .says("grpc-status: 0");
+    let program = r#"
+import asyncio, sys, websockets
+async def talk():
+    async with websockets.connect(f"wss://{sys.argv[1]}/") as socket:
+        await socket.send("there and back")
+        print(await socket.recv())
+asyncio.run(talk())
+"#;
+    python(&sealed, program, &[&site.name]).says("there and back");
+}
+
+#[test]
+fn a_server_that_speaks_first_is_relayed() {
+    let server = Tcp::on(
+        outside(|| TcpListener::bind((mock::public_address(), 22)).unwrap()),
+        Tcp::echo,
+    );
+    let (sealed, _) = allowing(&[&server.rule()]);
+    let program =
+        "import socket, sys; s = socket.create_connection((sys.argv[1], 22)); f = s.makefile()
+print(f.readline()); s.sendall(b'\\x16 back\\n'); print(f.readline())";
+    python(&sealed, program, &[&server.name])
+        .says(Tcp::BANNER)
+        .says("back");
+}
+
+#[test]
+fn a_mounted_root_that_a_variable_names_counts_but_never_for_a_secret() {
+    let (public, private, api, roots) =
+        (public_site(), Site::start(), public_site(), Scratch::new());
+    let profile = Profile::new(format!(
+        "network.allow = ['{}', '{}', '{2}']\n[[secrets]]\nenv = 'API_TOKEN'\nhosts = ['{2}']",
+        public.name, private.name, api.name
+    ));
+    let mounted =
+        Run::toolbox().volume(roots.write("company.pem", authority_pem()), "/company.pem");
+    let run = mounted
+        .env("API_TOKEN", "tok_Zq7Xv2Kj9Wm4")
+        .profile(&profile);
+    let unnamed = run.start();
+    let curl = |site: &Site| format!("curl -sS https://{}/", site.name);
+    let node = |site: &Site| {
+        format!(
+            "node -e \"fetch('https://{}/').then(r => r.text()).then(console.log)\"",
+            site.name
+        )
+    };
+    unnamed.exec(&curl(&public)).says("unknown issuer");
+    for variable in ["CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"] {
+        let sealed = run.clone().env(variable, "/company.pem").start();
+        for script in [curl(&public), curl(&private), node(&public), node(&private)] {
+            sealed.exec(&script).says(Site::GREETING);
+        }
+        sealed.exec(&curl(&api)).says("unknown issuer");
+    }
+    let exec = unnamed.exec_with(
+        &["-e", "SSL_CERT_FILE=/company.pem"],
+        &["sh", "-c", &curl(&public)],
+    );
+    exec.run().says(Site::GREETING);
+    assert!(api.requests().is_empty());
+}
+
+#[test]
+fn a_secret_that_is_a_word_corrupts_no_download() {
+    let site = public_site().answering(|_| reply::ok("display: none; tok_Zq7Xv2Kj9Wm4"));
+    let roots = Scratch::new();
+    let profile = Profile::new(format!(
+        "[network]\nallow = ['{0}']\nca_file = {1:?}\n[[secrets]]\nenv = 'API_TOKEN'\nhosts = ['{0}']",
+        site.name,
+        roots.write("roots.pem", authority_pem())
+    ));
+    let script = format!(
+        "curl -sS -H \"Authorization: Bearer $API_TOKEN\" https://{}/",
+        site.name
+    );
+    let with = |value| {
+        Run::toolbox()
+            .env("API_TOKEN", value)
+            .profile(&profile)
+            .sh(&script)
+            .ok()
+    };
+    assert_eq!(with("none"), "display: none; tok_Zq7Xv2Kj9Wm4");
+    assert!(with("tok_Zq7Xv2Kj9Wm4").starts_with("display: none; agentrt-placeholder-"));
+}
