@@ -115,7 +115,8 @@ fn diff_lists_the_commits_and_marks_one_that_touches_a_held_back_path() {
          echo 2 >>src/a; git commit -qam plain",
     );
     let commits = bench.foretold().commits;
-    let mut listed: Vec<_> = commits.iter().map(|line| &line[19..]).collect();
+    assert!(commits[0].starts_with("branch main is at "), "{commits:?}");
+    let mut listed: Vec<_> = commits[1..].iter().map(|line| &line[19..]).collect();
     listed.sort();
     assert_eq!(
         listed,
@@ -297,7 +298,7 @@ fn what_only_a_commit_holds_is_named() {
     let bench = Bench::new(REPOSITORY);
     bench.session(&format!("{COMMIT}; git restore --source=HEAD~ src/a"));
     assert_eq!(bench.diff(), "");
-    assert!(bench.foretold().commits[1].ends_with("do not show: src/a"));
+    assert!(bench.foretold().commits[2].ends_with("do not show: src/a"));
 }
 
 #[test]

@@ -21,10 +21,21 @@ impl Planner<'_> {
         let moved = (workload.values.iter())
             .filter(|(name, _)| *name == HEAD || name.starts_with(BRANCHES))
             .filter(|(name, value)| base.get(name) != Some(value));
-        let tips: Vec<_> = moved.filter_map(|(_, value)| value.object()).collect();
-        if tips.is_empty() {
+        let moved: Vec<_> = moved
+            .filter_map(|(name, value)| Some((name, value.object()?)))
+            .collect();
+        if moved.is_empty() {
             return Ok(());
         }
+        let branches = moved
+            .iter()
+            .filter_map(|(name, id)| Some((name.strip_prefix(BRANCHES)?, id)));
+        for (branch, id) in branches.take(LISTED).filter(|_| self.spool.is_none()) {
+            let (branch, id) = (path::quoted(branch), id.to_hex_with_len(12));
+            let line = format!("branch {branch}{} is at {id}", repository.place());
+            self.findings.commits.push(line);
+        }
+        let tips: Vec<_> = moved.iter().map(|&(_, id)| id).collect();
         // Where the base is not known whole, the host's refs stand in for it.
         let hosts = repository
             .host

@@ -37,7 +37,7 @@ fn version_1_diffs_applies_and_is_undone() {
         ] {
             assert!(diff.contains(part), "{diff}");
         }
-        assert!(bench.foretold().commits[0].ends_with(": agent"));
+        assert!(bench.foretold().commits[1].ends_with(": agent"));
 
         let applied = bench.apply();
         assert_eq!(lines(&applied.conflicts), [""; 0]);
