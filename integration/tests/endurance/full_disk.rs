@@ -79,13 +79,18 @@ fn a_start_is_refused_clearly_and_held_changes_can_still_be_taken() {
         sh(&filler.replace("filler", "further"))
             .dir(&site.data)
             .ok();
+        site.verb(&format!("apply {id}"))
+            .run()
+            .exits(1)
+            .says("Nothing is lost");
+        assert_eq!(site.project.read("file"), "old\n");
+        sh("rm filler* further*").dir(&site.data).ok();
         site.verb(&format!("apply {id}")).ok();
         assert_eq!(
             ["file", "added"].map(|it| site.project.read(it)),
             ["new\n", "more\n"]
         );
 
-        sh("rm filler*").dir(&site.data).ok();
         assert_eq!(site.sandbox("cat added").ok(), "more");
     }
 }

@@ -24,7 +24,7 @@ const HEAD_BYTES: usize = 1024;
 
 /// Room that is set aside beyond the log's end, so that another's filling the disk does not end this
 /// container.
-const RESERVE: u64 = 1 << 20;
+const RESERVE: u64 = 4 << 20;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Head {

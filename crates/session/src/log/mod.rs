@@ -28,9 +28,6 @@ const GROUPED_BYTES: usize = 1024;
 const DROP_CAUSES: usize = 32;
 /// So many of the latest commands that found no room are written at the exit.
 const LATEST_COMMANDS: usize = 100;
-/// While the disk is full, this much may wait in memory, and is tried again this often.
-const BACKLOG_BYTES: usize = 4 << 20;
-const RETRY: Duration = Duration::from_secs(1);
 
 struct Group {
     lane: Lane,
@@ -59,7 +56,6 @@ pub struct Log {
     drops: BTreeMap<(String, String), Drops>,
     /// Each with the bound that it would have broken.
     latest_commands: VecDeque<(Lane, String, &'static str)>,
-    is_disk_full: bool,
     has_ended: bool,
 }
 
@@ -79,7 +75,6 @@ impl Log {
             window_end: None,
             drops: BTreeMap::new(),
             latest_commands: VecDeque::new(),
-            is_disk_full: false,
             has_ended: false,
         })
     }
@@ -87,14 +82,8 @@ impl Log {
     /// Records that `event` happened `count` times. Call [`Log::flush`] at [`Log::flush_due`].
     pub fn append(&mut self, event: &Event, count: u64) -> Result<()> {
         let now = Instant::now();
-        if self.buffered_bytes
-            >= if self.is_disk_full {
-                BACKLOG_BYTES
-            } else {
-                BUFFER_BYTES
-            }
-        {
-            self.write_or_wait(now)?;
+        if self.buffered_bytes >= BUFFER_BYTES {
+            self.write()?;
         }
         let lane = Lane::of(event);
         if let Event::Dropped {
@@ -148,7 +137,7 @@ impl Log {
             self.end_window(now);
         }
         self.report_drops(now, false);
-        self.write_or_wait(now)
+        self.write()
     }
 
     /// Writes everything now. More may be appended afterwards.
@@ -292,17 +281,6 @@ impl Log {
         self.buffered_bytes += members.len();
         self.buffer.push((lane, members));
         self.buffer_due.get_or_insert(now + BUFFER_TIME);
-    }
-
-    /// Another container may have filled the disk, and someone may yet make room.
-    fn write_or_wait(&mut self, now: Instant) -> Result<()> {
-        let written = self.write();
-        self.is_disk_full = written.as_ref().is_err_and(|error| error.is_full());
-        if self.is_disk_full && self.buffered_bytes < BACKLOG_BYTES {
-            self.buffer_due = Some(now + RETRY);
-            return Ok(());
-        }
-        written
     }
 
     fn write(&mut self) -> Result<()> {
