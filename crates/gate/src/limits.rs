@@ -17,6 +17,8 @@ pub const DISCARDS: usize = 128;
 pub const STREAMS: u32 = 100;
 /// Bytes in the head of a request.
 pub const HEAD_BYTES: usize = 64 << 10;
+/// Fields in the head of a response.
+pub const RESPONSE_HEADERS: usize = 300;
 /// Bytes that are buffered for one direction of one HTTP request or WebSocket.
 pub const BUFFER_BYTES: usize = 128 << 10;
 /// Bytes that an HTTP/2 server may send ahead for one request.

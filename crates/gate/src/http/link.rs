@@ -151,6 +151,7 @@ impl Sender {
         } else {
             let (sender, driver) = http1::Builder::new()
                 .max_buf_size(limits::BUFFER_BYTES)
+                .max_headers(limits::RESPONSE_HEADERS)
                 .preserve_header_case(true)
                 .title_case_headers(true)
                 .handshake(stream)
@@ -169,6 +170,10 @@ fn describe(error: &io::Error) -> String {
              the operator can add its root to network.ca_file"
                 .into()
         }
+        Some(rustls::Error::InvalidCertificate(rustls::CertificateError::Other(flaw))) => format!(
+            "the server's certificate is bad, perhaps self-signed, so nothing was sent: {:.300}",
+            flaw.to_string()
+        ),
         Some(rustls::Error::InvalidCertificate(flaw)) => {
             format!(
                 "the server's certificate is bad, so nothing was sent: {:.300}",

@@ -150,7 +150,10 @@ impl Keys {
                     .with_single_cert(vec![certificate], private_key)
             })
             .map_err(io::Error::other)?;
-        config.alpn_protocols = vec![if http2 { HTTP2 } else { HTTP1 }.into()];
+        config.alpn_protocols = match http2 {
+            true => vec![HTTP2.into()],
+            false => vec![HTTP1.into(), b"http/1.0".into()],
+        };
         config.session_storage = rustls::server::ServerSessionMemoryCache::new(32);
         if servers.len() >= limits::CERTIFICATES {
             servers.clear();

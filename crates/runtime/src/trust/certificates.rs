@@ -108,6 +108,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn no_cut_or_changed_byte_of_a_certificate_panics() {
+        let made = rcgen::generate_simple_self_signed(["root.test".into()]).unwrap();
+        let der = made.cert.der();
+        for at in 0..der.len() {
+            assert!(find(&der[..at]).is_empty());
+            let mut changed = der.to_vec();
+            changed[at] ^= 0x81;
+            assert_eq!(super::super::nss::database(&find(&changed)).len(), 65536);
+        }
+    }
+
+    #[test]
     fn certificates_are_found_past_damage_and_keys_are_not() {
         let made = rcgen::generate_simple_self_signed(["root.test".into()]).unwrap();
         let (der, key) = (made.cert.der().to_vec(), made.signing_key.serialize_pem());

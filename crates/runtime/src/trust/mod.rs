@@ -69,6 +69,8 @@ impl Site<'_> {
                 .iter()
                 .cloned()
                 .chain(system.unwrap_or_default())
+                // The caller may have mounted a bundle of their own over the image's.
+                .chain(system_roots(&view).unwrap_or_default())
                 .chain(javas)
                 .collect(),
         );
