@@ -185,6 +185,11 @@ fn recording_a_command_never_fails_it() {
 }
 
 #[test]
+fn the_callers_umask_holds() {
+    script_says("umask 077; $S sh -c umask", "0077");
+}
+
+#[test]
 fn only_the_variables_that_lead_outside_are_dropped() {
     script_says(
         "MAIL_HOST=a DISPLAY_NAME=b SSH_PORT=22 $S printenv MAIL_HOST DISPLAY_NAME SSH_PORT",

@@ -177,11 +177,13 @@ pub fn create(command: &[String], streams: Streams, settings: &Settings) -> Resu
         .into_iter()
         .chain(command.iter().map(String::as_str))
         .collect();
+    // The mask can be read only by setting it.
+    let umask = rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022)).bits();
     let spec = json!({
         "ociVersion": oci_spec::runtime::VERSION,
         "root": {"path": "."},
         "hostname": "sandbox",
-        "process": {"user": {"uid": 0, "gid": 0}, "args": args, "env": env, "cwd": start},
+        "process": {"user": {"uid": 0, "gid": 0, "umask": umask}, "args": args, "env": env, "cwd": start},
         "mounts": mounts,
         "linux": {"namespaces": (["mount", "pid", "ipc", "uts", "cgroup"].map(|kind| json!({"type": kind})))},
     });
