@@ -66,6 +66,28 @@ fn settings_files_work_without_their_tokens_and_never_come_back_redacted() {
 }
 
 #[test]
+fn a_redacted_copy_is_neither_committed_nor_applied_under_another_name() {
+    let dir = checkout(
+        r#"mkdir conf; printf 'user = me\ntoken = %s\n' $TOKEN | tee 'a [1].ini' b.ini >conf/c.ini"#,
+    );
+    let script = "echo more >>main.c; git add -A; git commit -qm work; git ls-files
+        mv b.ini moved.ini; mv conf other";
+    let run = in_workspace(&dir).sh(script);
+    assert_eq!(run.ok(), "main.c");
+    run.log().has(json!({"kind": "exit"}));
+    agentrt(["apply", run.id()])
+        .run()
+        .says("left out: moved.ini");
+    assert_eq!(sh("git log -1 --format=%s").dir(&dir).ok(), "work");
+    let blanked = sh("grep -rL $MARK --include=*.ini .; true").env("MARK", MARK);
+    assert_eq!(blanked.dir(&dir).ok(), "");
+    assert!(dir.read("b.ini").contains(MARK) && !dir.read(".git/info/exclude").contains("ini"));
+
+    let control = "git -c safe.directory=* add -An";
+    in_workspace(&dir).control().sh(control).says("b.ini");
+}
+
+#[test]
 fn a_bound_secret_in_a_file_becomes_its_placeholder() {
     let dir = checkout("git remote add origin https://me:$TOKEN@github.com/r");
     let run = in_workspace(&dir).env("GITHUB_TOKEN", TOKEN);
@@ -176,7 +198,7 @@ fn a_hidden_name_that_the_host_makes_later_stays_hidden() {
 #[test]
 fn one_matcher_judges_files_and_directories_and_a_pattern_can_be_taken_back() {
     let dir = checkout(
-        "mkdir secrets; echo $TOKEN >secrets/a.pem; echo A=$TOKEN >.env; echo _authToken=$TOKEN >.npmrc",
+        "mkdir secrets; echo $TOKEN >secrets/a.pem; echo A=$TOKEN >.env; echo plain >prod.env; echo _authToken=$TOKEN >.npmrc",
     );
     let hiding = Profile::new("filesystem.hide = ['secrets/**/*.pem']");
     let file = Run::busybox().volume(dir.join("secrets/a.pem"), "/f");
@@ -191,7 +213,7 @@ fn one_matcher_judges_files_and_directories_and_a_pattern_can_be_taken_back() {
     let sparing = Profile::new("filesystem.hide = ['!.env', '!.npmrc']");
     let shown = in_workspace(&dir)
         .profile(&sparing)
-        .sh("cat .env .npmrc")
+        .sh("cat .env .npmrc && ! test -e prod.env")
         .ok();
     assert_eq!(shown.matches(MARK).count(), 2);
 }
@@ -200,13 +222,15 @@ fn one_matcher_judges_files_and_directories_and_a_pattern_can_be_taken_back() {
 fn dependencies_and_a_virtualenv_are_shown_whole() {
     let dir = checkout(
         "mkdir -p node_modules/a gocache/example.test/m@v1.0.0 .env/bin; touch .env/pyvenv.cfg
-         key node_modules/a/test.key; key gocache/example.test/m@v1.0.0/test.key; key own.key; echo python >.env/bin/python",
+         key node_modules/a/test.key; key gocache/example.test/m@v1.0.0/test.key; key own.key; echo python >.env/bin/python
+         mkdir -p vendor go/vendor; touch go/go.mod; key vendor/own.key; key go/vendor/test.key",
     );
     let script =
-        "cat node_modules/a/test.key gocache/*/*/test.key .env/bin/python && ! test -e own.key";
+        "cat node_modules/a/test.key gocache/*/*/test.key go/vendor/test.key .env/bin/python &&
+        ! test -e own.key -o -e vendor/own.key";
     let shown = in_workspace(&dir).sh(script).ok();
     assert!(
-        shown.matches(MARK).count() == 2 && shown.ends_with("python"),
+        shown.matches(MARK).count() == 3 && shown.ends_with("python"),
         "{shown}"
     );
 }

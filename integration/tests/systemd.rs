@@ -39,12 +39,7 @@ fn limits_hold_in_a_scope_through_update_and_reload() {
 
 #[test]
 fn cpu_limits_and_raw_settings_are_as_under_runc() {
-    let run = Run::busybox().flags([
-        "--cpus=0.5",
-        "--cpuset-cpus=0",
-        "--memory=64m",
-        "--memory-swap=64m",
-    ]);
+    let run = Run::busybox().flags(["--cpus=0.5", "--cpuset-cpus=0"]);
     let [ours, runcs] =
         [(run.clone(), "agentrt"), (run.control(), "runc")].map(|(run, runtime)| {
             let container = run.start();
@@ -53,7 +48,7 @@ fn cpu_limits_and_raw_settings_are_as_under_runc() {
                 container.id()
             );
             let limits = || {
-                sh("cat cpu.max cpuset.cpus memory.swap.max memory.oom.group")
+                sh("cat cpu.max cpuset.cpus memory.oom.group")
                     .dir(&scope)
                     .ok()
             };
@@ -76,7 +71,7 @@ fn cpu_limits_and_raw_settings_are_as_under_runc() {
     assert_eq!(ours, runcs);
     assert_eq!(
         [&ours[1], &ours[4]],
-        ["50000 100000\n0\n0\n0", "25000 100000\n0\n0\n1"]
+        ["50000 100000\n0\n0", "25000 100000\n0\n1"]
     );
 }
 

@@ -234,6 +234,11 @@ fn read_hide(node: &Node, patterns: &mut Vec<String>) -> Result<(), Error> {
         let spared = inherited.strip_prefix('!');
         !own.iter().any(|pattern| Some(pattern.as_str()) == spared)
     });
+    // Whoever only takes patterns back does not mean to lose all the others.
+    if !own.is_empty() && own.iter().all(|pattern| pattern.starts_with('!')) {
+        patterns.extend(own);
+        return Ok(());
+    }
     node.list(patterns, values::hide_pattern)
 }
 

@@ -25,9 +25,11 @@ const DEPENDENCIES: [&str; 14] = [
     ".gradle/caches",
     ".terraform/providers",
     ".terraform/modules",
-    "vendor",
-    "gems",
+    ".gem",
+    "ruby/gems",
 ];
+/// Anyone may call a directory `vendor`. It is a package manager's if one of these stands beside it.
+const MANIFESTS: [&str; 4] = ["go.mod", "composer.json", "Cargo.toml", "Gemfile"];
 /// What people call the files that the default globs are for.
 const USUAL_NAMES: &str = ".env.local .env.dev .env.development .env.development.local .env.test \
     .env.test.local .env.staging .env.prod .env.production .env.production.local .env.bak .env.secret \
@@ -151,7 +153,13 @@ pub fn holds_dependencies(directory: &Path) -> bool {
     DEPENDENCIES.iter().any(|it| directory.ends_with(it)) || name.windows(3).any(has_version)
 }
 
-pub fn in_dependency(path: &Path) -> bool {
+/// The files of which any one would show that a package manager fills `directory`.
+pub fn manifests_of(directory: &Path) -> impl Iterator<Item = PathBuf> {
+    let manifests = MANIFESTS.iter().filter(|_| directory.ends_with("vendor"));
+    manifests.map(|name| directory.with_file_name(name))
+}
+
+fn in_dependency(path: &Path) -> bool {
     path.ancestors().skip(1).any(holds_dependencies)
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use agentrt_policy::hide::{Hide, Ruling, holds_dependencies};
+use agentrt_policy::hide::{self, Hide, Ruling};
 
 use crate::fs::path;
 use crate::git::{Repositories, split_git_dir};
@@ -52,7 +52,7 @@ impl Patterns {
             .any(|at| path::below(at, dir).is_some())
     }
 
-    /// The verdict on the source itself. A project may well lie below a directory called `vendor`,
+    /// The verdict on the source itself. A project may well lie below a directory called `node_modules`,
     /// so only its own name can make it a dependency.
     pub fn top(&self) -> Verdict {
         match self.hide.rule_from_the_top(&self.source) {
@@ -105,6 +105,10 @@ impl Patterns {
         }
         verdict
     }
+}
+
+fn holds_dependencies(dir: &Path) -> bool {
+    hide::holds_dependencies(dir) || hide::manifests_of(dir).any(|manifest| manifest.is_file())
 }
 
 /// A branch may be called `id_rsa`.

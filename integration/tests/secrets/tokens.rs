@@ -231,8 +231,10 @@ for event in anthropic.Anthropic().messages.create(model="mock", max_tokens=9, m
     run.sh(named).ok();
     assert_eq!(last_header(&site, "x-api-key"), TOKEN);
 
-    // With no key passed, the preset's binding is idle, and the host is left end to end.
-    let idle = trusting_toolbox().profile(&profile);
+    // With no key passed, the preset's binding is idle, and the host can be left end to end.
+    let idle = trusting_toolbox()
+        .profile(&profile)
+        .flags(["--annotation=agentrt/end-to-end=@anthropic"]);
     let script = "curl -svm 5 -I https://api.anthropic.com/ 2>&1 | grep issuer:";
     idle.sh(script).says("mock authority");
 }

@@ -3,6 +3,7 @@
 
 mod name;
 mod rules;
+mod settings;
 mod text;
 mod value;
 
@@ -108,7 +109,9 @@ impl Detector {
         let text = lent.as_deref().unwrap_or(content);
         let mut found = text::find(text, Syntax::of(file_name));
         found.retain(|range| memmem::find(public, &text[range.clone()]).is_none());
-        if found.is_empty() {
+        if found.is_empty() && is_a_bare_credential(file_name, text) {
+            return Screened::Nothing;
+        } else if found.is_empty() {
             return lent.map_or(Screened::Whole, Screened::Redacted);
         }
         match cut(text, &found) {
@@ -148,7 +151,7 @@ impl Detector {
                 let places = memmem::find_iter(current, &real).map(|at| at..at + real.len());
                 let places: Vec<_> = places.collect();
                 if !places.is_empty() {
-                    lent = Some(replace(current, &places, stand_in.as_bytes()));
+                    lent = Some(replace(current, &places, |_| stand_in.as_bytes()));
                 }
             }
         }
@@ -156,17 +159,41 @@ impl Detector {
     }
 }
 
+/// As in `token.txt` or `.vault_pass`, where the file's name is the setting's.
+fn is_a_bare_credential(file_name: &[u8], content: &[u8]) -> bool {
+    let word = content.trim_ascii();
+    let stem = file_name.strip_suffix(b".txt").unwrap_or(file_name);
+    word.first().is_some_and(|first| !b"{[<".contains(first))
+        && !word.iter().any(u8::is_ascii_whitespace)
+        && word.len() >= 4
+        // A line of /etc/passwd is one word too.
+        && memchr::memchr_iter(b':', word).count() < 2
+        && Syntax::of(file_name) == Syntax::Settings
+        && name::judge(stem).condemns(word)
+}
+
+/// A number without quotes becomes 0, since JSON and TOML allow no empty value.
 fn cut(text: &[u8], places: &[Range<usize>]) -> Vec<u8> {
-    replace(text, places, b"")
+    replace(text, places, |place| {
+        let is_quoted = text.get(place.end).is_some_and(|it| b"\"'".contains(it));
+        match !is_quoted && text[place].iter().all(u8::is_ascii_digit) {
+            true => b"0",
+            false => b"",
+        }
+    })
 }
 
 /// `places` are in order, and do not overlap.
-fn replace(text: &[u8], places: &[Range<usize>], with: &[u8]) -> Vec<u8> {
+fn replace<'a>(
+    text: &[u8],
+    places: &[Range<usize>],
+    with: impl Fn(Range<usize>) -> &'a [u8],
+) -> Vec<u8> {
     let mut result = Vec::with_capacity(text.len());
     let mut done = 0;
     for place in places {
         result.extend(&text[done..place.start]);
-        result.extend(with);
+        result.extend(with(place.clone()));
         done = place.end;
     }
     result.extend(&text[done..]);

@@ -18,6 +18,14 @@ pub enum Claim {
 }
 
 impl Claim {
+    /// A list under such a name is as often one of rules or scopes, such as `["required"]`.
+    pub fn in_a_list(self) -> Self {
+        match self {
+            Self::Token | Self::Password => Self::Hints,
+            weaker => weaker,
+        }
+    }
+
     /// Whether `value` is a credential under such a name.
     pub fn condemns(self, value: &[u8]) -> bool {
         if self == Self::None || value::is_inert(value) {
@@ -35,6 +43,9 @@ impl Claim {
 pub fn judge(name: &[u8]) -> Claim {
     let names = &RULES.names;
     let words = words(name);
+    if name.starts_with(b"BUNDLE_") && words.last().is_some_and(|it| names.domains.has(it)) {
+        return Claim::Token;
+    }
     let claim_of = |word: &[u8]| {
         if names.passwords.has_an_end_of(word) || names.short_passwords.has(word) {
             Some(Claim::Password)

@@ -30,6 +30,7 @@ pub struct Names {
     pub secret_keys: Words,
     pub harmless_before: Words,
     pub descriptions: Words,
+    pub domains: Words,
 }
 
 #[derive(Deserialize)]
@@ -47,12 +48,15 @@ pub struct Text {
     pub prefixes: BTreeMap<usize, Words>,
     pub weak_prefixes: Words,
     pub webhooks: Words,
+    pub example_logins: Words,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Files {
     pub settings_extensions: Words,
+    pub script_extensions: Words,
+    pub package_lists: Words,
     pub settings_words: Words,
     pub likely: Words,
     pub key_files: Vec<String>,

@@ -6,17 +6,19 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use memchr::memmem;
 
-use super::name::{self, Claim};
 use super::rules::RULES;
-use super::value;
+use super::settings::find_settings;
+use super::{name, value};
 
 /// No name, URL or value is followed for longer than this.
-const LONGEST: usize = 4096;
+pub const LONGEST: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Syntax {
     /// Names and values, in any notation.
     Settings,
+    /// The same in a shell's language, where a command may follow a value on its line.
+    Script,
     /// A program that holds settings. A value without quotes is an expression there.
     Code,
     Other,
@@ -28,7 +30,11 @@ impl Syntax {
         let lower = file_name.to_ascii_lowercase();
         let mut parts = lower.split(|&byte| byte == b'.');
         let has_no_extension = parts.next().is_none_or(<[u8]>::is_empty) || !lower.contains(&b'.');
-        if has_no_extension || parts.any(|part| files.settings_extensions.has(part)) {
+        if files.package_lists.has(&lower) {
+            Self::Other
+        } else if parts.clone().any(|part| files.script_extensions.has(part)) {
+            Self::Script
+        } else if has_no_extension || parts.any(|part| files.settings_extensions.has(part)) {
             Self::Settings
         } else if (name::words(file_name).iter()).any(|word| files.settings_words.has(word)) {
             Self::Code
@@ -59,7 +65,7 @@ pub fn find(text: &[u8], syntax: Syntax) -> Vec<Range<usize>> {
 }
 
 /// Where the run of bytes that are `wanted` ends, which starts at `from`.
-fn end_of(text: &[u8], from: usize, wanted: impl Fn(u8) -> bool) -> usize {
+pub fn end_of(text: &[u8], from: usize, wanted: impl Fn(u8) -> bool) -> usize {
     let rest = text[from..].iter().take(LONGEST);
     from + rest.take_while(|&&byte| wanted(byte)).count()
 }
@@ -68,7 +74,7 @@ fn is_base64(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || b"+/=".contains(&byte)
 }
 
-fn is_of_a_token(byte: u8) -> bool {
+pub fn is_of_a_token(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)
 }
 
@@ -79,6 +85,7 @@ fn find_tokens(text: &[u8], found: &mut Vec<Range<usize>>) {
         match token_at(text, at) {
             Some(end) => {
                 found.push(at..end);
+                found.extend(secret_key_after(text, at..end));
                 at = end;
             }
             // Within base64, such as a picture's, any few letters turn up.
@@ -93,6 +100,13 @@ fn find_tokens(text: &[u8], found: &mut Vec<Range<usize>>) {
             None => at += 1,
         }
     }
+}
+
+/// Amazon's secret keys have no prefix, but in a CSV file or a pair they follow the key's ID.
+fn secret_key_after(text: &[u8], id: Range<usize>) -> Option<Range<usize>> {
+    let start = end_of(text, id.end, |byte| b",:; \t\r\n\"'".contains(&byte));
+    let end = end_of(text, start, is_base64);
+    (text[id.start] == b'A' && end - start == 40).then_some(start..end)
 }
 
 /// The end of the token that starts at `at`.
@@ -222,6 +236,7 @@ fn login_length(url: &[u8]) -> Option<usize> {
             let has_placeholder = memmem::find(login, super::PLACEHOLDER_PREFIX.as_bytes());
             !user.iter().any(|byte| b"/[".contains(byte))
                 && !is_port
+                && !RULES.text.example_logins.has(login)
                 && has_placeholder.is_none()
                 && (is_a_path || !value::is_inert(password) || value::is_random(user))
         }
@@ -254,128 +269,4 @@ fn find_private_keys(text: &[u8], found: &mut Vec<Range<usize>>) {
             found.push(start..start + end);
         }
     }
-}
-
-/// Values whose names give them away.
-fn find_settings(text: &[u8], syntax: Syntax, found: &mut Vec<Range<usize>>) {
-    // For `name: X` that is followed by `value: Y`.
-    let mut announced = Claim::None;
-    let mut at = 0;
-    while at < text.len() {
-        let name_end = end_of(text, at, is_of_a_token);
-        let name = &text[at..name_end];
-        let before = text[..at].last().copied();
-        at = name_end.max(at + 1);
-        let Some(place) = value_after(text, name, name_end, before, syntax) else {
-            continue;
-        };
-        let claim = match name {
-            b"value" => std::mem::replace(&mut announced, Claim::None),
-            _ => name::judge(name),
-        };
-        if matches!(name, b"-u" | b"--user") {
-            // As curl takes a login.
-            let place = place.extent(text);
-            let colon = text[place.clone()].iter().position(|&byte| byte == b':');
-            let password = colon.map(|colon| place.start + colon + 1..place.end);
-            found.extend(password.filter(|it| Claim::Hints.condemns(&text[it.clone()])));
-            continue;
-        } else if claim == Claim::None && name != b"name" {
-            continue;
-        }
-        let place = place.extent(text);
-        let value = &text[place.clone()];
-        if matches!(name, b"name" | b"key") {
-            announced = name::judge(value);
-        }
-        if claim.condemns(value) && !is_prose(value) {
-            found.push(place.clone());
-        }
-        // A longer value may hold further settings, as a connection string does.
-        if !value.iter().any(|byte| b"=:".contains(byte)) {
-            at = at.max(place.end);
-        }
-    }
-}
-
-/// A label or a sentence, as a translation has under `password`.
-fn is_prose(value: &[u8]) -> bool {
-    let is_of_words =
-        |byte: &u8| byte.is_ascii_alphabetic() || b" .,'?:".contains(byte) || *byte > 127;
-    value[0].is_ascii_uppercase()
-        && value.iter().all(is_of_words)
-        && value
-            .iter()
-            .filter(|byte| byte.is_ascii_uppercase())
-            .count()
-            <= 2
-}
-
-/// Where a value starts, and what ends it.
-struct Value {
-    start: usize,
-    ends: &'static [u8],
-}
-
-impl Value {
-    fn extent(&self, text: &[u8]) -> Range<usize> {
-        let end = end_of(text, self.start, |byte| {
-            !self.ends.contains(&byte) && !b"\r\n".contains(&byte)
-        });
-        self.start..self.start + text[self.start..end].trim_ascii_end().len()
-    }
-}
-
-/// The value of `name`, which ends at `at` and follows the byte `before`.
-fn value_after(
-    text: &[u8],
-    name: &[u8],
-    at: usize,
-    before: Option<u8>,
-    syntax: Syntax,
-) -> Option<Value> {
-    let is_blank = |byte: u8| byte == b' ' || byte == b'\t';
-    let closed = end_of(text, at, |byte| b"\"']".contains(&byte)).min(at + 2);
-    let sign = end_of(text, closed, is_blank);
-    let is_quoted_name = closed > at;
-    let after_sign = match &text[sign..] {
-        _ if name.is_empty() => return None,
-        [b'>', ..] if before == Some(b'<') => {
-            let (start, ends) = (sign + 1, b"<");
-            return Some(Value { start, ends });
-        }
-        [b'=', b'=', ..] | [b':', b':' | b'/', ..] => return None,
-        [b'=', b'>', ..] | [b':', b'=', ..] => sign + 2,
-        // `user:password@host` is no setting.
-        [b':', next, ..] if !is_quoted_name && !is_blank(*next) => return None,
-        [b'=' | b':', ..] => sign + 1,
-        // As in PHP's `define('NAME', 'value')`.
-        [b',', ..]
-            if is_quoted_name && syntax != Syntax::Other && is_an_argument(text, name, at) =>
-        {
-            sign + 1
-        }
-        [next, ..] if sign > at && !is_quoted_name && name.starts_with(b"-") && *next != b'-' => {
-            sign
-        }
-        [b'"', ..] if sign > at && !is_quoted_name => sign,
-        _ => return None,
-    };
-    let start = end_of(text, after_sign, is_blank);
-    let stands_alone = before.is_none_or(|byte| b"\n :_".contains(&byte));
-    let (start, ends): (_, &[u8]) = match text.get(start)? {
-        b'"' => (start + 1, b"\""),
-        b'\'' => (start + 1, b"'"),
-        b'{' | b'[' | b'|' | b'>' | b'&' | b'*' | b'#' => return None,
-        _ if syntax == Syntax::Code => return None,
-        _ if stands_alone => (start, b" \t\"'"),
-        _ => (start, b" \t\"';&,}<"),
-    };
-    Some(Value { start, ends })
-}
-
-fn is_an_argument(text: &[u8], name: &[u8], name_end: usize) -> bool {
-    let before = &text[..name_end.saturating_sub(name.len() + 1)];
-    let recent = &before[before.len().saturating_sub(12)..];
-    recent.trim_ascii_end().ends_with(b"define(")
 }

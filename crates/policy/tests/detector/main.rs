@@ -95,12 +95,12 @@ fn the_error_rates_are_the_manuals() {
     let tuning = errors(include_str!("tuning.toml"));
     assert_eq!(
         tuning.each_ref().map(Vec::len),
-        [4, 9],
+        [3, 9],
         "{}",
         tuning.concat().join("\n")
     );
     let held_out = errors(include_str!("held-out.toml"));
-    assert_eq!(held_out.map(|errors| errors.len()), [7, 5]);
+    assert_eq!(held_out.map(|errors| errors.len()), [5, 5]);
 }
 
 #[test]
@@ -190,6 +190,58 @@ fn redaction_keeps_the_other_settings_and_lends_what_is_bound() {
 }
 
 #[test]
+fn the_whole_of_a_value_is_cut_out_in_each_notation() {
+    let mut random = fastrand::Rng::with_seed(3);
+    let screen =
+        |name: &str, text: &str| Detector::default().screen(name.as_bytes(), text.as_bytes(), b"");
+    // What stands between « and » must go, and nothing else.
+    for (name, marked) in [
+        ("a.json", r#"{"password": "«hun\"ter2»", "n": "1"}"#),
+        ("a.json", "{\"password\":\n  \"«hunter2»\"}"),
+        (
+            "a.json",
+            r#"{"api_keys": ["«<alnum:24>»", "«<alnum:24>»"]}"#,
+        ),
+        (
+            "a.json",
+            r#"{"args": ["--api-key", "«hunter2»", "--token", "-v"]}"#,
+        ),
+        ("a.yml", "password: '«hun''ter2»'\nuser: me"),
+        ("a.yml", "password: «correct horse staple» # old\nuser: me"),
+        ("a.yml", "password: &pw «hunter2»\nuser: me"),
+        (
+            "a.yml",
+            "db:\n  password: |-\n    «hunter2\n    more»\n  user: me",
+        ),
+        (
+            "a.toml",
+            "password = \"\"\"\n«hunter2»\n\"\"\"\nuser = 'me'",
+        ),
+        ("a.xml", "<password><![CDATA[«hunter2»]]></password>"),
+        ("a.csv", "ID,Secret\n«AKIA<upper:16>»,«<base64:40>»\n"),
+        ("a.sh", "API_TOKEN=«hunter2» ./deploy"),
+        ("a.fish", "set -gx DB_PASSWORD «hunter2»"),
+        ("a.mk", "API_TOKEN ?= «hunter2»"),
+        ("redis.conf", "port 6379\nrequirepass «hunter2»\n"),
+        ("config", "BUNDLE_GEMS__EXAMPLE__COM: \"«me:hunter2»\""),
+    ] {
+        let marked = expand(marked, &mut random);
+        let text = marked.replace(['«', '»'], "");
+        let shown: String = marked.split(['«', '»']).step_by(2).collect();
+        assert_eq!(
+            screen(name, &text),
+            Screened::Redacted(shown.into()),
+            "{text}"
+        );
+    }
+    let number = screen("a.json", r#"{"password": 123456}"#);
+    assert_eq!(number, Screened::Redacted(br#"{"password": 0}"#.into()));
+    assert_eq!(screen(".vault_pass", "hunter2\n"), Screened::Nothing);
+    assert_eq!(screen("token.txt", "hunter2\n"), Screened::Nothing);
+    assert_eq!(screen("version.txt", "hunter2\n"), Screened::Whole);
+}
+
+#[test]
 fn a_file_as_windows_saves_it_is_judged_the_same() {
     let utf16 = |text: &str| {
         let units = format!("\u{feff}{text}\r\n");
@@ -210,6 +262,7 @@ proptest! {
         pieces in prop::collection::vec(prop::sample::select(&[
             "://", "@", ":", "=", "\"", "'", "<", ">", " ", "\n", "/", "?", ",", "é", "password", "key", "value",
             "-----BEGIN ", "PRIVATE KEY", "-----END ", "@tcp(", "basic ", "LS0tLS1CRUdJTi", "ghp_", "a1B2c3D4e5", "--",
+            "[", "|", "&", "\\", "><![CDATA[",
         ][..]), 0..24),
     ) {
         let text = pieces.concat();

@@ -4,11 +4,13 @@ use std::collections::{HashMap, HashSet};
 
 use super::{Change, Changes, Outcome, Role};
 use crate::error::{Result, if_present};
+use crate::fs::content::read_bounded;
 use crate::fs::{Kind, Stamp, path};
 use crate::git::layout::{self, Site};
 use crate::git::{self, Index};
 use crate::hide::{Patterns, Verdict};
 use crate::layer::base::Bases;
+use crate::layer::baseline::{Baseline, Fingerprint};
 use crate::layer::view::{Node, View};
 
 pub const CHANGED: &str = "the host changed it meanwhile";
@@ -36,6 +38,8 @@ pub fn compare(view: &View, mut patterns: Patterns) -> Result<Changes<'_>> {
         .map(|(number, site)| (site.git_dir.clone(), number))
         .collect();
 
+    let redacted = Redacted::of(baseline);
+
     let mut lost_dirs = HashSet::new();
     for (at, node) in &view.nodes {
         if baseline.hides(at) || pinned.contains(at.as_slice()) && !node.stamp.is_dir() {
@@ -56,7 +60,9 @@ pub fn compare(view: &View, mut patterns: Patterns) -> Result<Changes<'_>> {
         {
             lost_dirs.insert(at.as_slice());
         }
-        if let Some(outcome) = outcome {
+        if outcome.is_some() && redacted.has(view, at, node) {
+            changes.over_hidden.push(at.clone());
+        } else if let Some(outcome) = outcome {
             change.outcome = outcome;
             changes.list.push(change);
         } else if change.is_only_touched(view) {
@@ -77,6 +83,29 @@ pub fn compare(view: &View, mut patterns: Patterns) -> Result<Changes<'_>> {
     changes.over_hidden.sort();
     changes.list.sort_by(|one, other| one.path.cmp(&other.path));
     Ok(changes)
+}
+
+/// The redacted copies that the workload was shown, by their sizes.
+struct Redacted<'a>(HashMap<u64, Vec<&'a Fingerprint>>);
+
+impl<'a> Redacted<'a> {
+    fn of(baseline: &'a Baseline) -> Self {
+        let mut by_size = HashMap::<_, Vec<_>>::new();
+        for copy in baseline.redacted.values() {
+            by_size.entry(copy.size).or_default().push(copy);
+        }
+        Self(by_size)
+    }
+
+    /// Whether `node` is one of them under another name. A copied repository needs its own files.
+    fn has(&self, view: &View, at: &[u8], node: &Node) -> bool {
+        let content = || read_bounded(&view.file(at, node).ok()?, node.stamp.size).ok()?;
+        self.0.get(&node.stamp.size).is_some_and(|copies| {
+            node.stamp.kind == Kind::File
+                && layout::split_git_dir(at).is_none()
+                && content().is_some_and(|content| copies.contains(&&Fingerprint::of(&content)))
+        })
+    }
 }
 
 /// A repository that either side removed is only files.

@@ -107,7 +107,7 @@ pub struct Changes<'a> {
     pub(crate) list: Vec<Change>,
     /// The files that the workload wrote again with the content that they had.
     pub(crate) touched: Vec<Vec<u8>>,
-    /// The workload's writes to paths that were hidden from it, sorted.
+    /// The workload's writes to paths that were hidden from it, and its copies of redacted files. Sorted.
     pub(crate) over_hidden: Vec<Vec<u8>>,
 }
 
@@ -156,8 +156,12 @@ impl Changes<'_> {
             (self.over_hidden.binary_search_by(|at| at[..].cmp(parent))).is_err()
         };
         let over_hidden = self.over_hidden.iter().filter(is_outermost);
-        let over_hidden =
-            over_hidden.map(|at| (&at[..], "the host has a hidden or redacted file there"));
+        let over_hidden = over_hidden.map(|at| {
+            (
+                &at[..],
+                "it is a hidden or redacted file, or a redacted copy",
+            )
+        });
         let hidden = self.view.baseline.hidden.iter();
         let stranded = hidden.filter(|at| self.view.removed.contains(path::parent(at)));
         let why = "it is hidden, so it stays, though the workload moved or removed its directory";
@@ -174,6 +178,7 @@ impl Changes<'_> {
             };
             self.position(at).is_some()
                 || !self.beneath(at).is_empty()
+                || self.over_hidden.contains(at)
                 || (self.unusable(true)).any(|(lost, _)| path::below(lost, at).is_some())
                 || self.sites.iter().any(names_refs)
         };

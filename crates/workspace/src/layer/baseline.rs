@@ -9,6 +9,7 @@ use std::fs;
 use std::path::Path;
 
 use gix_hash::ObjectId;
+use ring::digest::{SHA256, digest};
 
 use super::Layer;
 use crate::error::{Error, Result};
@@ -31,7 +32,7 @@ const COPY: u8 = 0xfc;
 #[derive(Clone, Debug)]
 pub struct Record {
     pub stamp: Stamp,
-    /// For a file with several names here, its file handle. For a git index, its digest.
+    /// For a file with several names here, its file handle. For a git index or a redacted copy, its digest.
     pub identity: Vec<u8>,
     pub content: Content,
 }
@@ -46,10 +47,28 @@ pub enum Content {
     Copy(Vec<u8>),
 }
 
+/// What a redacted copy is known by, wherever the workload moves it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Fingerprint {
+    pub size: u64,
+    digest: Vec<u8>,
+}
+
+impl Fingerprint {
+    pub fn of(content: &[u8]) -> Self {
+        Self {
+            size: content.len() as u64,
+            digest: digest(&SHA256, content).as_ref().into(),
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Baseline {
     pub records: BTreeMap<Vec<u8>, Record>,
     pub hidden: HashSet<Vec<u8>>,
+    /// The hidden files in whose place a redacted copy was shown.
+    pub redacted: BTreeMap<Vec<u8>, Fingerprint>,
 }
 
 impl Baseline {
@@ -82,6 +101,12 @@ impl Baseline {
                 content: parse_content(&mut rest)?,
             };
             if kind == HIDDEN {
+                if !record.identity.is_empty() {
+                    let (size, digest) = (record.stamp.size, record.identity);
+                    baseline
+                        .redacted
+                        .insert(at.clone(), Fingerprint { size, digest });
+                }
                 baseline.hidden.insert(at);
             } else {
                 records.push((at, record));
@@ -97,7 +122,9 @@ impl Baseline {
         for (at, record) in &self.records {
             writer.add(at, record);
         }
-        self.hidden.iter().for_each(|at| writer.add_hidden(at));
+        for at in &self.hidden {
+            writer.add_hidden(at, self.redacted.get(at).cloned());
+        }
         writer.save(layer)
     }
 
@@ -192,10 +219,14 @@ impl<'a> Writer<'a> {
         }
     }
 
-    pub fn add_hidden(&mut self, at: &[u8]) {
+    pub fn add_hidden(&mut self, at: &[u8], redacted: Option<Fingerprint>) {
+        let Fingerprint { size, digest } = redacted.unwrap_or_default();
         let nothing = Record {
-            stamp: Stamp::bare(Kind::Other),
-            identity: Vec::new(),
+            stamp: Stamp {
+                size,
+                ..Stamp::bare(Kind::Other)
+            },
+            identity: digest,
             content: Content::Unknown,
         };
         encode(&mut self.bytes, HIDDEN, at, &nothing);

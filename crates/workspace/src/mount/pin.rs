@@ -5,11 +5,13 @@
 //! HEAD and its branch are pinned with it: if the host's next commit showed through beside an older
 //! index, the workload's next commit would revert it.
 
+use super::Reason;
 use super::mask::Mask;
-use super::scan::Entry;
+use super::scan::{Entry, Withheld};
 use super::snapshot::{Repository, Snapshot};
 use crate::error::Result;
-use crate::fs::Stamp;
+use crate::fs::content::read_bounded;
+use crate::fs::{Stamp, Tree, path};
 use crate::git::layout::{self, HEAD, PACKED_REFS};
 use crate::git::refs::{Refs, Value};
 use crate::git::{self, Index};
@@ -90,5 +92,34 @@ impl Shown<'_> {
                 git::stat_of(&file.stamp, (self.user.0, file.owner.1))
             };
         }
+    }
+}
+
+/// Has git inside ignore the untracked files that are shown redacted. `git add -A` would otherwise
+/// commit those copies, and `apply` would have to hold back all the work.
+pub fn exclude_redacted(repository: &Repository, source: &Tree, withheld: &mut Vec<Withheld>) {
+    let redacted = withheld.iter().filter(|it| it.reason == Reason::Redacted);
+    let mut rules = Vec::new();
+    for at in redacted.filter_map(|it| path::below(&it.path, &repository.site.top)) {
+        let is_untracked = (repository.index.as_ref()).is_none_or(|index| !index.tracks(at));
+        if is_untracked && git::split_git_dir(at).is_none() && !at.contains(&b'\n') {
+            rules.extend(b"\n/");
+            for &byte in at {
+                rules.extend(b"\\*?[ ".contains(&byte).then_some(b'\\'));
+                rules.push(byte);
+            }
+        }
+    }
+    let path = repository.site.own(b"info/exclude");
+    let own = || read_bounded(&source.file(&path).ok()?, 1 << 20).ok()?;
+    if !rules.is_empty()
+        && withheld.iter().all(|it| it.path != path)
+        && let Some(own) = own()
+    {
+        withheld.push(Withheld {
+            path,
+            reason: Reason::Redacted,
+            shown: Some([&own, &rules, &b"\n"[..]].concat()),
+        });
     }
 }

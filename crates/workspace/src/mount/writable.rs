@@ -6,13 +6,13 @@ use std::path::Path;
 
 use super::kernel::{self, Attached};
 use super::mask::Mask;
-use super::pin::Shown;
+use super::pin::{Shown, exclude_redacted};
 use super::scan::{Detail, Entry, Scan};
 use super::snapshot::Snapshot;
-use super::{Job, Staged, Staging, owners};
+use super::{Job, Reason, Staged, Staging, owners};
 use crate::error::{Error, Result};
 use crate::fs::{Kind, Tree, path};
-use crate::layer::baseline::{Kept, Record, Writer};
+use crate::layer::baseline::{Fingerprint, Kept, Record, Writer};
 use crate::layer::{self, Layer};
 
 /// Without root, other owners' files become writable only by copying. This bounds that.
@@ -49,8 +49,8 @@ pub fn private_layer(source: &Path, store: &Path, staging: &Staging) -> Result<S
     let lower = Lower::prepare(&mut job, Purpose::Private)?;
     let options: &[_] = match staging.rootless {
         true => &["userxattr", "index=off"],
-        // With the index, the kernel keeps a new start off the layer until the last has let go.
-        false => &["redirect_dir=on", "index=on", "nfs_export=off"],
+        // An index would tie the layer to this start's mask, and the next start would be refused.
+        false => &["redirect_dir=on", "index=off", "nfs_export=off"],
     };
     let mount = lower.mount(&job, store, options)?;
     let mount = job.with_submounts(mount, b"")?;
@@ -91,7 +91,7 @@ impl Lower {
         let bind = kernel::bind(&job.source)?.ok_or_else(|| job.locked())?;
         let unmapped = bind.try_clone().map_err(Error::at("open", &job.source))?;
         let unmapped = Tree::new(unmapped, &job.source);
-        let scan = job.scan(&unmapped, b"", Detail::Inodes)?;
+        let mut scan = job.scan(&unmapped, b"", Detail::Inodes)?;
         drop(unmapped);
         // One owner's files come free, through an idmap. Each of the others needs a stand-in.
         let free = owners::commonest(&scan.entries)
@@ -127,6 +127,9 @@ impl Lower {
         if let Purpose::Workspace(kept) = purpose {
             let repositories;
             (snapshot, repositories) = Snapshot::take(&source.tree, &scan.entries);
+            for repository in &repositories {
+                exclude_redacted(repository, &source.tree, &mut scan.withheld);
+            }
             let shown = Shown {
                 entries: &scan.entries,
                 snapshot: &snapshot,
@@ -177,7 +180,9 @@ impl Lower {
         }
         // A redacted copy counts as hidden too, so that it can never replace the real file.
         for withheld in &self.scan.withheld {
-            baseline.add_hidden(&withheld.path);
+            let shown = withheld.shown.as_deref();
+            let redacted = shown.filter(|_| withheld.reason == Reason::Redacted);
+            baseline.add_hidden(&withheld.path, redacted.map(Fingerprint::of));
         }
         baseline.save(layer)?;
         Ok(self)

@@ -225,8 +225,8 @@ fn hidden_files_are_never_touched() {
     assert_eq!(
         lines(&applied.left_out),
         [
-            ".env: the host has a hidden or redacted file there",
-            ".ssh: the host has a hidden or redacted file there",
+            ".env: it is a hidden or redacted file, or a redacted copy",
+            ".ssh: it is a hidden or redacted file, or a redacted copy",
             "app/.env: it is hidden, so it stays, though the workload moved or removed its directory",
             "old/.env: it is hidden, so it stays, though the workload moved or removed its directory",
         ]
