@@ -46,6 +46,13 @@ fn a_clean_machine_is_set_up_by_package_and_by_installer() {
     let completion = ". /usr/share/bash-completion/completions/agentrt; complete -p agentrt";
     Cmd::new("bash").args(["-c", completion]).ok();
     needs_only_the_c_library();
+    let links =
+        r"grep -oh '](\([^)#]*\)' *.md | cut -c3- | grep . | grep -v :// | sort -u | xargs ls -d";
+    sh(links)
+        .dir("/usr/share/doc/agentrt")
+        .run()
+        .exits(0)
+        .says("profiles/default.toml");
 
     docker_runs_a_sealed_container_beside_runc();
     sh("dpkg --purge agentrt").ok();

@@ -24,7 +24,7 @@ pub fn main() -> ExitCode {
 }
 
 /// Runs one command line in this process, for a fuzz target.
-#[doc(hidden)]
+#[cfg(feature = "fuzz")]
 pub fn fuzz(words: &[&str]) -> anyhow::Result<ExitCode> {
     let cli: cli::Cli = clap::Parser::try_parse_from(words)?;
     cli.verb.run(&cli.globals)

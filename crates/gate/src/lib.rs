@@ -8,7 +8,7 @@
 mod confine;
 mod decide;
 mod error;
-#[doc(hidden)]
+#[cfg(feature = "fuzz")]
 pub mod fuzz;
 mod http;
 mod inner;

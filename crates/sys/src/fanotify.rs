@@ -9,7 +9,7 @@ use crate::check;
 #[derive(Debug)]
 pub struct ExecGroup(OwnedFd);
 
-/// A thread in `execve` that waits for [`ExecGroup::proceed`]. Only a fatal signal ends its wait.
+/// A thread in `execve` that waits for [`ExecGroup::answer`]. Only a fatal signal ends its wait.
 #[derive(Debug)]
 pub struct Opening {
     /// As the reader's pid namespace numbers it.
@@ -100,12 +100,7 @@ impl ExecGroup {
         }
     }
 
-    /// `ENOENT` means that the thread has been killed.
-    pub fn proceed(&self, opening: Opening) -> io::Result<()> {
-        self.answer(&opening)
-    }
-
-    /// As [`Self::proceed`], for a caller that goes on to look at the file.
+    /// Lets the thread go on. `ENOENT` means that it has been killed.
     pub fn answer(&self, opening: &Opening) -> io::Result<()> {
         let answer = [
             opening.file.as_raw_fd().to_ne_bytes(),

@@ -24,7 +24,7 @@ mod watchdog;
 
 pub use disk::MEASURING;
 pub use meter::oom_kills;
-#[doc(hidden)]
+#[cfg(feature = "fuzz")]
 pub use watch::fuzz;
 pub use watch::{cover_mounts, exec_group};
 

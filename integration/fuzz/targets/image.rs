@@ -72,6 +72,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<(u8, u8, Entry)>)| {
         data_dir: top.path().join("data"),
         profile: None,
         allow: Vec::new(),
+        end_to_end: Vec::new(),
         timeout: None,
         has_flags: false,
         systemd_cgroup: false,

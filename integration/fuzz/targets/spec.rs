@@ -103,9 +103,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let (source, is_written) = match &mount.kind {
             MountKind::Plain { source, writable } => (source, *writable),
             MountKind::WriteThrough { source, .. } => (source, true),
-            MountKind::ReadOnly { source, .. } | MountKind::ReadOnlyFile { source, .. } | MountKind::Workspace { source, .. } => {
-                (source, false)
-            }
+            MountKind::ReadOnly { source, .. }
+            | MountKind::ReadOnlyFile { source, .. }
+            | MountKind::Workspace { source, .. } => (source, false),
             _ => continue,
         };
         assert!(

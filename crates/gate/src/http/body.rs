@@ -176,6 +176,7 @@ impl Body for Download {
 }
 
 /// What a client would get of a body that arrives in these `pieces`, up to its first fault.
+#[cfg(feature = "fuzz")]
 pub(super) fn clean<'a>(
     head: &mut Parts,
     scrubber: Scrubber,

@@ -3,6 +3,7 @@
 
 mod body;
 mod exchange;
+#[cfg(feature = "fuzz")]
 pub mod fuzz;
 mod headers;
 mod link;
@@ -35,6 +36,7 @@ use crate::limits;
 use crate::serve::{Connection, Dialled, Gate, Limit, Peeked, Purpose, tunnel};
 use crate::tls::{HTTP1, HTTP2};
 use link::{Link, Origin};
+#[cfg(feature = "fuzz")]
 pub use websocket::scrub_frames;
 
 type Response = hyper::Response<Either<body::Download, Full<Bytes>>>;

@@ -39,10 +39,11 @@ pub use dial::{Dialled, End, Purpose, proxy_authorization};
 pub use ingress::bind_ingress;
 pub use name_servers::NameServers;
 pub use peeked::Peeked;
-pub use resolve::{Resolver, parse_hosts, read_whole};
-pub use stub::exchange as dns_exchange;
+pub use resolve::{Resolver, read_whole};
 pub use tunnel::tunnel;
 use warden::Warden;
+#[cfg(feature = "fuzz")]
+pub use {resolve::parse_hosts, stub::exchange as dns_exchange};
 
 /// Long enough for the kernel to have finished with the nftables batch.
 const NETFILTER_SETTLES: Duration = Duration::from_secs(1);

@@ -8,6 +8,7 @@
 
 mod elf;
 mod family;
+#[cfg(feature = "fuzz")]
 pub mod fuzz;
 mod group;
 mod kin;
