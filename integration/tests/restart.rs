@@ -2,12 +2,13 @@
 //!
 //! Engines: docker-20 docker-28 containerd-1 containerd-2
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use agentrt_integration::mock::Site;
 use agentrt_integration::{Cmd, Engine, Profile, Run, checkout, eventually, json};
+use jiff::Timestamp;
 
-const DEADLINE: Duration = Duration::from_secs(20);
+const DEADLINE: Duration = Duration::from_secs(30);
 
 #[test]
 fn guards_and_deadline_hold_across_a_restart() {
@@ -16,14 +17,16 @@ fn guards_and_deadline_hold_across_a_restart() {
         "limits.timeout = '{DEADLINE:?}'\nnetwork.allow = [{:?}]",
         allowed.name
     ));
-    let began = Instant::now();
+    let began = Timestamp::now();
     let container = Run::busybox().profile(&profile).start();
-    let started = Instant::now();
 
     let daemons = match Engine::current() {
         Engine::Docker { .. } => &["dockerd", "containerd"][..],
         _ => &["containerd"],
     };
+    // A clock that started again would run from no earlier than this.
+    container.exec("sleep 3").ok();
+    let first_restart = Timestamp::now();
     for daemon in daemons {
         Cmd::new(checkout().join("integration/lab/engine"))
             .args(["restart", daemon])
@@ -42,14 +45,11 @@ fn guards_and_deadline_hold_across_a_restart() {
         fetch(&other).fails().says("403");
     }
 
-    let restarted = Instant::now();
     assert_eq!(container.wait(), 137);
-    container
+    let limit = container
         .log()
         .has(json!({"kind": "limit", "reason": "timeout"}));
-    assert!(began.elapsed() >= DEADLINE, "it ended early");
-    assert!(
-        started.elapsed() < DEADLINE + Duration::from_secs(5) && restarted.elapsed() < DEADLINE,
-        "the clock started again"
-    );
+    let ended: Timestamp = limit["time"].as_str().unwrap().parse().unwrap();
+    assert!(ended >= began + DEADLINE, "it ended early");
+    assert!(ended < first_restart + DEADLINE, "the clock started again");
 }
