@@ -25,6 +25,7 @@ fn a_link_in_place_of_a_special_path_touches_nothing_outside() {
     let before = snapshot();
     for (path, target) in [
         ("proc", "directory"),
+        ("sys", "directory"),
         ("dev", "directory"),
         ("tmp", "directory"),
         ("var", "directory"),
