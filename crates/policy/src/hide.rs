@@ -51,8 +51,10 @@ pub enum Ruling<'a> {
 pub struct Hide {
     hiding: Vec<Pattern>,
     sparing: Vec<Pattern>,
-    /// Whether a name that starts with this byte can match any pattern.
-    first_bytes: [bool; 256],
+    /// For each byte, the last bytes of the names that start with it and can match a pattern.
+    ends: Vec<[bool; 256]>,
+    /// But a pattern such as `*.tfstate.*` is known by its middle.
+    middles: Vec<Vec<u8>>,
 }
 
 impl Hide {
@@ -65,15 +67,21 @@ impl Hide {
                 None => hiding.push(Pattern::new(text)),
             }
         }
-        let can_start = |byte: usize| {
-            let mut starts = hiding
-                .iter()
-                .chain(&sparing)
-                .map(|it| it.name_starts.first());
-            starts.any(|first| first.is_none_or(|&first| usize::from(first) == byte))
-        };
+        let mut ends = vec![[false; 256]; 256];
+        let any_or = |byte: Option<&u8>| byte.map_or(0..=255, |&it| it.into()..=it.into());
+        let mut middles = Vec::new();
+        for pattern in hiding.iter().chain(&sparing) {
+            if let Some(middle) = pattern.middle() {
+                middles.push(middle.into());
+                continue;
+            }
+            for lasts in &mut ends[any_or(pattern.name_starts.first())] {
+                lasts[any_or(pattern.name_ends.last())].fill(true);
+            }
+        }
         Self {
-            first_bytes: std::array::from_fn(can_start),
+            ends,
+            middles,
             hiding,
             sparing,
         }
@@ -87,10 +95,7 @@ impl Hide {
         whole: impl Fn() -> PathBuf,
         in_dependency: bool,
     ) -> Ruling<'_> {
-        if !name
-            .first()
-            .is_some_and(|&byte| self.first_bytes[usize::from(byte)])
-        {
+        if !self.could_match(name) {
             return Ruling::Unmatched;
         }
         let matches = |pattern: &&Pattern| pattern.fits(name) && pattern.matches(&whole());
@@ -102,6 +107,18 @@ impl Hide {
             Some(pattern) if template_for(name).is_none() => Ruling::Hidden(&pattern.text),
             _ => Ruling::Unmatched,
         }
+    }
+
+    /// A quick test, which nearly every name of a project fails.
+    fn could_match(&self, name: &[u8]) -> bool {
+        let (Some(&first), Some(&last)) = (name.first(), name.last()) else {
+            return false;
+        };
+        let holds = |middle: &Vec<u8>| {
+            name.windows(middle.len())
+                .any(|part| part.iter().eq(middle))
+        };
+        self.ends[usize::from(first)][usize::from(last)] || self.middles.iter().any(holds)
     }
 
     /// What the patterns say of `path` and the directories above it. A `!` anywhere wins.
@@ -190,8 +207,24 @@ impl Pattern {
         }
     }
 
+    /// The plain text of a pattern that is `*TEXT*`.
+    fn middle(&self) -> Option<&[u8]> {
+        let middle = self.text.strip_prefix('*')?.strip_suffix('*')?;
+        let is_plain =
+            !middle.is_empty() && !middle.contains(Self::SPECIAL) && !middle.contains('/');
+        is_plain.then_some(middle.as_bytes())
+    }
+
     fn fits(&self, name: &[u8]) -> bool {
-        name.starts_with(&self.name_starts) && name.ends_with(&self.name_ends)
+        // Nearly all names fail at the first byte compared, where a call to `memcmp` costs more.
+        let are_same = |(one, other)| one == other;
+        name.len() >= self.name_starts.len().max(self.name_ends.len())
+            && name.iter().zip(&self.name_starts).all(are_same)
+            && name
+                .iter()
+                .rev()
+                .zip(self.name_ends.iter().rev())
+                .all(are_same)
     }
 
     /// A profile's globs have been checked. One that fails all the same matches whatever fits it.

@@ -73,6 +73,8 @@ impl Site {
     }
 
     fn median_start(&self, writable: bool) -> Result<Duration> {
+        // Writing the new files back would share the cores, and their locks.
+        rustix::fs::sync();
         let times = (0..7).map(|_| Ok(self.stage(writable)?.1));
         let mut times = times.collect::<Result<Vec<_>>>()?;
         times.sort();

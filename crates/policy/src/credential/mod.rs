@@ -47,13 +47,14 @@ pub enum Likelihood {
 
 impl Likelihood {
     pub fn of(file_name: &[u8]) -> Self {
-        let lower = file_name.to_ascii_lowercase();
-        let mut likely = RULES.files.likely.iter();
+        let is_likely = || {
+            let lower = String::from_utf8_lossy(file_name).to_ascii_lowercase();
+            RULES.files.likely.iter().any(|part| lower.contains(part))
+        };
+        let is_a_store = file_name.ends_with(b".pem") || file_name.ends_with(b".tfstate");
         match Syntax::of(file_name) {
-            Syntax::Other if !lower.ends_with(b".pem") && !lower.ends_with(b".tfstate") => {
-                Self::Low
-            }
-            _ if likely.any(|part| memmem::find(&lower, part.as_bytes()).is_some()) => Self::High,
+            Syntax::Other if !is_a_store => Self::Low,
+            _ if is_likely() => Self::High,
             _ => Self::Settings,
         }
     }

@@ -89,12 +89,17 @@ pub fn judge(name: &[u8]) -> Claim {
 }
 
 /// The words of `SNAKE_CASE`, `kebab-case` or `camelCase`, in upper case and without digits.
-pub fn words(name: &[u8]) -> Vec<Vec<u8>> {
+fn words(name: &[u8]) -> Vec<Vec<u8>> {
+    words_as_spelt(name)
+        .map(<[u8]>::to_ascii_uppercase)
+        .collect()
+}
+
+pub fn words_as_spelt(name: &[u8]) -> impl Iterator<Item = &[u8]> {
     let is_one_word = |one: &u8, next: &u8| {
         let starts_a_hump = one.is_ascii_lowercase() && next.is_ascii_uppercase();
         one.is_ascii_alphabetic() && next.is_ascii_alphabetic() && !starts_a_hump
     };
     let chunks = name.chunk_by(is_one_word);
-    let words = chunks.filter(|chunk| chunk[0].is_ascii_alphabetic());
-    words.map(<[u8]>::to_ascii_uppercase).collect()
+    chunks.filter(|chunk| chunk[0].is_ascii_alphabetic())
 }

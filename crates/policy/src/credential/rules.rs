@@ -85,6 +85,12 @@ impl Words {
         found.is_ok()
     }
 
+    /// For a short list, this is also the fastest search.
+    pub fn has_in_any_case(&self, word: &[u8]) -> bool {
+        self.iter()
+            .any(|known| known.as_bytes().eq_ignore_ascii_case(word))
+    }
+
     pub fn has_an_end_of(&self, word: &[u8]) -> bool {
         self.iter().any(|end| word.ends_with(end.as_bytes()))
     }

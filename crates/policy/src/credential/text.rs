@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use memchr::memmem;
 
-use super::rules::RULES;
+use super::rules::{RULES, Words};
 use super::settings::find_settings;
 use super::{name, value};
 
@@ -27,16 +27,19 @@ pub enum Syntax {
 impl Syntax {
     pub fn of(file_name: &[u8]) -> Self {
         let files = &RULES.files;
-        let lower = file_name.to_ascii_lowercase();
-        let mut parts = lower.split(|&byte| byte == b'.');
-        let has_no_extension = parts.next().is_none_or(<[u8]>::is_empty) || !lower.contains(&b'.');
-        if files.package_lists.has(&lower) {
+        let mut parts = file_name.split(|&byte| byte == b'.');
+        let has_no_extension = parts
+            .next()
+            .is_none_or(|stem| stem.is_empty() || stem == file_name);
+        let has_one_of = |list: &Words| parts.clone().any(|part| list.has_in_any_case(part));
+        if files.package_lists.has_in_any_case(file_name) {
             Self::Other
-        } else if parts.clone().any(|part| files.script_extensions.has(part)) {
+        } else if has_one_of(&files.script_extensions) {
             Self::Script
-        } else if has_no_extension || parts.any(|part| files.settings_extensions.has(part)) {
+        } else if has_no_extension || has_one_of(&files.settings_extensions) {
             Self::Settings
-        } else if (name::words(file_name).iter()).any(|word| files.settings_words.has(word)) {
+        } else if name::words_as_spelt(file_name).any(|it| files.settings_words.has_in_any_case(it))
+        {
             Self::Code
         } else {
             Self::Other
@@ -75,7 +78,7 @@ fn is_base64(byte: u8) -> bool {
 }
 
 pub fn is_of_a_token(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)
+    byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.')
 }
 
 /// Tokens of a known form, and whatever follows `Bearer` or `Basic`.
@@ -112,7 +115,12 @@ fn secret_key_after(text: &[u8], id: Range<usize>) -> Option<Range<usize>> {
 /// The end of the token that starts at `at`.
 fn token_at(text: &[u8], at: usize) -> Option<usize> {
     let rest = &text[at..];
-    if !rest[0].is_ascii_alphabetic() {
+    // Most words are too short to be one, and only `Basic` and `Bearer` may have a blank after them.
+    let is_long = || {
+        rest.get(..12)
+            .is_some_and(|start| start.iter().all(|&it| is_of_a_token(it)))
+    };
+    if !(rest[0].eq_ignore_ascii_case(&b'b') || rest[0].is_ascii_alphabetic() && is_long()) {
         return None;
     }
     let body = |prefix: &str| {

@@ -91,10 +91,15 @@ pub fn is_object(at: &[u8]) -> bool {
 
 /// For a path at or beneath a `.git`: that directory, and the rest.
 pub fn split_git_dir(at: &[u8]) -> Option<(&[u8], &[u8])> {
-    let dir = path::lineage(at)
-        .filter(|dir| path::name(dir) == b".git")
-        .last()?;
-    Some((dir, path::below(at, dir)?))
+    let mut start = 0;
+    for name in at.split(|&byte| byte == b'/') {
+        if name == b".git" {
+            let dir = &at[..start + name.len()];
+            return Some((dir, path::below(at, dir)?));
+        }
+        start += name.len() + 1;
+    }
+    None
 }
 
 /// Where a `.git` *file*, as a linked worktree or a submodule has, says that its repository is.

@@ -29,6 +29,7 @@ struct Suspect {
     likelihood: Likelihood,
     /// Its place in the scan.
     position: usize,
+    depth: usize,
     /// What git has at its path.
     blob: Option<ObjectId>,
 }
@@ -82,6 +83,7 @@ impl Job<'_> {
             let index = repository.and_then(|(location, index)| {
                 Some((path::parent(location.relative(&first)), index.as_ref()?))
             });
+            let depth = path::components(&run[0].1.path).count();
             for &(position, entry) in run {
                 let name = path::name(&entry.path);
                 let staged = index
@@ -103,15 +105,13 @@ impl Job<'_> {
                     suspects.push(Suspect {
                         likelihood,
                         position,
+                        depth,
                         blob,
                     });
                 }
             }
         }
-        suspects.sort_by_cached_key(|suspect| {
-            let depth = path::components(&scan.entries[suspect.position].path).count();
-            (suspect.likelihood, suspect.blob.is_some(), depth)
-        });
+        suspects.sort_by_key(|it| (it.likelihood, it.blob.is_some(), it.depth));
         suspects
     }
 

@@ -3,6 +3,7 @@
 //! For most files git has the content, and its index says so at no cost. Of the rest, those that
 //! someone is likeliest to edit next are copied, within a budget.
 
+use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
@@ -78,9 +79,7 @@ impl Snapshot {
         let mut taking = Taking {
             source,
             entries,
-            positions: (entries.iter().enumerate())
-                .map(|(position, entry)| (entry.path.as_slice(), position))
-                .collect(),
+            positions: OnceCell::new(),
             contents: vec![Content::Unknown; entries.len()],
             doubtful: Vec::new(),
             tracked_dirs: HashSet::new(),
@@ -113,7 +112,8 @@ impl Snapshot {
 struct Taking<'a> {
     source: &'a Tree,
     entries: &'a [Entry],
-    positions: HashMap<&'a [u8], usize>,
+    /// Only a source with a repository needs these.
+    positions: OnceCell<HashMap<&'a [u8], usize>>,
     contents: Vec<Content>,
     /// Tracked files that may differ from the blob that the index names.
     doubtful: Vec<(usize, ObjectId)>,
@@ -121,8 +121,14 @@ struct Taking<'a> {
 }
 
 impl Taking<'_> {
+    fn position(&self, at: &[u8]) -> Option<usize> {
+        let paths = self.entries.iter().map(|entry| entry.path.as_slice());
+        let positions = self.positions.get_or_init(|| paths.zip(0..).collect());
+        positions.get(at).copied()
+    }
+
     fn repositories(&self) -> Vec<Repository> {
-        let stamp = |at: &[u8]| Some(self.entries[*self.positions.get(at)?].stamp);
+        let stamp = |at: &[u8]| Some(self.entries[self.position(at)?].stamp);
         let paths = self.entries.iter().map(|entry| entry.path.as_slice());
         let dot_gits = paths.filter(|at| path::name(at) == b".git");
         let is_dir = |at: &[u8]| stamp(at).is_some_and(|stamp| stamp.is_dir());
@@ -176,11 +182,11 @@ impl Taking<'_> {
         let mut files = Vec::new();
         for (name, cached) in index.entries() {
             let position = path::below(name, from).and_then(|rest| match top {
-                b"" => self.positions.get(rest),
-                _ => self.positions.get(&path::join(top, rest)[..]),
+                b"" => self.position(rest),
+                _ => self.position(&path::join(top, rest)),
             });
-            files.push(position.copied());
-            let Some(&position) = position.filter(|_| cached.stage_raw() == 0) else {
+            files.push(position);
+            let Some(position) = position.filter(|_| cached.stage_raw() == 0) else {
                 continue;
             };
             let entry = &self.entries[position];
@@ -230,7 +236,7 @@ impl Taking<'_> {
                 && git::split_git_dir(at).is_none()
         };
         let mut candidates: Vec<_> = (0..self.entries.len()).filter(is_candidate).collect();
-        candidates.sort_unstable_by_key(|&position| Reverse(self.entries[position].stamp.modified));
+        candidates.sort_by_cached_key(|&position| Reverse(self.entries[position].stamp.modified));
         let mut budget = UNTRACKED;
         for position in candidates {
             if let Some(copy) = self.read(position, &mut budget) {
