@@ -2,6 +2,7 @@
 //!
 //! Measuring takes a walk, which is slow in a large tree. But a container cannot have written more than
 //! its file systems have lost, and that is quick to ask. So the loss says when a walk cannot wait.
+//! Neighbours blur that figure, so the kernel's count of the container's own writes says so too.
 
 mod freezer;
 mod usage;
@@ -39,6 +40,9 @@ pub(crate) struct DiskGuard {
     /// The file systems' free bytes at the last look, and what they have lost since the last walk.
     free: Option<u64>,
     lost: u64,
+    /// The processes' count of written bytes at the last look, and its growth since the last walk.
+    dirtied: u64,
+    written: u64,
     /// The growth and the loss since a walk last found room to spare.
     squeeze: (u64, u64),
     next_walk: Instant,
@@ -65,6 +69,8 @@ impl DiskGuard {
             used,
             free: None,
             lost: 0,
+            dirtied: 0,
+            written: 0,
             squeeze: (0, 0),
             next_walk: Instant::now() + LONGEST_INTERVAL,
             calm_until: Instant::now(),
@@ -82,9 +88,14 @@ impl DiskGuard {
             .map_or(0, |before| before.saturating_sub(room.free));
         let is_tight = room.least_free < reserve;
         let began = Instant::now();
+        let dirtied = usage::dirtied(members);
+        self.written += dirtied.saturating_sub(std::mem::replace(&mut self.dirtied, dirtied));
+        // Asking a thousand processes may take a tenth of one CPU.
+        let shortest = (began.elapsed() * 10).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
         let may_be_over =
             self.used + self.lost > self.allowance || is_tight && self.lost > reserve / 4;
-        let is_urgent = may_be_over && began >= self.calm_until;
+        let is_urgent =
+            may_be_over && began >= self.calm_until || self.used + self.written > self.allowance;
         if is_urgent || began >= self.next_walk {
             let _frozen = is_urgent.then(|| Frozen::new(members, &self.state_dir));
             let used = self.usage.measure(members)?;
@@ -106,7 +117,7 @@ impl DiskGuard {
                     "it was filling the disk, with {used} bytes; `agentrt discard` or `agentrt prune` makes room"
                 ));
             }
-            self.used = used;
+            (self.used, self.written) = (used, 0);
             self.allowance = self.allowance.min(used + SLACK).max(self.limit);
             // A large tree may take a tenth of one CPU.
             let rest = began + began.elapsed() * 10;
@@ -115,11 +126,13 @@ impl DiskGuard {
                 self.calm_until = rest;
             }
         }
-        let to_the_limit = self.allowance.saturating_sub(self.used + self.lost);
+        let to_the_limit = self
+            .allowance
+            .saturating_sub(self.used + self.lost.max(self.written));
         let to_the_reserve = room.least_free.abs_diff(reserve).max(reserve / 4);
         let interval = Duration::from_secs_f64(
             to_the_limit.min(to_the_reserve) as f64 / FASTEST_BYTES_A_SECOND,
         );
-        Ok(interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL))
+        Ok(interval.clamp(shortest, LONGEST_INTERVAL))
     }
 }

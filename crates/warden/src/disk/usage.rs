@@ -87,6 +87,18 @@ impl Usage {
     }
 }
 
+/// The bytes that the living processes, and the children that they reaped, have sent to a disk. A
+/// kernel without I/O accounting gives 0, and `fallocate` is not counted.
+pub(super) fn dirtied(members: &Members) -> u64 {
+    let of = |pid: i32| {
+        let counters = fs::read_to_string(format!("/proc/{pid}/io")).ok()?;
+        let mut lines = counters.lines();
+        let bytes = lines.find_map(|line| line.strip_prefix("write_bytes: "))?;
+        bytes.parse::<u64>().ok()
+    };
+    members.list().into_iter().filter_map(of).sum()
+}
+
 /// The bytes of the files that have no name left, and that a process holds open or has mapped.
 fn deleted_but_open(members: &Members) -> u64 {
     let (mut seen, mut total) = (HashSet::new(), 0);
