@@ -57,7 +57,7 @@ impl DiskGuard {
         let mut usage = Usage::new(disk);
         // If this fails, so does the first walk, which ends the container.
         let used = if is_restart {
-            usage.measure(members).unwrap_or(0)
+            usage.measure(members, || {}).unwrap_or(0)
         } else {
             0
         };
@@ -97,8 +97,18 @@ impl DiskGuard {
         let is_urgent =
             may_be_over && began >= self.calm_until || self.used + self.written > self.allowance;
         if is_urgent || began >= self.next_walk {
-            let _frozen = is_urgent.then(|| Frozen::new(members, &self.state_dir));
-            let used = self.usage.measure(members)?;
+            let mut frozen = is_urgent.then(|| Frozen::new(members, &self.state_dir));
+            let room_left = self.allowance.saturating_sub(self.used + self.written);
+            let mut checked = began;
+            // A writer may also start in the middle of a long walk.
+            let used = self.usage.measure(members, || {
+                if frozen.is_none() && checked.elapsed() > shortest {
+                    checked = Instant::now();
+                    if usage::dirtied(members) > dirtied + room_left {
+                        frozen = Some(Frozen::new(members, &self.state_dir));
+                    }
+                }
+            })?;
             let (grown, lost) = (
                 used.saturating_sub(self.used),
                 std::mem::take(&mut self.lost),
@@ -124,6 +134,9 @@ impl DiskGuard {
             self.next_walk = rest.max(began + LONGEST_INTERVAL);
             if is_urgent && grown < lost / 4 {
                 self.calm_until = rest;
+            } else if frozen.is_some() && !is_urgent {
+                // The walk may have passed that writer's file too early.
+                return Ok(Duration::ZERO);
             }
         }
         let to_the_limit = self

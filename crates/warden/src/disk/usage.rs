@@ -59,8 +59,8 @@ impl Usage {
         })
     }
 
-    /// In bytes.
-    pub fn measure(&mut self, members: &Members) -> io::Result<u64> {
+    /// In bytes. `meanwhile` is called for each file.
+    pub fn measure(&mut self, members: &Members, mut meanwhile: impl FnMut()) -> io::Result<u64> {
         // On first use, as most containers are gone before it.
         if let Some(upper) = self.disk.rootfs.as_deref().and_then(upper_layer) {
             self.disk.rootfs = None;
@@ -69,7 +69,7 @@ impl Usage {
         }
         let mut total = deleted_but_open(members);
         for upper in &self.disk.uppers {
-            total += size(&open(upper)?, |_| true)?;
+            total += size(&open(upper)?, &mut meanwhile, |_| true)?;
         }
         // Without an upper layer, the image's files lie among the workload's, and are older.
         for directory in &self.disk.writable {
@@ -81,7 +81,9 @@ impl Usage {
                 Mode::empty(),
                 ResolveFlags::IN_ROOT,
             )?;
-            total += size(&directory, |status| status.st_ctime >= self.since)?;
+            total += size(&directory, &mut meanwhile, |status| {
+                status.st_ctime >= self.since
+            })?;
         }
         Ok(total)
     }
@@ -134,9 +136,14 @@ fn open(path: &Path) -> io::Result<OwnedFd> {
     )?)
 }
 
-fn size(top: &OwnedFd, counts: impl Fn(&Stat) -> bool) -> io::Result<u64> {
+fn size(
+    top: &OwnedFd,
+    meanwhile: &mut impl FnMut(),
+    counts: impl Fn(&Stat) -> bool,
+) -> io::Result<u64> {
     let mut total = 0;
     agentrt_sys::tree::walk(top.as_fd(), |_, _, status| {
+        meanwhile();
         let is_directory = FileType::from_raw_mode(status.st_mode) == FileType::Directory;
         #[allow(clippy::useless_conversion, reason = "it has 32 bits on aarch64")]
         let names = if is_directory {
