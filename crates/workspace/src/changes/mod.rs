@@ -149,12 +149,15 @@ impl Changes<'_> {
         all.filter(move |(_, why)| (*why == LOST) == lost)
     }
 
+    fn is_over_hidden(&self, at: &[u8]) -> bool {
+        self.over_hidden
+            .binary_search_by(|it| it[..].cmp(at))
+            .is_ok()
+    }
+
     /// What can be neither shown nor applied.
     pub fn left_out(&self) -> Vec<Remark> {
-        let is_outermost = |at: &&Vec<u8>| {
-            let parent = path::parent(at);
-            (self.over_hidden.binary_search_by(|at| at[..].cmp(parent))).is_err()
-        };
+        let is_outermost = |at: &&Vec<u8>| !self.is_over_hidden(path::parent(at));
         let over_hidden = self.over_hidden.iter().filter(is_outermost);
         let over_hidden = over_hidden.map(|at| {
             (
@@ -178,7 +181,7 @@ impl Changes<'_> {
             };
             self.position(at).is_some()
                 || !self.beneath(at).is_empty()
-                || self.over_hidden.contains(at)
+                || self.is_over_hidden(at)
                 || (self.unusable(true)).any(|(lost, _)| path::below(lost, at).is_some())
                 || self.sites.iter().any(names_refs)
         };

@@ -48,7 +48,7 @@ pub enum Content {
 }
 
 /// What a redacted copy is known by, wherever the workload moves it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fingerprint {
     pub size: u64,
     digest: Vec<u8>,
