@@ -149,8 +149,8 @@ fn response(bytes: &[u8]) {
 
 /// The engine's `hosts` and `resolv.conf`, which repeat what flags and pods' specs say.
 fn resolver_files(bytes: &[u8]) {
-    let _ = crate::serve::NameServers::parse(bytes);
-    assert!(crate::serve::parse_hosts(bytes).len() <= bytes.len() / 2);
+    let _ = crate::state::NameServers::parse(bytes);
+    assert!(crate::state::parse_hosts(bytes).len() <= bytes.len() / 2);
 }
 
 pub(crate) fn scrubber() -> Scrubber {

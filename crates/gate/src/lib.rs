@@ -2,8 +2,10 @@
 //! outer one, and lets through what the profile allows.
 //!
 //! It reads hostile bytes, so it gives up every privilege first, and can then open no file. It knows
-//! nothing of what launches the container, and writes no log: it tells the warden. `decide` holds
-//! every decision and touches no socket; `serve` and `http` act on them.
+//! nothing of what launches the container, and writes no log: it tells the warden.
+//!
+//! Each module uses only those before it: `decide` holds every decision and touches no socket, `state`
+//! is what the tasks share, `http` reads requests, and `serve` takes connections.
 
 mod confine;
 mod decide;
@@ -13,8 +15,11 @@ pub mod fuzz;
 mod http;
 mod inner;
 mod limits;
+mod peeked;
 mod serve;
 mod setup;
+mod shared_file;
+mod state;
 mod tls;
 
 pub use error::Error;

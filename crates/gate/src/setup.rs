@@ -10,7 +10,8 @@ use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 
 use crate::confine::Confinement;
 use crate::error::{During, Error};
-use crate::serve::{self, Parts, Resolver};
+use crate::serve::{self, Parts};
+use crate::state::Resolver;
 use crate::{inner, tls};
 
 /// The whole gate process. It must be called while the process has one thread, and returns when the

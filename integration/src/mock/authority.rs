@@ -6,7 +6,6 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use rustls::ServerConfig;
 use rustls::crypto::ring;
 use rustls::pki_types::PrivatePkcs8KeyDer;
-use tokio_rustls::TlsAcceptor;
 
 static AUTHORITY: LazyLock<CertifiedIssuer<KeyPair>> = LazyLock::new(|| {
     let mut params = CertificateParams::default();
@@ -26,7 +25,7 @@ pub fn authority_pem() -> String {
     deprecated,
     reason = "the other provider needs more than a C compiler to build"
 )]
-pub(super) fn acceptor(name: &str) -> TlsAcceptor {
+pub(super) fn server_config(name: &str, protocols: &[&str]) -> Arc<ServerConfig> {
     let key = KeyPair::generate().unwrap();
     let mut params = CertificateParams::new([name.to_owned()]).unwrap();
     params.distinguished_name.push(DnType::CommonName, name);
@@ -40,6 +39,9 @@ pub(super) fn acceptor(name: &str) -> TlsAcceptor {
             PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
         );
     let mut config = config.unwrap();
-    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-    Arc::new(config).into()
+    config.alpn_protocols = protocols
+        .iter()
+        .map(|name| name.as_bytes().into())
+        .collect();
+    Arc::new(config)
 }

@@ -56,7 +56,7 @@ impl Site {
         });
         let server = serve(
             listeners,
-            authority::acceptor(name),
+            authority::server_config(name, &["h2", "http/1.1"]).into(),
             shared.clone(),
             dropped,
         );

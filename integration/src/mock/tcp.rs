@@ -1,12 +1,12 @@
 //! A server of any protocol.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::net::{IpAddr, Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use super::{dns, name, private_address};
+use super::{authority, dns, name, private_address};
 use crate::outside;
 
 /// Gives each connection a thread, until it is dropped.
@@ -43,7 +43,31 @@ impl Tcp {
         listener: TcpListener,
         serve: impl Fn(TcpStream) -> io::Result<()> + Send + Sync + 'static,
     ) -> Self {
-        let (address, name) = (listener.local_addr().unwrap(), name());
+        Self::named(name(), listener, serve)
+    }
+
+    /// Says [`Tcp::BANNER`] in TLS, as the application `protocol`, and then echoes.
+    pub fn echo_in_tls(listener: TcpListener, protocol: &str) -> Self {
+        let name = name();
+        let config = authority::server_config(&name, &[protocol]);
+        Self::named(name, listener, move |stream| {
+            let session = rustls::ServerConnection::new(config.clone()).unwrap();
+            let mut stream = rustls::StreamOwned::new(session, stream);
+            writeln!(stream, "{}", Self::BANNER)?;
+            let mut piece = [0; 4096];
+            while let length @ 1.. = stream.read(&mut piece)? {
+                stream.write_all(&piece[..length])?;
+            }
+            Ok(())
+        })
+    }
+
+    fn named(
+        name: String,
+        listener: TcpListener,
+        serve: impl Fn(TcpStream) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let address = listener.local_addr().unwrap();
         dns::set(&name, &[address.ip()]);
         let connections = Arc::new(AtomicUsize::new(0));
         let (accepting, count, serve) = (

@@ -14,13 +14,13 @@ fn public_site() -> Site {
     Site::at(&mock::name(), mock::public_address().into())
 }
 
-/// Serves the TLS of `site` on another port too.
-fn also_on(site: &Site, port: u16) -> Tcp {
+/// Serves on `port` too what `site` serves on its `own`.
+fn forward(site: &Site, port: u16, own: u16) -> Tcp {
     let address = site.address;
     Tcp::on(
         outside(|| TcpListener::bind((address, port)).unwrap()),
         move |client| {
-            let server = TcpStream::connect((address, 443))?;
+            let server = TcpStream::connect((address, own))?;
             std::thread::scope(|scope| {
                 scope.spawn(|| {
                     io::copy(&mut &client, &mut &server).and(server.shutdown(Shutdown::Write))
@@ -34,7 +34,7 @@ fn also_on(site: &Site, port: u16) -> Tcp {
 #[test]
 fn another_sites_host_is_refused_inside_tls_on_any_port() {
     let (site, private) = (public_site(), Site::start());
-    let _ports = [8443, 9443].map(|port| also_on(&site, port));
+    let _ports = [8443, 9443].map(|port| forward(&site, port, 443));
     let places = ["", ":8443", ":9443"].map(|port| format!("{}{port}", site.name));
     let (sealed, control) = allowing(&[&places[0], &places[1], &places[2], &private.name]);
     let front =
@@ -61,6 +61,102 @@ fn another_sites_host_is_refused_inside_tls_on_any_port() {
     sealed
         .exec(&format!("curl -sv https://{}/", private.name))
         .says("issuer: CN=mock authority");
+}
+
+#[test]
+fn a_client_need_not_announce_http_to_have_its_host_checked() {
+    let site = public_site();
+    let _ports = [forward(&site, 9443, 443), forward(&site, 9080, 80)];
+    let (sealed, control) = allowing(&[
+        &format!("{}:9443", site.name),
+        &format!("{}:9080", site.name),
+    ]);
+    let program = r#"
+import socket, ssl, sys, time
+name, port, host = sys.argv[1:]
+link = socket.create_connection((name, int(port)))
+if port == "9443":
+    link = ssl.create_default_context().wrap_socket(link, server_hostname=name)
+for piece in ["\r\n", "G", "ET / HT", f"TP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n"]:
+    link.sendall(piece.encode())
+    time.sleep(0.02)
+print(link.makefile().read())
+"#;
+    for port in ["9443", "9080"] {
+        python(&sealed, program, &[&site.name, port, "other.test"])
+            .says("Host is other.test")
+            .never_says(Site::GREETING);
+        python(
+            &sealed,
+            program,
+            &[&site.name, port, &format!("{}:{port}", site.name)],
+        )
+        .says(Site::GREETING);
+        python(&control, program, &[&site.name, port, "other.test"]).says(Site::GREETING);
+    }
+    let node = |host: &str| {
+        format!(
+            "node -e \"require('https').get('https://{0}:9443/', {{servername: '{0}', headers: {{host: '{host}'}}}}, it => it.pipe(process.stdout))\"",
+            site.name
+        )
+    };
+    sealed.exec(&node("other.test")).says("Host is other.test");
+    sealed
+        .exec(&node(&format!("{}:9443", site.name)))
+        .says(Site::GREETING);
+}
+
+#[test]
+fn another_protocol_in_tls_is_relayed_with_its_alpn() {
+    let server = Tcp::echo_in_tls(
+        outside(|| TcpListener::bind((mock::public_address(), 993)).unwrap()),
+        "imap",
+    );
+    let (sealed, _) = allowing(&[&server.rule()]);
+    let program = r#"
+import socket, ssl, sys
+context = ssl.create_default_context()
+context.set_alpn_protocols(["smtp", "imap"])
+link = context.wrap_socket(socket.create_connection((sys.argv[1], 993)), server_hostname=sys.argv[1])
+lines = link.makefile("rb")
+print(link.selected_alpn_protocol(), link.getpeercert()["issuer"], lines.readline())
+for _ in range(64):
+    link.sendall(b"\0" * 16000 + b"\n")
+    assert len(lines.readline()) == 16001
+print("all came back")
+"#;
+    python(&sealed, program, &[&server.name])
+        .says("imap")
+        .says("agentrt session")
+        .says(Tcp::BANNER)
+        .says("all came back");
+}
+
+#[test]
+fn a_grpc_client_calls_streams_and_gets_its_status() {
+    let site = public_site().answering(|request| {
+        let (response, feed) = reply::streamed(&[("content-type", "application/grpc")]);
+        let (copies, status) = match request.uri().path() {
+            "/Echo/Once" => (1, "0"),
+            "/Echo/Thrice" => (3, "0"),
+            _ => (0, "12"),
+        };
+        (0..copies).for_each(|_| feed.send(request.body().clone()));
+        feed.end_with(&[("grpc-status", status)]);
+        response
+    });
+    let (sealed, _) = allowing(&[&site.name]);
+    let program = r#"
+import grpc, sys
+channel = grpc.secure_channel(sys.argv[1], grpc.ssl_channel_credentials())
+print(channel.unary_unary("/Echo/Once")(b"ping", timeout=30))
+print(list(channel.unary_stream("/Echo/Thrice")(b"a", timeout=30)))
+print(channel.unary_unary("/Echo/Missing").future(b"", timeout=30).code())
+"#;
+    python(&sealed, program, &[&site.name])
+        .says("b'ping'")
+        .says("[b'a', b'a', b'a']")
+        .says("UNIMPLEMENTED");
 }
 
 #[test]

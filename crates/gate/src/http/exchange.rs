@@ -20,7 +20,7 @@ use super::{Client, Response, Sequel, headers, refuse};
 use crate::decide::request::{check_host, check_rules, clip, recorded_path};
 use crate::decide::scrub::Scrubber;
 use crate::decide::{Destination, Refusal};
-use crate::serve::{Gate, Limit, Slot, proxy_authorization};
+use crate::state::{Gate, Limit, Slot, proxy_authorization};
 
 /// How long the body of a refused request is read and thrown away.
 const DISCARD_TIME: Duration = Duration::from_secs(5);

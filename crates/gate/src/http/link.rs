@@ -13,8 +13,8 @@ use super::body::Upload;
 use super::{Executor, Stream};
 use crate::decide::{Destination, Refusal};
 use crate::limits;
-use crate::serve::{Connection, Dialled, End, Purpose};
-use crate::tls::{HTTP1, HTTP2, Trust};
+use crate::state::{Connection, Dialled, End, Purpose};
+use crate::tls::{HTTP1, HTTP2};
 
 /// A server, and how it is spoken to.
 #[derive(Clone, PartialEq, Eq)]
@@ -69,44 +69,45 @@ impl Link {
         secure: bool,
         protocols: &[&[u8]],
     ) -> Result<Self, Refusal> {
-        let Dialled {
+        let destination = server.destination.clone();
+        let at_proxy = server.end == End::Proxy;
+        let origin = |version2| Origin {
             destination,
-            stream,
-            end,
-            ..
-        } = server;
-        let gate = &connection.gate;
-        let trust = match gate.vault.borrow().may_bind(&destination) {
-            true => Trust::Operators,
-            false => Trust::ContainersToo,
+            secure,
+            version2,
         };
-        let started = async {
-            if !secure {
-                return Sender::start(connection, stream, protocols == [HTTP2]).await;
-            }
-            let stream = gate
-                .tls
-                .connect(&destination.host, trust, protocols, stream)
-                .await?;
+        let link = if secure {
+            let stream = Box::pin(connection.gate.connect_tls(server, protocols)).await?;
             let version2 = stream.get_ref().1.alpn_protocol() == Some(HTTP2);
-            Sender::start(connection, stream, version2).await
+            Box::pin(Self::over(connection, stream, origin(version2))).await?
+        } else {
+            Box::pin(Self::over(
+                connection,
+                server.stream,
+                origin(protocols == [HTTP2]),
+            ))
+            .await?
         };
-        let sender = Box::pin(started).await.map_err(|error| {
-            let refusal = Refusal::Upstream(describe(&error) + gate.end_to_end_cure(&destination));
-            gate.record_refusal(&destination, &refusal);
-            refusal
-        })?;
-        let version2 = matches!(sender, Sender::Http2(_));
-        Ok(Self {
-            origin: Origin {
-                destination,
-                secure,
-                version2,
-            },
-            at_proxy: end == End::Proxy,
-            used: false,
-            sender,
-        })
+        Ok(Self { at_proxy, ..link })
+    }
+
+    /// Starts to speak HTTP on a `stream` that leads to `origin`. A failure is recorded.
+    pub async fn over(
+        connection: &Rc<Connection>,
+        stream: impl Stream,
+        origin: Origin,
+    ) -> Result<Self, Refusal> {
+        match Sender::start(connection, stream, origin.version2).await {
+            Ok(sender) => Ok(Self {
+                origin,
+                at_proxy: false,
+                used: false,
+                sender,
+            }),
+            Err(error) => Err(connection
+                .gate
+                .record_failed_handshake(&origin.destination, &error)),
+        }
     }
 
     /// Waits until it can take a request, and says whether it ever will.
@@ -160,26 +161,5 @@ impl Sender {
             connection.spawn(driver.with_upgrades());
             Ok(Self::Http1(sender))
         }
-    }
-}
-
-fn describe(error: &io::Error) -> String {
-    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-        Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
-            "the server's certificate has an unknown issuer, so nothing was sent; \
-             the operator can add its root to network.ca_file"
-                .into()
-        }
-        Some(rustls::Error::InvalidCertificate(rustls::CertificateError::Other(flaw))) => format!(
-            "the server's certificate is bad, perhaps self-signed, so nothing was sent: {:.300}",
-            flaw.to_string()
-        ),
-        Some(rustls::Error::InvalidCertificate(flaw)) => {
-            format!(
-                "the server's certificate is bad, so nothing was sent: {:.300}",
-                flaw.to_string()
-            )
-        }
-        _ => format!("the handshake with the server failed: {error}"),
     }
 }

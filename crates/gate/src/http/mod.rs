@@ -13,7 +13,6 @@ use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::rc::Rc;
 
-use agentrt_protocol::inside;
 use bytes::Bytes;
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
@@ -27,14 +26,13 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
-use tokio::time::timeout;
-use tokio_rustls::TlsAcceptor;
 
 use crate::decide::request::{clip, proxy_target};
 use crate::decide::{Destination, Refusal};
 use crate::limits;
-use crate::serve::{Connection, Dialled, Gate, Limit, Peeked, Purpose, tunnel};
-use crate::tls::{HTTP1, HTTP2};
+use crate::peeked::Peeked;
+use crate::state::{Connection, Dialled, Gate, Limit, Purpose};
+use crate::tls::{HTTP1, HTTP1_0, HTTP2};
 use link::{Link, Origin};
 #[cfg(feature = "fuzz")]
 pub use websocket::scrub_frames;
@@ -42,7 +40,7 @@ pub use websocket::scrub_frames;
 type Response = hyper::Response<Either<body::Download, Full<Bytes>>>;
 
 /// A stream that hyper can serve, and hand back after an upgrade.
-trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
 
 /// Runs hyper's background work among a connection's tasks.
@@ -74,13 +72,13 @@ enum Sequel {
     Upgrade(Box<websocket::Upgrade>),
 }
 
-pub async fn serve_proxy(connection: &Rc<Connection>, stream: TcpStream) {
-    let client = Client::new(connection, None);
-    if let Some((upgraded, server)) = client.serve_http1(stream).await
-        && let Ok(stream) = Peeked::after(upgraded)
-    {
-        tunnel(connection, stream, server).await;
-    }
+/// Serves a client of the explicit proxy. If it asks for a tunnel, that is returned, with its two ends.
+pub async fn serve_proxy(
+    connection: &Rc<Connection>,
+    stream: TcpStream,
+) -> Option<(Peeked, Dialled)> {
+    let (upgraded, server) = Client::new(connection, None).serve_http1(stream).await?;
+    Some((Peeked::after(upgraded).ok()?, server))
 }
 
 pub async fn serve_plain(
@@ -113,37 +111,39 @@ pub async fn serve_opened(
         // Only HTTP/1 has a reason phrase.
         Err(_) => offered.contains(&HTTP2) && !offered.contains(&HTTP1),
     };
-    let accept = async {
-        let config = gate.tls.server_config(&destination.host, version2)?;
-        timeout(limits::PATIENCE, TlsAcceptor::from(config).accept(stream)).await?
+    let protocols: &[&[u8]] = if version2 {
+        &[HTTP2]
+    } else {
+        &[HTTP1, HTTP1_0]
     };
-    let cure = |what: String| {
-        let (file, other) = (inside::AUTHORITY, gate.end_to_end_cure(&destination));
-        format!("{what}; it must trust {}/{file}{other}", inside::DIRECTORY)
+    let Some(stream) = gate.accept_tls(&destination, protocols, stream).await else {
+        return;
     };
-    match accept.await {
-        Ok(stream) => {
-            let origin = Origin {
-                destination: destination.clone(),
-                secure: true,
-                version2,
-            };
-            // Node finishes the handshake before it looks at the certificate.
-            if !Client::serve(connection, origin, link, stream).await {
-                let why = cure("the client left the gate's TLS without a request".into());
-                gate.record_refusal(&destination, &Refusal::Upstream(why));
-            }
-        }
-        Err(error) => {
-            let why = cure(format!("the client gave up on the gate's TLS: {error}"));
-            // Without an alert, it may only have lost interest.
-            let refusal = match error.kind() {
-                std::io::ErrorKind::InvalidData => Refusal::Distrusted(why),
-                _ => Refusal::Upstream(why),
-            };
-            gate.record_refusal(&destination, &refusal);
-        }
+    let origin = Origin {
+        destination: destination.clone(),
+        secure: true,
+        version2,
+    };
+    if !Client::serve(connection, origin, link, stream).await {
+        gate.record_silent_client(&destination);
     }
+}
+
+/// Serves a client whose TLS is open already, over the `server`'s that is.
+pub async fn serve_decrypted(
+    connection: &Rc<Connection>,
+    client: impl Stream,
+    server: impl Stream,
+    destination: Destination,
+    version2: bool,
+) {
+    let origin = Origin {
+        destination,
+        secure: true,
+        version2,
+    };
+    let link = Link::over(connection, server, origin.clone()).await;
+    Client::serve(connection, origin, link, client).await;
 }
 
 /// Answers a captured connection's first request with a refusal that is already recorded.

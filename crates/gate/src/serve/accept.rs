@@ -11,9 +11,12 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
-use super::{Capacity, Connection, Gate, Limit, Peeked, Purpose, Slot, stub, tunnel};
+use super::stub;
+use super::tunnel::tunnel;
 use crate::decide::{Destination, Refusal};
 use crate::inner::STUB;
+use crate::peeked::Peeked;
+use crate::state::{Capacity, Connection, Gate, Limit, Purpose, Slot};
 use crate::{http, limits};
 
 /// The pause after `accept` fails, as it does when descriptors run out.
@@ -75,7 +78,11 @@ fn turn_away(gate: &Gate, client: &TcpStream) {
 
 async fn serve(connection: Rc<Connection>, client: TcpStream) {
     match client.local_addr() {
-        Ok(address) if address == PROXY.into() => http::serve_proxy(&connection, client).await,
+        Ok(address) if address == PROXY.into() => {
+            if let Some((client, server)) = http::serve_proxy(&connection, client).await {
+                tunnel(&connection, client, server).await;
+            }
+        }
         Ok(address) if address == STUB.into() => stub::serve_stream(&connection.gate, client).await,
         Ok(address) => Box::pin(captured(&connection, client, address)).await,
         Err(_) => {}

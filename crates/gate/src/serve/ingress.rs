@@ -9,11 +9,13 @@ use agentrt_protocol::Event;
 use agentrt_protocol::inside::PROXY;
 
 use super::accept::each_client;
-use super::{Capacity, Connection, Gate, Limit, Peeked, relay};
+use super::relay;
 use crate::decide::own::LOCALHOST;
 use crate::error::Error;
 use crate::inner::listener;
 use crate::limits;
+use crate::peeked::Peeked;
+use crate::state::{Capacity, Connection, Gate, Limit};
 
 /// Listens on every address that the outer namespace has, or will have.
 pub fn bind_ingress(ports: &[u16]) -> Result<Vec<TcpListener>, Error> {

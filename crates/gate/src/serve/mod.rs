@@ -1,49 +1,28 @@
 //! The confined gate at work: one thread, one task for each connection.
 
 mod accept;
-mod capacity;
-mod connection;
-mod dial;
 mod ingress;
-mod name_servers;
-mod peeked;
 mod relay;
-mod resolve;
+mod sniff;
 mod stub;
 mod tunnel;
-mod warden;
 
-use std::cell::RefCell;
 use std::net::TcpListener;
 use std::rc::Rc;
 use std::time::Duration;
 
-use agentrt_policy::Rule;
-use agentrt_protocol::gate::{FromGate, GateConfig, Loan, ToGate};
-use agentrt_protocol::{Channel, Event, Verdict};
-use tokio::sync::{Semaphore, watch};
+use agentrt_protocol::Channel;
+use agentrt_protocol::gate::{FromGate, GateConfig};
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
-use crate::decide::names::Names;
-use crate::decide::secrets::{Stray, Vault};
-use crate::decide::{Allowlist, Destination, Refusal};
 use crate::error::{During, Error};
 use crate::inner::{Inside, SocketMaker};
-use crate::{limits, tls};
-use capacity::Capacity;
-pub use capacity::Slot;
-pub use connection::Connection;
-use connection::Connections;
-pub use dial::{Dialled, End, Purpose, proxy_authorization};
+use crate::state::{Gate, Resolver};
+use crate::tls;
 pub use ingress::bind_ingress;
-pub use name_servers::NameServers;
-pub use peeked::Peeked;
-pub use resolve::{Resolver, read_whole};
-pub use tunnel::tunnel;
-use warden::Warden;
 #[cfg(feature = "fuzz")]
-pub use {resolve::parse_hosts, stub::exchange as dns_exchange};
+pub use stub::exchange as dns_exchange;
 
 /// Long enough for the kernel to have finished with the nftables batch.
 const NETFILTER_SETTLES: Duration = Duration::from_secs(1);
@@ -58,28 +37,6 @@ pub struct Parts {
     pub tls: tls::Keys,
 }
 
-/// What every task shares. No borrow of a cell is held across an `await`.
-pub struct Gate {
-    /// Short, since it goes into reason phrases.
-    pub session: String,
-    pub allowlist: RefCell<Allowlist>,
-    pub vault: RefCell<Vault>,
-    pub tls: tls::Keys,
-    pub requests: Capacity,
-    pub discards: Semaphore,
-    /// The container's.
-    hostname: String,
-    warden: Warden,
-    names: RefCell<Names>,
-    resolver: Resolver,
-    sockets: SocketMaker,
-    connections: Connections,
-    pipes: relay::Pipes,
-    rate: stub::Rate,
-    /// Whether an operator is watching. It is also touched when the allowlist grows.
-    watched: watch::Sender<bool>,
-}
-
 /// Serves until the warden says `Finish`, or goes away.
 pub async fn run(channel: Channel, parts: Parts) -> Result<(), Error> {
     let Parts {
@@ -90,23 +47,7 @@ pub async fn run(channel: Channel, parts: Parts) -> Result<(), Error> {
         resolver,
         tls,
     } = parts;
-    let gate = Rc::new(Gate {
-        session: shorten(config.session),
-        allowlist: Allowlist::new(config.network).into(),
-        vault: Vault::new(config.secrets).into(),
-        tls,
-        requests: Capacity::new(limits::REQUESTS),
-        discards: Semaphore::new(limits::DISCARDS),
-        hostname: config.hostname,
-        warden: Warden::new(channel).during("listen to the warden")?,
-        names: RefCell::default(),
-        resolver,
-        sockets,
-        connections: Connections::default(),
-        pipes: relay::Pipes::default(),
-        rate: stub::Rate::default(),
-        watched: watch::Sender::new(false),
-    });
+    let gate = Rc::new(Gate::new(config, channel, sockets, resolver, tls)?);
     accept::start(&gate, inside.listeners).during("accept connections")?;
     stub::start(&gate, inside.queries, inside.answers).during("answer lookups")?;
     ingress::start(&gate, ingress).during("accept connections")?;
@@ -119,153 +60,4 @@ pub async fn run(channel: Channel, parts: Parts) -> Result<(), Error> {
         never = gate.warden.deliver_events() => match never {},
         outcome = gate.obey() => outcome,
     }
-}
-
-/// An engine's id is 64 hexadecimal digits, of which verbs take a prefix. A name stays whole.
-fn shorten(mut session: String) -> String {
-    if session.len() == 64 && session.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        session.truncate(12);
-    }
-    session
-}
-
-impl Gate {
-    async fn obey(&self) -> Result<(), Error> {
-        loop {
-            let (message, fds) = self
-                .warden
-                .receive()
-                .await
-                .during("hear the warden")?
-                .unzip();
-            match message {
-                Some(ToGate::Allow(rule)) => self.applied(self.allow(rule)),
-                Some(ToGate::Revoke(rule)) => self.applied(self.revoke(rule).await),
-                Some(ToGate::Lend(loans)) => self.applied(self.lend(loans)),
-                Some(ToGate::Trust) => {
-                    fds.into_iter()
-                        .flatten()
-                        .for_each(|bundle| self.tls.trust(bundle.into()));
-                    self.applied(Ok(()));
-                }
-                Some(ToGate::Hold(watched)) => drop(self.watched.send_replace(watched)),
-                Some(ToGate::HostAddresses(addresses)) => self.warden.told(addresses),
-                Some(ToGate::Open(_) | ToGate::Attach { .. }) => {
-                    return Err(Error::Conversation("no second set-up"));
-                }
-                Some(ToGate::Finish) | None => {
-                    // A request that is cut short is recorded as it ends.
-                    self.connections.cut(|_| true).await;
-                    self.warden.flush();
-                    return Ok(());
-                }
-            }
-        }
-    }
-
-    fn allow(&self, rule: Rule) -> Result<(), String> {
-        self.allowlist.borrow_mut().allow(rule)?;
-        self.watched.send_modify(|_| ());
-        Ok(())
-    }
-
-    async fn revoke(&self, rule: Rule) -> Result<(), String> {
-        self.allowlist.borrow_mut().revoke(rule.clone())?;
-        self.connections
-            .cut(|connection| connection.is_under(&rule))
-            .await;
-        Ok(())
-    }
-
-    fn lend(&self, loans: Vec<Loan>) -> Result<(), String> {
-        let mut vault = self.vault.borrow_mut();
-        loans.into_iter().try_for_each(|loan| vault.lend(loan))
-    }
-
-    fn applied(&self, outcome: Result<(), String>) {
-        let network = || Box::new(self.allowlist.borrow().network().clone());
-        self.warden
-            .send(&FromGate::Applied(outcome.map(|()| network())));
-    }
-
-    /// Whether `destination` has rules or a secret, so that each request is recorded.
-    pub fn inspects(&self, destination: &Destination) -> bool {
-        self.allowlist.borrow().http_rules(destination).is_some()
-            || self.vault.borrow().binds(destination)
-    }
-
-    /// What to add to the account of a failure that opening the TLS of `destination` may have caused.
-    pub fn end_to_end_cure(&self, destination: &Destination) -> &'static str {
-        match self.inspects(destination) {
-            true => "",
-            false => "; to leave its TLS closed, list the host in network.end_to_end",
-        }
-    }
-
-    pub fn record(&self, event: Event) {
-        if let Event::Dns { host, .. } | Event::Connect { host, .. } = &event {
-            for env in self.vault.borrow().named_in(host.as_bytes()) {
-                let place = "a host name";
-                self.record_stray(
-                    host,
-                    Stray {
-                        env: env.into(),
-                        place,
-                    },
-                );
-            }
-        }
-        self.warden.record(event);
-    }
-
-    /// Records a connection that did not come about.
-    pub fn record_refusal(&self, destination: &Destination, refusal: &Refusal) {
-        self.record(Event::Connect {
-            verdict: refusal.verdict(),
-            host: destination.host.to_string(),
-            port: destination.port,
-            address: match refusal {
-                Refusal::Address { address, .. } => Some(*address),
-                _ => None,
-            },
-            reason: Some(refusal.to_string()),
-        });
-    }
-
-    pub fn record_stray(&self, host: &str, Stray { env, place }: Stray) {
-        self.warden.record(Event::Secret {
-            verdict: Verdict::Deny,
-            env,
-            host: host.into(),
-            reason: format!("its placeholder was in {place}, and was not swapped"),
-        });
-    }
-
-    pub fn record_limit(&self, limit: Limit) {
-        let (reason, detail) = match limit {
-            Limit::Connections => ("connections", format!("{} at once", limits::CONNECTIONS)),
-            Limit::Ingress => (
-                "ingress",
-                format!("{} at once", limits::INGRESS_CONNECTIONS),
-            ),
-            Limit::Requests => ("requests", format!("{} at once", limits::REQUESTS)),
-            Limit::HeaderSize => ("header-size", format!("{} bytes", limits::HEAD_BYTES)),
-            Limit::SlowClient => ("slow-client", format!("{:?}", limits::PATIENCE)),
-            Limit::DnsRate => ("dns-rate", format!("{} a second", limits::QUERIES_A_SECOND)),
-        };
-        self.warden.record(Event::Limit {
-            reason: reason.into(),
-            detail: Some(detail),
-        });
-    }
-}
-
-#[derive(Clone, Copy)]
-pub enum Limit {
-    Connections,
-    Ingress,
-    Requests,
-    HeaderSize,
-    SlowClient,
-    DnsRate,
 }

@@ -1,4 +1,4 @@
-//! Relaying raw bytes with `splice`, so that they never enter this process.
+//! Relaying bytes unread. Raw ones go by `splice`, so that they never enter this process.
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -6,11 +6,12 @@ use std::os::fd::OwnedFd;
 
 use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
-use tokio::io::{AsyncWriteExt, Interest};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, Interest};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::task::coop::consume_budget;
 
-use super::{Connection, Peeked};
+use crate::peeked::Peeked;
+use crate::state::Connection;
 
 const PIPE_BYTES: usize = 512 << 10;
 const SPARE_PIPES: usize = 2;
@@ -21,45 +22,67 @@ struct Pipe {
     writer: OwnedFd,
 }
 
-/// Empty pipes. A connection holds one only while bytes are in it, so a silent one costs little.
-#[derive(Default)]
-pub struct Pipes(RefCell<Vec<Pipe>>);
+thread_local! {
+    /// Empty pipes. A connection holds one only while bytes are in it, so a silent one costs little.
+    static SPARE: RefCell<Vec<Pipe>> = RefCell::default();
+}
 
-impl Pipes {
-    fn take(&self) -> io::Result<Pipe> {
-        if let Some(pipe) = self.0.borrow_mut().pop() {
+impl Pipe {
+    fn take() -> io::Result<Self> {
+        if let Some(pipe) = SPARE.with_borrow_mut(Vec::pop) {
             return Ok(pipe);
         }
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
         // Past the user's quota the pipe stays small, which is only slower.
         let _ = fcntl_setpipe_size(&writer, PIPE_BYTES);
-        Ok(Pipe { reader, writer })
+        Ok(Self { reader, writer })
     }
 
-    fn give_back(&self, pipe: Pipe) {
-        let mut spare = self.0.borrow_mut();
-        if spare.len() < SPARE_PIPES {
-            spare.push(pipe);
-        }
+    /// It must be empty.
+    fn give_back(self) {
+        SPARE.with_borrow_mut(|spare| {
+            if spare.len() < SPARE_PIPES {
+                spare.push(self);
+            }
+        });
     }
+}
+
+/// As [`both_ways`], between two streams of TLS that the gate has opened. A side that ends without
+/// TLS's farewell ends the other without one too.
+pub async fn decrypted(client: impl AsyncRead + AsyncWrite, server: impl AsyncRead + AsyncWrite) {
+    async fn pass_on(
+        mut source: impl AsyncRead + Unpin,
+        mut sink: impl AsyncWrite + Unpin,
+    ) -> io::Result<()> {
+        let copied = tokio::io::copy(&mut source, &mut sink).await;
+        sink.flush().await?;
+        copied?;
+        sink.shutdown().await
+    }
+    let (from_client, to_client) = tokio::io::split(client);
+    let (from_server, to_server) = tokio::io::split(server);
+    // Both streams close here, however it ended, and that is all that either side can be told.
+    let _ = tokio::try_join!(
+        pass_on(from_client, to_server),
+        pass_on(from_server, to_client)
+    );
 }
 
 /// Relays until both sides have finished. One side's end of input is passed on as a half-close, and
 /// its failure as a reset. There is no limit on silence.
 pub async fn both_ways(connection: &Connection, mut client: Peeked, mut server: Peeked) {
-    let pipes = &connection.gate.pipes;
     let (from_client, to_client) = client.stream.split();
     let (from_server, to_server) = server.stream.split();
     let unwatched = Cell::default();
     let relayed = tokio::try_join!(
         one_way(
-            pipes,
             &client.early,
             from_client,
             to_server,
             &connection.is_delivering
         ),
-        one_way(pipes, &server.early, from_server, to_client, &unwatched),
+        one_way(&server.early, from_server, to_client, &unwatched),
     );
     if relayed.is_err() {
         let _ = server.stream.set_zero_linger();
@@ -70,7 +93,6 @@ pub async fn both_ways(connection: &Connection, mut client: Peeked, mut server: 
 /// Fails only if `source` does. When `sink` fails, what it has already said must still be delivered,
 /// so it is left to the other direction to find that out.
 async fn one_way(
-    pipes: &Pipes,
     early: &[u8],
     source: ReadHalf<'_>,
     mut sink: WriteHalf<'_>,
@@ -82,16 +104,16 @@ async fn one_way(
     let source = source.as_ref();
     loop {
         let fill = || {
-            let pipe = pipes.take()?;
+            let pipe = Pipe::take()?;
             match splice(source, None, &pipe.writer, None, PIPE_BYTES, FLAGS) {
                 Ok(0) => {
-                    pipes.give_back(pipe);
+                    pipe.give_back();
                     Ok(None)
                 }
                 Ok(count) => Ok(Some((pipe, count))),
                 // The pipe is empty, so it is the socket that is not ready.
                 Err(Errno::AGAIN) => {
-                    pipes.give_back(pipe);
+                    pipe.give_back();
                     Err(io::ErrorKind::WouldBlock.into())
                 }
                 Err(errno) => Err(errno.into()),
@@ -119,7 +141,7 @@ async fn one_way(
             }
         }
         is_delivering.set(false);
-        pipes.give_back(pipe);
+        pipe.give_back();
         consume_budget().await;
     }
 }

@@ -1,10 +1,9 @@
 //! The DNS stub's sockets, and its rate limit.
 
-use std::cell::Cell;
 use std::io;
 use std::net::{SocketAddr, SocketAddrV4};
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use socket2::Socket;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -12,27 +11,13 @@ use tokio::net::{TcpStream, UdpSocket};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use super::{Gate, Limit};
 use crate::decide::names::Question;
 use crate::inner::STUB;
 use crate::limits;
+use crate::state::{Gate, Limit};
 
 /// More than any honest query needs.
 const QUERY_BYTES: usize = 1024;
-const SECOND: Duration = Duration::from_secs(1);
-
-/// The start of the present second, and the queries in it.
-#[derive(Default)]
-pub struct Rate(Cell<Option<(Instant, u32)>>);
-
-impl Rate {
-    fn admits(&self, now: Instant) -> bool {
-        let current = self.0.get().filter(|(start, _)| now - *start < SECOND);
-        let (start, count) = current.unwrap_or((now, 0));
-        self.0.set(Some((start, count.saturating_add(1))));
-        count < limits::QUERIES_A_SECOND
-    }
-}
 
 pub fn start(
     gate: &Rc<Gate>,
@@ -79,7 +64,7 @@ pub async fn exchange(
 
 fn answer(gate: &Gate, query: &[u8]) -> Option<Vec<u8>> {
     let question = Question::parse(query)?;
-    if !gate.rate.admits(Instant::now()) {
+    if !gate.lookup_rate.admits(Instant::now()) {
         gate.record_limit(Limit::DnsRate);
         return Some(question.refuse());
     }
@@ -99,17 +84,4 @@ fn datagram(client: SocketAddrV4, payload: &[u8]) -> Vec<u8> {
     let addresses = [STUB.ip().octets(), client.ip().octets()];
     let udp = [STUB.port(), client.port(), 8 + payload.len() as u16, 0].map(u16::to_be_bytes);
     [&ip, addresses.as_flattened(), udp.as_flattened(), payload].concat()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_rate_limit_lifts_after_a_second() {
-        let (rate, start) = (Rate::default(), Instant::now());
-        assert!((0..limits::QUERIES_A_SECOND).all(|_| rate.admits(start)));
-        assert!(!rate.admits(start + SECOND / 2));
-        assert!(rate.admits(start + SECOND));
-    }
 }

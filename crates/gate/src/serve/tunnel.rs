@@ -3,14 +3,16 @@
 use std::io;
 use std::rc::Rc;
 
-use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 
-use super::{Connection, Dialled, End, Limit, Peeked, relay};
-use crate::decide::opening::{Scrutiny, starts_tls};
+use super::relay;
+use super::sniff::sniff;
+use crate::decide::Refusal;
+use crate::decide::opening::{Protocol, Scrutiny};
 use crate::decide::request::check_server_name;
-use crate::decide::{Destination, Refusal};
-use crate::tls::hello;
+use crate::peeked::Peeked;
+use crate::state::{Connection, Dialled, End, Limit};
+use crate::tls::hello::{self, Hello};
 use crate::{http, limits};
 
 /// The first byte of a TLS handshake record.
@@ -18,105 +20,125 @@ const HANDSHAKE: u8 = 0x16;
 /// A fatal `access_denied` alert, which gives the client something better to print than a reset.
 const ACCESS_DENIED: [u8; 7] = [0x15, 3, 3, 0, 2, 2, 49];
 
-/// How a client began.
-enum Opening {
-    Http {
-        version2: bool,
-    },
-    Tls {
-        protocols: Vec<&'static [u8]>,
-    },
-    /// With TLS that stays closed.
-    Closed,
-}
-
 pub async fn tunnel(connection: &Rc<Connection>, mut client: Peeked, mut server: Dialled) {
-    let (gate, destination) = (&connection.gate, &server.destination);
-    let scrutiny = Scrutiny::of(
-        destination.port,
-        gate.inspects(destination),
-        server.is_shared,
-    );
-    let passes_unread = match scrutiny {
-        _ if server.end == End::Inside => true,
-        Scrutiny::None => true,
-        Scrutiny::IfWeb => !begins_with_tls(&mut client, &mut server.stream).await,
-        Scrutiny::Name | Scrutiny::Requests => false,
+    let gate = &connection.gate;
+    let port = server.destination.port;
+    let scrutiny = match server.end {
+        End::Inside => Scrutiny::None,
+        _ => Scrutiny::of(port, gate.inspects(&server.destination), server.is_shared),
     };
-    if passes_unread {
-        return relay::both_ways(connection, client, server.stream).await;
-    }
-    match timeout(
-        limits::PATIENCE,
-        opening(&mut client, destination, scrutiny),
-    )
-    .await
-    {
-        Ok(Ok(Ok(Opening::Closed))) => relay::both_ways(connection, client, server.stream).await,
-        Ok(Ok(Ok(Opening::Tls { protocols }))) => {
-            Box::pin(http::serve_opened(connection, client, server, &protocols)).await;
+    let protocol = match scrutiny {
+        Scrutiny::None => Protocol::Other,
+        Scrutiny::IfWeb => sniff(&mut client, &mut server.stream)
+            .await
+            .unwrap_or(Protocol::Other),
+        Scrutiny::Name | Scrutiny::Requests => {
+            match timeout(limits::PATIENCE, web_protocol(&mut client, port)).await {
+                Ok(Ok(protocol)) => protocol,
+                Ok(Err(_client_left)) => return,
+                Err(_elapsed) => return gate.record_limit(Limit::SlowClient),
+            }
         }
-        Ok(Ok(Ok(Opening::Http { version2 }))) => {
+    };
+    match protocol {
+        Protocol::Other => relay::both_ways(connection, client, server.stream).await,
+        Protocol::Tls => Box::pin(serve_tls(connection, client, server, scrutiny)).await,
+        Protocol::Http1 | Protocol::Http2 => {
+            let version2 = protocol == Protocol::Http2;
             Box::pin(http::serve_plain(connection, client, server, version2)).await;
         }
-        Ok(Ok(Err(refusal))) => {
-            gate.record_refusal(destination, &refusal);
-            let _ = client.stream.try_write(&ACCESS_DENIED);
-        }
-        Ok(Err(_)) => {}
-        Err(_) => gate.record_limit(Limit::SlowClient),
     }
 }
 
-/// Waits for either side to speak, since in many protocols the server is first. Nothing is consumed.
-async fn begins_with_tls(client: &mut Peeked, server: &mut Peeked) -> bool {
-    let mut first = Vec::with_capacity(2048);
-    tokio::select! {
-        biased;
-        _ = client.read_buf(&mut first) => {}
-        _ = server.peek::<1>() => {}
+/// Where only the web is spoken: port 80 carries HTTP, port 443 carries TLS, and another port either.
+async fn web_protocol(client: &mut Peeked, port: u16) -> io::Result<Protocol> {
+    if port == 443 || port != 80 && client.peek().await? == [HANDSHAKE] {
+        Ok(Protocol::Tls)
+    } else if client.peek().await? == *b"PRI " {
+        Ok(Protocol::Http2)
+    } else {
+        Ok(Protocol::Http1)
     }
-    let is_tls = starts_tls(&first);
-    client.unread(first);
-    is_tls
 }
 
-/// Looks at the client's first bytes, and leaves them to be read again. Port 80 carries HTTP, port
-/// 443 carries TLS, and another port may carry either.
-async fn opening(
-    client: &mut Peeked,
-    destination: &Destination,
+async fn serve_tls(
+    connection: &Rc<Connection>,
+    mut client: Peeked,
+    server: Dialled,
     scrutiny: Scrutiny,
-) -> io::Result<Result<Opening, Refusal>> {
-    let tls = match destination.port {
-        80 => false,
-        443 => true,
-        _ => client.peek().await? == [HANDSHAKE],
+) {
+    let gate = &connection.gate;
+    let refuse = |client: &Peeked, refusal| {
+        gate.record_refusal(&server.destination, &refusal);
+        // The connection closes whether or not the alert fits.
+        let _ = client.stream.try_write(&ACCESS_DENIED);
     };
-    if !tls {
-        let version2 = client.peek().await? == *b"PRI ";
-        return Ok(Ok(Opening::Http { version2 }));
-    }
-    match hello::read(client).await {
-        Ok(hello) => {
-            client.unread(hello.bytes);
-            let protocols = hello.protocols;
-            let is_another_protocol = scrutiny == Scrutiny::IfWeb && protocols.is_empty();
-            let checked = match hello.server_name.as_deref() {
-                // Many clients of databases and queues give no name.
-                None if is_another_protocol => Ok(()),
-                given => check_server_name(destination, given),
-            };
-            Ok(checked.map(
-                |()| match is_another_protocol || scrutiny == Scrutiny::Name {
-                    true => Opening::Closed,
-                    false => Opening::Tls { protocols },
-                },
-            ))
+    let mut hello = match timeout(limits::PATIENCE, hello::read(&mut client)).await {
+        Ok(Ok(hello)) => hello,
+        Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
+            return refuse(
+                &client,
+                Refusal::Ambiguous("it did not start with a TLS ClientHello"),
+            );
         }
-        Err(error) if error.kind() == io::ErrorKind::InvalidData => Ok(Err(Refusal::Ambiguous(
-            "it did not start with a TLS ClientHello",
-        ))),
-        Err(error) => Err(error),
+        Ok(Err(_client_left)) => return,
+        Err(_elapsed) => return gate.record_limit(Limit::SlowClient),
+    };
+    client.unread(std::mem::take(&mut hello.bytes));
+
+    let http_versions = hello.http_versions();
+    let may_be_anything = scrutiny == Scrutiny::IfWeb && http_versions.is_empty();
+    // Many clients of databases and queues give no name. The gate then gives the allowed one.
+    if (hello.server_name.is_some() || !may_be_anything)
+        && let Err(refusal) = check_server_name(&server.destination, hello.server_name.as_deref())
+    {
+        return refuse(&client, refusal);
+    }
+    if scrutiny == Scrutiny::Name {
+        relay::both_ways(connection, client, server.stream).await;
+    } else if may_be_anything {
+        Box::pin(open_and_look(connection, client, server, &hello)).await;
+    } else {
+        Box::pin(http::serve_opened(
+            connection,
+            client,
+            server,
+            &http_versions,
+        ))
+        .await;
+    }
+}
+
+/// Opens TLS whose client has not said that it speaks HTTP. It need not say so, and Node does not.
+async fn open_and_look(
+    connection: &Rc<Connection>,
+    client: Peeked,
+    server: Dialled,
+    hello: &Hello,
+) {
+    let gate = &connection.gate;
+    let destination = server.destination.clone();
+    let offered: Vec<_> = hello.protocols.iter().map(Vec::as_slice).collect();
+    let Ok(server) = gate.connect_tls(server, &offered).await else {
+        // The connection closes whether or not the alert fits.
+        let _ = client.stream.try_write(&ACCESS_DENIED);
+        return;
+    };
+    let chosen = server.get_ref().1.alpn_protocol();
+    let Some(client) = gate
+        .accept_tls(&destination, chosen.as_slice(), client)
+        .await
+    else {
+        return;
+    };
+    let mut client = Peeked::from(client);
+    let mut server = Peeked::from(server);
+    match sniff(&mut client, &mut server).await {
+        Some(protocol @ (Protocol::Http1 | Protocol::Http2)) => {
+            let version2 = protocol == Protocol::Http2;
+            http::serve_decrypted(connection, client, server, destination, version2).await;
+        }
+        Some(Protocol::Tls | Protocol::Other) => relay::decrypted(client, server).await,
+        None => gate.record_silent_client(&destination),
     }
 }

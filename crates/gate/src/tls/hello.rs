@@ -12,8 +12,16 @@ pub struct Hello {
     /// Every byte that was read.
     pub bytes: Vec<u8>,
     pub server_name: Option<String>,
-    /// The versions of HTTP that the client offers, best first.
-    pub protocols: Vec<&'static [u8]>,
+    /// The application protocols that the client offers.
+    pub protocols: Vec<Vec<u8>>,
+}
+
+impl Hello {
+    /// The versions of HTTP among them, best first.
+    pub fn http_versions(&self) -> Vec<&'static [u8]> {
+        let is_offered = |version: &&[u8]| self.protocols.iter().any(|it| it == version);
+        [HTTP2, HTTP1].into_iter().filter(is_offered).collect()
+    }
 }
 
 /// Fails with `InvalidData` if the client does not speak TLS.
@@ -31,11 +39,9 @@ pub async fn read(client: &mut (impl AsyncRead + Unpin)) -> io::Result<Hello> {
             let accepted = acceptor.accept().map_err(|_| io::ErrorKind::InvalidData)?;
             if let Some(accepted) = accepted {
                 let hello = accepted.client_hello();
-                let offered =
-                    |ours: &&[u8]| hello.alpn().into_iter().flatten().any(|it| it == *ours);
                 return Ok(Hello {
                     server_name: hello.server_name().map(String::from),
-                    protocols: [HTTP2, HTTP1].into_iter().filter(offered).collect(),
+                    protocols: hello.alpn().into_iter().flatten().map(Vec::from).collect(),
                     bytes,
                 });
             }

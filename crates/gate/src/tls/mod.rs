@@ -23,10 +23,12 @@ use tokio_rustls::client::TlsStream;
 
 use crate::error::{During, Error, plain};
 use crate::limits;
-use crate::serve::{Peeked, read_whole};
+use crate::peeked::Peeked;
+use crate::shared_file::read_whole;
 use authority::Authority;
 
 pub const HTTP1: &[u8] = b"http/1.1";
+pub const HTTP1_0: &[u8] = b"http/1.0";
 pub const HTTP2: &[u8] = b"h2";
 
 /// Where Debian, Fedora, SUSE and Alpine keep the system's roots.
@@ -47,6 +49,9 @@ pub enum Trust {
     ContainersToo,
 }
 
+/// The names of application protocols, as ALPN has them.
+type Protocols = Vec<Vec<u8>>;
+
 pub struct Keys {
     authority: Authority,
     system_roots: Option<File>,
@@ -54,8 +59,7 @@ pub struct Keys {
     /// The containers' PEM files, the latest last.
     bundles: RefCell<Vec<File>>,
     clients: RefCell<HashMap<Trust, Arc<ClientConfig>>>,
-    /// By host, and by whether it speaks HTTP/2.
-    servers: RefCell<HashMap<(Host, bool), Arc<ServerConfig>>>,
+    servers: RefCell<HashMap<(Host, Protocols), Arc<ServerConfig>>>,
 }
 
 impl Keys {
@@ -136,9 +140,10 @@ impl Keys {
     }
 
     /// How the gate presents itself as `host`.
-    pub fn server_config(&self, host: &Host, http2: bool) -> io::Result<Arc<ServerConfig>> {
+    pub fn server_config(&self, host: &Host, protocols: &[&[u8]]) -> io::Result<Arc<ServerConfig>> {
         let mut servers = self.servers.borrow_mut();
-        let key = (host.clone(), http2);
+        let protocols: Protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
+        let key = (host.clone(), protocols.clone());
         if let Some(config) = servers.get(&key) {
             return Ok(config.clone());
         }
@@ -150,10 +155,7 @@ impl Keys {
                     .with_single_cert(vec![certificate], private_key)
             })
             .map_err(io::Error::other)?;
-        config.alpn_protocols = match http2 {
-            true => vec![HTTP2.into()],
-            false => vec![HTTP1.into(), b"http/1.0".into()],
-        };
+        config.alpn_protocols = protocols;
         config.session_storage = rustls::server::ServerSessionMemoryCache::new(32);
         if servers.len() >= limits::CERTIFICATES {
             servers.clear();

@@ -11,9 +11,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 /// Reading gives `early` first.
-pub struct Peeked {
+pub struct Peeked<S = TcpStream> {
     pub early: Bytes,
-    pub stream: TcpStream,
+    pub stream: S,
 }
 
 impl Peeked {
@@ -27,7 +27,9 @@ impl Peeked {
             stream: parts.io.into_inner(),
         })
     }
+}
 
+impl<S: AsyncRead + Unpin> Peeked<S> {
     /// Puts back what was just read.
     pub fn unread(&mut self, mut bytes: Vec<u8>) {
         bytes.extend_from_slice(&self.early);
@@ -43,14 +45,14 @@ impl Peeked {
     }
 }
 
-impl From<TcpStream> for Peeked {
-    fn from(stream: TcpStream) -> Self {
+impl<S> From<S> for Peeked<S> {
+    fn from(stream: S) -> Self {
         let early = Bytes::new();
         Self { early, stream }
     }
 }
 
-impl AsyncRead for Peeked {
+impl<S: AsyncRead + Unpin> AsyncRead for Peeked<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -66,7 +68,7 @@ impl AsyncRead for Peeked {
     }
 }
 
-impl AsyncWrite for Peeked {
+impl<S: AsyncWrite + Unpin> AsyncWrite for Peeked<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

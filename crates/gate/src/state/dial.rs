@@ -19,9 +19,10 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use super::{Connection, Gate, Peeked};
+use super::{Connection, Gate};
 use crate::decide::{Admitted, AllowedTarget, Destination, Refusal, Route, own};
 use crate::limits;
+use crate::peeked::Peeked;
 
 /// The head start of one address over the next, as in RFC 8305.
 const STAGGER: Duration = Duration::from_millis(250);

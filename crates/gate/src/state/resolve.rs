@@ -6,10 +6,8 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::File;
-use std::io;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -17,6 +15,7 @@ use agentrt_policy::{Host, Name, UpstreamProxy};
 
 use super::NameServers;
 use crate::decide::{Admitted, Refusal};
+use crate::shared_file::read_whole;
 
 /// Connections this close together share a lookup. Many servers give no lifetime for the absence of
 /// an IPv6 address, and would be asked again for each.
@@ -133,17 +132,6 @@ impl<T> Reread<T> {
             (stamp, Rc::new((self.parse)(&bytes.unwrap_or_default())))
         };
         parsed.get_or_insert_with(read).1.clone()
-    }
-}
-
-/// Reads from the start, without moving the offset that other processes share.
-pub fn read_whole(file: &File) -> io::Result<Vec<u8>> {
-    let (mut bytes, mut piece) = (Vec::new(), [0; 8192]);
-    loop {
-        match file.read_at(&mut piece, bytes.len() as u64)? {
-            0 => return Ok(bytes),
-            count => bytes.extend_from_slice(&piece[..count]),
-        }
     }
 }
 
