@@ -195,10 +195,16 @@ fn only_the_variables_that_lead_outside_are_dropped() {
         "MAIL_HOST=a DISPLAY_NAME=b SSH_PORT=22 $S printenv MAIL_HOST DISPLAY_NAME SSH_PORT",
         "a\nb\n22",
     );
-    assert_eq!(
-        sh("cd /; DISPLAY=:0 agentrt sandbox -- sh -c 'echo [$DISPLAY]'").ok(),
-        "[]"
-    );
+    let script = "echo [$DISPLAY$LATIN]; cat $AGENTRT_POLICY";
+    let inside = sh(&format!(
+        "cd /; DISPLAY=:0 LATIN=$(printf 'caf\\351') agentrt sandbox -- sh -c '{script}'"
+    ));
+    inside
+        .run()
+        .says("[]")
+        .says("withheld or redacted: LATIN;")
+        .says("DISPLAY: it belongs to your login session")
+        .says("LATIN: it is not UTF-8");
 }
 
 #[test]

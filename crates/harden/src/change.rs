@@ -11,9 +11,22 @@ pub struct Change {
     pub from: Value,
     pub to: Value,
     pub reason: String,
-    /// Whether the workload may miss what this takes away, so that it must be told.
+    /// The variable's name, if the change is to one.
     #[serde(skip)]
-    pub withholds: bool,
+    pub variable: Option<String>,
+    #[serde(skip)]
+    pub loss: Loss,
+}
+
+/// What a change costs the workload, and so who is told of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// It will miss nothing.
+    None,
+    /// It may miss something, as at every start. The log and the policy file say so.
+    Routine,
+    /// It may miss something that a person at the terminal should hear of too.
+    Notable,
 }
 
 #[derive(Default)]
@@ -26,14 +39,28 @@ impl Changes {
             from: serde_json::to_value(from).unwrap_or_default(),
             to: serde_json::to_value(to).unwrap_or_default(),
             reason: reason.into(),
-            withholds: false,
+            variable: None,
+            loss: Loss::None,
         });
     }
 
-    /// Marks the latest change as one that takes something away.
-    pub fn mark_withheld(&mut self) {
+    pub fn record_variable(
+        &mut self,
+        name: &str,
+        from: impl Serialize,
+        to: impl Serialize,
+        reason: &str,
+    ) {
+        self.record(&format!("process.env[{name}]"), from, to, reason);
         if let Some(change) = self.0.last_mut() {
-            change.withholds = true;
+            change.variable = Some(name.into());
+        }
+    }
+
+    /// Marks the latest change as one that takes something away.
+    pub fn mark(&mut self, loss: Loss) {
+        if let Some(change) = self.0.last_mut() {
+            change.loss = loss;
         }
     }
 
@@ -66,10 +93,11 @@ impl From<&Change> for Event {
             from,
             to,
             reason,
-            withholds,
+            loss,
+            ..
         } = change.clone();
         Self::Rewrite {
-            verdict: withholds.then_some(Verdict::Deny),
+            verdict: (loss != Loss::None).then_some(Verdict::Deny),
             path,
             from,
             to,

@@ -52,6 +52,8 @@ pub struct Facts<'a> {
     pub private: Vec<PathBuf>,
     /// The values of the secrets that have a `from_file`, by variable.
     pub secret_files: BTreeMap<String, String>,
+    /// The names of the caller's variables that are not UTF-8, and so could not be put in the spec.
+    pub unspelt_variables: &'a [String],
     /// Keeps a placeholder from telling anything about its secret.
     pub salt: String,
     pub probe: &'a dyn Probe,

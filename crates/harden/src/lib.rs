@@ -22,7 +22,7 @@ use agentrt_policy::Profile;
 use agentrt_protocol::gate::Loan;
 use oci_spec::runtime::{Process, Root, Spec};
 
-pub use change::Change;
+pub use change::{Change, Loss};
 pub use error::Error;
 pub use facts::{Engine, Facts, NamespaceOwner, Probe, Source, SourceKind};
 pub use mounts::{MountKind, MountPlan, PlannedMount, SYSTEM_DIRECTORIES, is_system_directory};
@@ -63,6 +63,7 @@ pub fn harden(mut spec: Spec, profile: &Profile, facts: &Facts<'_>) -> Result<Ha
     let mut changes = Changes::default();
 
     process::check(&process)?;
+    process::leave_the_session(&mut process, facts, &mut changes);
     let account = process::Account::of(&process, profile, facts);
     let hostname = spec.hostname().as_deref().filter(|name| !name.is_empty());
     let stores = TrustStores::of(&process, account.home.as_ref(), facts.probe);

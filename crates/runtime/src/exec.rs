@@ -134,11 +134,10 @@ impl Container {
     fn news(&self, changes: &[agentrt_harden::Change]) -> Vec<Event> {
         let first = self.state.process.env().as_deref().unwrap_or_default();
         let is_old = |change: &agentrt_harden::Change| {
-            let name = change
-                .path
-                .strip_prefix("process.env[")
-                .and_then(|it| it.strip_suffix(']'));
-            name.zip(change.to.as_str())
+            change
+                .variable
+                .as_ref()
+                .zip(change.to.as_str())
                 .is_some_and(|(name, value)| first.contains(&format!("{name}={value}")))
         };
         changes

@@ -162,6 +162,7 @@ pub(crate) fn prepare(
             .filter_map(|path| fs::canonicalize(path).ok())
             .collect(),
         secret_files: read_secrets(&profile)?,
+        unspelt_variables: &caller.unspelt_variables,
         salt,
         probe: &probe,
     };

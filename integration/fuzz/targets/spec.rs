@@ -73,6 +73,7 @@ fn assert_unprivileged(process: &Process) {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let facts = Facts {
+        unspelt_variables: &[],
         id: "fuzz",
         engine: Engine::Docker,
         pod: None,

@@ -15,7 +15,7 @@ use oci_spec::runtime::Mount;
 pub(crate) use paths::normal;
 pub use paths::{SYSTEM_DIRECTORIES, is_system_directory};
 
-use crate::change::Changes;
+use crate::change::{Changes, Loss};
 use crate::error::{Error, refuse};
 use crate::facts::Facts;
 use crate::process::Account;
@@ -197,7 +197,7 @@ pub(crate) fn harden(
         {
             changes.record(&path(mount), mount, (), reason);
             if is_missed {
-                changes.mark_withheld();
+                changes.mark(Loss::Notable);
             }
         }
     }

@@ -13,7 +13,7 @@ use ring::hmac;
 
 use super::Context;
 use super::environment::{Environment, WITHHELD};
-use crate::change::Changes;
+use crate::change::{Changes, Loss};
 use crate::error::{Error, refuse};
 use crate::facts::Engine;
 
@@ -45,7 +45,7 @@ pub(super) fn withhold(
             Some(rest) => env.set(&name, &rest, LOOKS_LIKE_ONE, changes),
             None => env.remove(&name, LOOKS_LIKE_ONE, changes),
         }
-        changes.mark_withheld();
+        changes.mark(Loss::Notable);
     }
     loans
 }

@@ -55,7 +55,7 @@ impl Environment {
                 WITHHELD
             }
         });
-        changes.record(&format!("process.env[{name}]"), shown, value, reason);
+        changes.record_variable(name, shown, value, reason);
         match self.0.iter_mut().find(|(it, _)| it == name) {
             Some((_, old)) => *old = value.into(),
             None => self.0.push((name.into(), value.into())),
@@ -64,7 +64,7 @@ impl Environment {
 
     pub fn remove(&mut self, name: &str, reason: &str, changes: &mut Changes) {
         if self.get(name).is_some() {
-            changes.record(&format!("process.env[{name}]"), WITHHELD, (), reason);
+            changes.record_variable(name, WITHHELD, (), reason);
             self.0.retain(|(it, _)| it != name);
         }
     }

@@ -4,6 +4,7 @@ mod account;
 mod credential;
 mod environment;
 mod id_map;
+mod session;
 
 use std::collections::BTreeMap;
 
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use account::Account;
 pub(crate) use credential::require_secrets;
 pub use id_map::{IdMap, Mapping};
+pub(crate) use session::leave_the_session;
 
 use crate::change::Changes;
 use crate::error::{Error, refuse};

@@ -102,6 +102,7 @@ impl Host {
     pub fn harden(&self, spec: &Value) -> Result<HardenedSpec, Error> {
         let all = || Mapping(vec![(0, 0, 1), (1, 1, 65536)]);
         let facts = Facts {
+            unspelt_variables: &[],
             id: &self.id,
             engine: self.engine,
             pod: self.pod.as_deref(),

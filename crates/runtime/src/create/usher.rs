@@ -107,6 +107,7 @@ impl Creation<'_> {
             .process()
             .changes()
             .iter()
+            .filter(|change| change.loss == agentrt_harden::Loss::Notable)
             .map(Event::from)
             .collect();
         // What the host's system directories lose is the same at every start, and is in the log.

@@ -18,6 +18,8 @@ pub(crate) struct Caller {
     pub pod: Option<String>,
     /// It only holds a pod's namespaces, and so has no deadline.
     pub is_pause: bool,
+    /// The names of its variables that could not be put in the spec, as they are not UTF-8.
+    pub unspelt_variables: Vec<String>,
 }
 
 impl Caller {
@@ -27,6 +29,7 @@ impl Caller {
             name: None,
             pod: None,
             is_pause: false,
+            unspelt_variables: Vec::new(),
         }
     }
 
@@ -66,6 +69,7 @@ impl Caller {
                 .map(Into::into)
                 .or_else(|| pod_of(spec)),
             is_pause: pause,
+            unspelt_variables: Vec::new(),
         }
     }
 
@@ -89,6 +93,7 @@ impl Caller {
             name,
             pod,
             is_pause: pause,
+            unspelt_variables: Vec::new(),
         }
     }
 
@@ -119,6 +124,7 @@ impl Caller {
             name: value("-n").map(Into::into),
             pod: None,
             is_pause,
+            unspelt_variables: Vec::new(),
         }
     }
 }

@@ -32,42 +32,6 @@ use crate::prepare::Settings;
 pub(crate) const INIT: [&str; 3] = ["/dev/init", "init", "--"];
 /// The directory that stands in for an image, in the data directory.
 const ROOTFS: &str = "sandbox-root";
-/// Variables that lead to places which are not inside.
-const HOSTS_OWN: &[&str] = &[
-    "DBUS_SESSION_BUS_ADDRESS",
-    "DBUS_SYSTEM_BUS_ADDRESS",
-    "DISPLAY",
-    "HOME",
-    "LOGNAME",
-    "MAIL",
-    "MAILPATH",
-    "OLDPWD",
-    "PWD",
-    "SSH_AGENT_PID",
-    "SSH_ASKPASS",
-    "SSH_AUTH_SOCK",
-    "SSH_CLIENT",
-    "SSH_CONNECTION",
-    "SSH_TTY",
-    "SUDO_ASKPASS",
-    "SUDO_COMMAND",
-    "SUDO_GID",
-    "SUDO_HOME",
-    "SUDO_UID",
-    "SUDO_USER",
-    "TMPDIR",
-    "TMUX",
-    "TMUX_PANE",
-    "USER",
-    "WAYLAND_DISPLAY",
-    "WAYLAND_SOCKET",
-    "XAUTHORITY",
-    "XDG_CACHE_HOME",
-    "XDG_CONFIG_HOME",
-    "XDG_DATA_HOME",
-    "XDG_RUNTIME_DIR",
-    "XDG_STATE_HOME",
-];
 
 /// `argv` without our init in front.
 pub(crate) fn own_command(argv: &[String]) -> &[String] {
@@ -159,14 +123,15 @@ pub fn create(command: &[String], streams: Streams, settings: &Settings) -> Resu
             .map(|(at, kind)| json!({"destination": at, "type": kind})),
     );
 
-    let variables = env::vars_os()
-        .filter_map(|(name, value)| Some(format!("{}={}", name.to_str()?, value.to_str()?)));
-    let mut env: Vec<_> = variables
-        .filter(|it| {
-            it.split_once('=')
-                .is_some_and(|(name, _)| !HOSTS_OWN.contains(&name))
-        })
-        .collect();
+    let mut caller = Caller::plain(Engine::Sandbox);
+    let mut env = Vec::new();
+    for (name, value) in env::vars_os() {
+        match name.to_str().zip(value.to_str()) {
+            Some((name, value)) => env.push(format!("{name}={value}")),
+            None => caller.unspelt_variables.push(name.to_string_lossy().into()),
+        }
+    }
+    // Of two entries with one name, the later counts.
     env.extend([
         format!("HOME={home}"),
         format!("PWD={start}"),
@@ -192,7 +157,7 @@ pub fn create(command: &[String], streams: Streams, settings: &Settings) -> Resu
         spec: serde_json::from_value(spec).or_cannot("write the sandbox's spec")?,
     };
     let container = create_for(
-        Caller::plain(Engine::Sandbox),
+        caller,
         &id,
         &bundle,
         Options {
