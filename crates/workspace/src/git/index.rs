@@ -9,8 +9,8 @@ use gix_index::{Entry, State};
 use ring::digest::{Context, SHA256};
 
 use super::index_bounds::{MAX_BYTES, bounded};
-use crate::fs::Stamp;
 use crate::fs::content::read_bounded;
+use crate::fs::{Stamp, path};
 
 /// An index, sorted, and whole even if it was split into two files.
 #[derive(Clone)]
@@ -18,6 +18,8 @@ pub struct Index {
     pub(crate) state: State,
     /// When the file was written.
     written: Time,
+    /// The file that it was read from, as that was then.
+    pub(crate) origin: Option<Stamp>,
 }
 
 impl Index {
@@ -25,6 +27,7 @@ impl Index {
         Self {
             state: State::new(hash),
             written: Time::default(),
+            origin: None,
         }
     }
 
@@ -32,7 +35,9 @@ impl Index {
     pub(crate) fn read(open: impl Fn(&[u8]) -> Option<File>) -> Option<Self> {
         let load = |file: &File| Self::decode(&read_bounded(file, MAX_BYTES as u64).ok()??);
         let file = open(super::layout::INDEX)?;
+        let origin = Stamp::from(&rustix::fs::fstat(&file).ok()?);
         let mut index = load(&file)?;
+        index.origin = Some(origin);
         let shared = index.state.link().map(|link| link.shared_index_checksum);
         if let Some(id) = shared.filter(|id| !id.is_null()) {
             let shared = load(&open(format!("sharedindex.{id}").as_bytes())?)?;
@@ -62,8 +67,10 @@ impl Index {
             };
             let bytes = bounded(bytes, hash)?;
             let (state, _) = State::from_bytes(&bytes, UNIX_EPOCH.into(), hash, options).ok()?;
-            let written = Time::default();
-            Some(Self { state, written })
+            Some(Self {
+                state,
+                ..Self::empty(hash)
+            })
         })
     }
 
@@ -77,9 +84,12 @@ impl Index {
             },
             skip_hash: false,
         };
+        // Hashing it in one piece takes a fraction of the time that gitoxide's writer needs.
         let mut bytes = Vec::new();
-        let file = gix_index::File::from_state(self.state, "");
-        file.write_to(&mut bytes, options).ok()?;
+        self.state.write_to(&mut bytes, options).ok()?;
+        let mut checksum = gix_hash::hasher(self.state.object_hash());
+        checksum.update(&bytes);
+        bytes.extend(checksum.try_finalize().ok()?.as_bytes());
         Some(bytes)
     }
 
@@ -94,22 +104,46 @@ impl Index {
         self.state.entry_by_path_and_stage(path.into(), stage)
     }
 
+    /// Finds the entries of `dir` by name, faster than [`Self::entry`] would.
+    pub(crate) fn in_directory<'a>(
+        &'a self,
+        dir: &[u8],
+    ) -> impl Fn(&[u8]) -> Option<&'a Entry> + use<'a> {
+        let path_of = |entry: &Entry| -> &'a [u8] { entry.path(&self.state) };
+        let (mut beneath, mut prefix) = (self.state.entries(), 0);
+        if !dir.is_empty() {
+            let [start, end] = path::bounds_beneath(dir)
+                .map(|bound| beneath.partition_point(|entry| *path_of(entry) < *bound));
+            (beneath, prefix) = (&beneath[start..end], dir.len() + 1);
+        }
+        move |name| {
+            let found = beneath.binary_search_by(|entry| path_of(entry)[prefix..].cmp(name));
+            Some(&beneath[found.ok()?]).filter(|entry| entry.stage_raw() == 0)
+        }
+    }
+
     /// A hash of what is staged. It leaves out the `stat` cache, which `git status` rewrites.
     /// Baselines store this, so what goes into it is part of their format.
     pub(crate) fn digest(&self) -> Vec<u8> {
         let mut digest = Context::new(&SHA256);
+        let mut batch = Vec::new();
         for (path, entry) in self.entries() {
             let flags = entry.flags.to_storage().bits() | path.len() as u16;
-            digest.update(&entry.mode.bits().to_be_bytes());
-            digest.update(entry.id.as_bytes());
-            digest.update(&flags.to_be_bytes());
+            batch.extend(entry.mode.bits().to_be_bytes());
+            batch.extend(entry.id.as_bytes());
+            batch.extend(flags.to_be_bytes());
             if entry.flags.contains(Flags::EXTENDED) {
                 let extended = entry.flags & (Flags::INTENT_TO_ADD | Flags::SKIP_WORKTREE);
-                digest.update(&extended.bits().to_be_bytes()[..2]);
+                batch.extend(&extended.bits().to_be_bytes()[..2]);
             }
-            digest.update(path);
-            digest.update(b"\0");
+            batch.extend(path);
+            batch.push(0);
+            if batch.len() > 32 << 10 {
+                digest.update(&batch);
+                batch.clear();
+            }
         }
+        digest.update(&batch);
         digest.finish().as_ref().into()
     }
 

@@ -3,6 +3,8 @@
 //! gitoxide spells out version 4's shared prefixes without a limit, and recurses into the cache of
 //! trees. A small hostile file could so take all memory or overflow the stack, at a container's start.
 
+use std::borrow::Cow;
+
 /// Bounds the file, and also its paths once they are spelt out.
 pub const MAX_BYTES: usize = 256 << 20;
 const MAX_TREE_DEPTH: usize = 256;
@@ -12,12 +14,13 @@ const NAME_LENGTH: u16 = 0x0fff;
 
 /// `bytes` without the optional extensions that are not needed here, unless it is no index with this
 /// kind of hash, or is too costly.
-pub fn bounded(bytes: &[u8], hash: gix_hash::Kind) -> Option<Vec<u8>> {
+pub fn bounded(bytes: &[u8], hash: gix_hash::Kind) -> Option<Cow<'_, [u8]>> {
     let hash_length = hash.len_in_bytes();
     let (body, checksum) = bytes.split_at_checked(bytes.len().checked_sub(hash_length)?)?;
     let mut rest = body;
     skip_entries(&mut rest, hash_length)?;
-    let mut kept = body[..body.len() - rest.len()].to_vec();
+    let mut kept = vec![&body[..body.len() - rest.len()]];
+    let mut is_whole = true;
     while !rest.is_empty() {
         let whole = rest;
         let signature = take(&mut rest, 4)?;
@@ -26,11 +29,17 @@ pub fn bounded(bytes: &[u8], hash: gix_hash::Kind) -> Option<Vec<u8>> {
         // An extension that starts with a capital may be dropped.
         let is_required = !signature[0].is_ascii_uppercase();
         if is_required || signature == b"TREE" && is_shallow(content, hash_length) == Some(true) {
-            kept.extend(&whole[..whole.len() - rest.len()]);
+            kept.push(&whole[..whole.len() - rest.len()]);
+        } else {
+            is_whole = false;
         }
     }
-    kept.extend(checksum);
-    Some(kept)
+    kept.push(checksum);
+    Some(if is_whole {
+        bytes.into()
+    } else {
+        kept.concat().into()
+    })
 }
 
 fn skip_entries(rest: &mut &[u8], hash_length: usize) -> Option<()> {
@@ -49,7 +58,7 @@ fn skip_entries(rest: &mut &[u8], hash_length: usize) -> Option<()> {
             true => path_length.checked_sub(varint(rest)?)?,
             false => 0,
         };
-        let own_length = rest.iter().position(|&byte| byte == 0)?;
+        let own_length = memchr::memchr(0, rest)?;
         take(rest, own_length)?;
         path_length += own_length;
         let padding = 8 - (start - rest.len()) % 8;

@@ -91,15 +91,14 @@ pub fn is_object(at: &[u8]) -> bool {
 
 /// For a path at or beneath a `.git`: that directory, and the rest.
 pub fn split_git_dir(at: &[u8]) -> Option<(&[u8], &[u8])> {
-    let mut start = 0;
-    for name in at.split(|&byte| byte == b'/') {
-        if name == b".git" {
-            let dir = &at[..start + name.len()];
-            return Some((dir, path::below(at, dir)?));
-        }
-        start += name.len() + 1;
-    }
-    None
+    // Each file of a mount is asked about, and few have many dots.
+    memchr::memchr_iter(b'.', at).find_map(|dot| {
+        let starts_a_name = dot == 0 || at[dot - 1] == b'/';
+        let dir = at
+            .get(..dot + 4)
+            .filter(|dir| starts_a_name && dir.ends_with(b".git"))?;
+        Some((dir, path::below(at, dir)?))
+    })
 }
 
 /// Where a `.git` *file*, as a linked worktree or a submodule has, says that its repository is.

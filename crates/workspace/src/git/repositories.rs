@@ -9,7 +9,7 @@ use rustix::fs::OFlags;
 
 use super::{Index, layout};
 use crate::fs::content::read_bounded;
-use crate::fs::path;
+use crate::fs::{Stamp, path};
 
 /// Where a working tree and its repository are on the host.
 #[derive(Clone, Debug)]
@@ -73,6 +73,12 @@ impl Repositories {
             known.is_some()
         })?;
         self.known[top].as_ref()
+    }
+
+    /// Hands over the index of the working tree at `top`, if it was read from the file that has `stamp`.
+    pub fn take_index(&mut self, top: &Path, stamp: &Stamp) -> Option<Index> {
+        let (_, index) = self.known.remove(top)??;
+        index.filter(|index| index.origin.as_ref() == Some(stamp))
     }
 
     /// Whether the nearest repository above the absolute `file` tracks it, or anything beneath it.

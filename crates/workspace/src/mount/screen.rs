@@ -81,13 +81,18 @@ impl Job<'_> {
             let is_gits = git::split_git_dir(path::bytes(&first)).is_some();
             let repository = self.patterns.repositories.of(&first).filter(|_| !is_gits);
             let index = repository.and_then(|(location, index)| {
-                Some((path::parent(location.relative(&first)), index.as_ref()?))
+                let index = index.as_ref()?;
+                Some((
+                    index,
+                    index.in_directory(path::parent(location.relative(&first))),
+                ))
             });
             let depth = path::components(&run[0].1.path).count();
             for &(position, entry) in run {
                 let name = path::name(&entry.path);
                 let staged = index
-                    .and_then(|(dir, index)| Some((index, index.entry(&path::join(dir, name))?)));
+                    .as_ref()
+                    .and_then(|(index, find)| Some((*index, find(name)?)));
                 let is_clean = staged.is_some_and(|(index, staged)| {
                     let stamp = entry.is_examined().then_some(entry.stamp);
                     let stamp = stamp.or_else(|| tree.stamp(&entry.path).ok()?);

@@ -5,15 +5,15 @@
 
 use std::cell::OnceCell;
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
 
+use foldhash::{HashMap, HashSet};
 use gix_hash::ObjectId;
 
 use super::scan::Entry;
 use crate::fs::content::read_bounded;
 use crate::fs::{Kind, Stamp, Tree, path};
 use crate::git::layout::{self, Site};
-use crate::git::{self, Index, Location};
+use crate::git::{self, Index, Location, Repositories};
 use crate::layer::baseline::Content;
 
 /// How much of one sort a start may read.
@@ -75,17 +75,22 @@ pub struct Repository {
 }
 
 impl Snapshot {
-    pub fn take(source: &Tree, entries: &[Entry]) -> (Self, Vec<Repository>) {
+    /// `known` may have read some of the indexes already.
+    pub fn take(
+        source: &Tree,
+        entries: &[Entry],
+        known: &mut Repositories,
+    ) -> (Self, Vec<Repository>) {
         let mut taking = Taking {
             source,
             entries,
             positions: OnceCell::new(),
             contents: vec![Content::Unknown; entries.len()],
             doubtful: Vec::new(),
-            tracked_dirs: HashSet::new(),
+            tracked_dirs: HashSet::default(),
         };
-        let mut repositories = taking.repositories();
-        let mut index_digests = HashMap::new();
+        let mut repositories = taking.repositories(known);
+        let mut index_digests = HashMap::default();
         if repositories
             .first()
             .is_none_or(|it| !it.site.top.is_empty())
@@ -127,22 +132,23 @@ impl Taking<'_> {
         positions.get(at).copied()
     }
 
-    fn repositories(&self) -> Vec<Repository> {
+    fn repositories(&self, known: &mut Repositories) -> Vec<Repository> {
         let stamp = |at: &[u8]| Some(self.entries[self.position(at)?].stamp);
         let paths = self.entries.iter().map(|entry| entry.path.as_slice());
-        let dot_gits = paths.filter(|at| path::name(at) == b".git");
+        let dot_gits = paths.filter(|at| at.ends_with(b".git") && path::name(at) == b".git");
         let is_dir = |at: &[u8]| stamp(at).is_some_and(|stamp| stamp.is_dir());
         let mut budget = INDEXES;
         let mut repositories = Vec::new();
         for site in Site::all(Some(self.source), dot_gits, is_dir) {
-            let is_affordable =
-                stamp(&site.own(layout::INDEX)).is_some_and(|it| budget.spend(it.size));
+            let affordable = stamp(&site.own(layout::INDEX)).filter(|it| budget.spend(it.size));
+            let top = self.source.root().join(path::native(&site.top));
             let open = |name: &[u8]| self.source.file(&site.own(name)).ok();
+            let read = |stamp| known.take_index(&top, &stamp).or_else(|| Index::read(open));
             repositories.push(Repository {
-                index: is_affordable.then(|| Index::read(open)).flatten(),
+                index: affordable.and_then(read),
                 site,
                 files: Vec::new(),
-                own: HashMap::new(),
+                own: HashMap::default(),
             });
         }
         self.find_own_files(&mut repositories);
@@ -179,7 +185,7 @@ impl Taking<'_> {
     /// Learns from the entries of `index` beneath its directory `from`, which is the source's `top`.
     /// Returns the position of each entry's file.
     fn consult(&mut self, index: &Index, from: &[u8], top: &[u8]) -> Vec<Option<usize>> {
-        let mut files = Vec::new();
+        let mut files = Vec::with_capacity(index.state.entries().len());
         for (name, cached) in index.entries() {
             let position = path::below(name, from).and_then(|rest| match top {
                 b"" => self.position(rest),

@@ -126,7 +126,8 @@ impl Lower {
         let mut snapshot = Snapshot::default();
         if let Purpose::Workspace(kept) = purpose {
             let repositories;
-            (snapshot, repositories) = Snapshot::take(&source.tree, &scan.entries);
+            (snapshot, repositories) =
+                Snapshot::take(&source.tree, &scan.entries, &mut job.patterns.repositories);
             for repository in &repositories {
                 exclude_redacted(repository, &source.tree, &mut scan.withheld);
             }
