@@ -67,17 +67,19 @@ pub struct EngineFlags {
     /// Where the containers' states are [default: /run/agentrt, or $XDG_RUNTIME_DIR/agentrt]
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
-    /// Append a fatal error to this file, as a line of JSON
+    /// Append a fatal error to this file, as a line of JSON, and what --debug prints
     #[arg(long, value_name = "FILE")]
     pub log: Option<PathBuf>,
     /// Let systemd make the cgroup
     #[arg(long)]
     systemd_cgroup: bool,
+    /// Print each step of the runtime and its helpers, to --log or the standard error
+    #[arg(long)]
+    pub debug: bool,
+    /// The format of what --debug prints
+    #[arg(long, value_name = "text|json", default_value = "text")]
+    pub log_format: String,
     /// Accepted as runc does, and without effect
-    #[arg(long, hide = true)]
-    debug: bool,
-    #[arg(long, hide = true)]
-    log_format: Option<String>,
     #[arg(long, hide = true)]
     rootless: Option<String>,
 }
@@ -127,13 +129,11 @@ impl Cli {
 
 impl Globals {
     pub fn config_dir(&self) -> PathBuf {
-        let default = || default_dir("/etc", "XDG_CONFIG_HOME", ".config");
-        absolute(self.config_dir.clone().unwrap_or_else(default))
+        absolute(self.config_dir.clone().unwrap_or_else(default_config_dir))
     }
 
     pub fn data_dir(&self) -> PathBuf {
-        let default = || default_dir(SYSTEM_DATA, "XDG_DATA_HOME", ".local/share");
-        absolute(self.data_dir.clone().unwrap_or_else(default))
+        absolute(self.data_dir.clone().unwrap_or_else(default_data_dir))
     }
 
     /// For an ordinary user who named no data directory: when a session last began in root's. That
@@ -167,6 +167,18 @@ impl Globals {
         absolute(self.engine.root.clone().unwrap_or_else(default))
     }
 
+    /// The flags that set these directories, where they are not the defaults.
+    pub fn unusual_directories(&self) -> Vec<(&'static str, PathBuf)> {
+        let mut flags = Vec::new();
+        if self.config_dir() != default_config_dir() {
+            flags.push(("--config-dir", self.config_dir()));
+        }
+        if self.data_dir() != default_data_dir() {
+            flags.push(("--data-dir", self.data_dir()));
+        }
+        flags
+    }
+
     pub fn settings(&self) -> Settings {
         Settings {
             root: self.root(),
@@ -185,6 +197,14 @@ impl Globals {
             systemd_cgroup: self.engine.systemd_cgroup,
         }
     }
+}
+
+fn default_config_dir() -> PathBuf {
+    default_dir("/etc", "XDG_CONFIG_HOME", ".config")
+}
+
+fn default_data_dir() -> PathBuf {
+    default_dir(SYSTEM_DATA, "XDG_DATA_HOME", ".local/share")
 }
 
 fn default_dir(system: &str, xdg: &str, in_home: &str) -> PathBuf {

@@ -1,11 +1,13 @@
 //! The `agentrt` binary: arguments and output. The work is done in the other crates.
 
 mod cli;
-mod failure;
 mod helper;
+mod output;
 mod verbs;
 
 use std::process::ExitCode;
+
+use output::{diagnostics, failure};
 
 #[doc(hidden)]
 pub fn main() -> ExitCode {
@@ -17,15 +19,23 @@ pub fn main() -> ExitCode {
         Err(error) => failure::of_usage(error),
     };
     let status = cli.verb.failure_status();
-    cli.verb.run(&cli.globals).unwrap_or_else(|error| {
-        failure::report(&format!("{error:#}"), cli.globals.engine.log.as_deref());
+    let log = cli.globals.engine.log.clone();
+    run(cli).unwrap_or_else(|error| {
+        failure::report(&format!("{error:#}"), log.as_deref());
         ExitCode::from(status)
     })
+}
+
+fn run(cli: cli::Cli) -> anyhow::Result<ExitCode> {
+    let flags = &cli.globals.engine;
+    if flags.debug {
+        diagnostics::enable(flags.log.as_deref(), &flags.log_format)?;
+    }
+    cli.verb.run(&cli.globals)
 }
 
 /// Runs one command line in this process, for a fuzz target.
 #[cfg(feature = "fuzz")]
 pub fn fuzz(words: &[&str]) -> anyhow::Result<ExitCode> {
-    let cli: cli::Cli = clap::Parser::try_parse_from(words)?;
-    cli.verb.run(&cli.globals)
+    run(clap::Parser::try_parse_from(words)?)
 }

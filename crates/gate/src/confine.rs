@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use agentrt_policy::seccomp::{Condition, GATE};
 use agentrt_seal::capabilities;
 use landlock::{ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr};
 use rustix::process::{DumpableBehavior, Gid, Uid, set_dumpable_behavior};
@@ -11,28 +12,8 @@ use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
     SeccompFilter, SeccompRule,
 };
-use serde::Deserialize;
 
 use crate::error::{During, Error};
-
-const LIST: &str = include_str!("../../../profiles/seccomp/gate.toml");
-
-#[derive(Deserialize)]
-struct List {
-    allow: Vec<Group>,
-}
-
-#[derive(Deserialize)]
-struct Group {
-    calls: Vec<String>,
-    when: Option<Condition>,
-}
-
-#[derive(Deserialize)]
-struct Condition {
-    argument: u8,
-    is: Vec<u64>,
-}
 
 /// Credentials and Landlock belong to a thread, so each thread sees to its own.
 #[derive(Clone)]
@@ -85,30 +66,40 @@ fn forbid_every_path() -> Result<(), landlock::RulesetError> {
         .map(drop)
 }
 
-fn compile() -> Result<BpfProgram, Box<dyn std::error::Error + Send + Sync>> {
-    let mut rules = BTreeMap::new();
-    for group in toml::from_str::<List>(LIST)?.allow {
-        let cases = group.when.map(Condition::rules).transpose()?;
-        for name in group.calls {
-            if let Ok(call) = name.parse::<syscalls::Sysno>() {
-                rules.insert(call.id().into(), cases.clone().unwrap_or_default());
+fn compile() -> Result<BpfProgram, BackendError> {
+    let mut rules: BTreeMap<i64, Vec<SeccompRule>> = BTreeMap::new();
+    for entry in GATE {
+        let conditions = entry
+            .when
+            .iter()
+            .map(condition)
+            .collect::<Result<Vec<_>, _>>()?;
+        for call in entry
+            .names
+            .iter()
+            .filter_map(|name| name.parse::<syscalls::Sysno>().ok())
+        {
+            // To seccompiler, a call with no rules is always allowed.
+            let alternatives = rules.entry(call.id().into()).or_default();
+            if !conditions.is_empty() {
+                alternatives.push(SeccompRule::new(conditions.clone())?);
             }
         }
     }
     let refuse = SeccompAction::Errno(libc::ENOSYS as u32);
     let architecture = std::env::consts::ARCH.try_into()?;
-    Ok(SeccompFilter::new(rules, refuse, SeccompAction::Allow, architecture)?.try_into()?)
+    SeccompFilter::new(rules, refuse, SeccompAction::Allow, architecture)?.try_into()
 }
 
-impl Condition {
-    fn rules(self) -> Result<Vec<SeccompRule>, BackendError> {
-        let case = |&value| {
-            let width = SeccompCmpArgLen::Dword;
-            let equal = SeccompCondition::new(self.argument, width, SeccompCmpOp::Eq, value)?;
-            SeccompRule::new(vec![equal])
-        };
-        self.is.iter().map(case).collect()
-    }
+/// Every argument that the gate's list tests is a C `int`, whose register's upper half may hold anything.
+fn condition(listed: &Condition) -> Result<SeccompCondition, BackendError> {
+    let operator = listed.mask.map_or(SeccompCmpOp::Eq, SeccompCmpOp::MaskedEq);
+    SeccompCondition::new(
+        listed.arg as u8,
+        SeccompCmpArgLen::Dword,
+        operator,
+        listed.is,
+    )
 }
 
 #[cfg(test)]
@@ -122,11 +113,14 @@ mod tests {
 
     #[test]
     fn only_epoll_wait_is_missing_from_an_architecture() {
-        let list: List = toml::from_str(LIST).unwrap();
-        for name in list.allow.iter().flat_map(|group| &group.calls) {
+        assert!(
+            GATE.iter()
+                .all(|entry| entry.errno.is_none() && !entry.ptrace)
+        );
+        for name in GATE.iter().flat_map(|entry| entry.names) {
             assert!(name.parse::<syscalls::x86_64::Sysno>().is_ok(), "{name}");
             let on_arm = name.parse::<syscalls::aarch64::Sysno>().is_ok();
-            assert!(on_arm || name == "epoll_wait", "{name}");
+            assert!(on_arm || *name == "epoll_wait", "{name}");
         }
     }
 

@@ -1,12 +1,13 @@
 //! The set-up conversation: everything that the gate does while it still has privileges.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 
-use agentrt_protocol::Channel;
 use agentrt_protocol::gate::{FromGate, ToGate};
+use agentrt_protocol::{Channel, Fd};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
+use tracing::debug;
 
 use crate::confine::Confinement;
 use crate::error::{During, Error};
@@ -28,12 +29,12 @@ pub fn run(channel: Channel) -> Result<(), Error> {
 }
 
 fn prepare(channel: &Channel) -> Result<(LocalRuntime, Parts), Error> {
-    let Some((ToGate::Open(config), mut fds)) = channel.receive_with().during("hear the warden")?
-    else {
+    let Some(ToGate::Open(config, sides)) = channel.receive().during("hear the warden")? else {
         return Err(Error::Conversation("Open"));
     };
-    let namespace = fds.pop().ok_or(Error::Conversation("a namespace"))?;
-    let furnishing = inner::furnish(namespace, config.sysctls.clone())?;
+    debug!("setting up the inner network");
+    let inner = sides.inner.take().during("take the inner network")?;
+    let furnishing = inner::furnish(inner, config.sysctls.clone())?;
     let tls = tls::Keys::new(&config)?;
     let confinement = Confinement::new(config.user)?;
     let (inside, sockets) = furnishing.finish(confinement.clone())?;
@@ -43,7 +44,17 @@ fn prepare(channel: &Channel) -> Result<(LocalRuntime, Parts), Error> {
     };
     channel.send(&opened).during("answer the warden")?;
 
-    let resolver = attach(channel)?;
+    if let Some(outer) = sides.outer {
+        debug!("joining the outer network");
+        move_into_link_name_space(outer.as_fd(), Some(LinkNameSpaceType::Network))
+            .during("join the engine's network")?;
+    }
+    let take = |file: Option<Fd>| {
+        file.map(Fd::take)
+            .transpose()
+            .during("take the resolver's files")
+    };
+    let resolver = Resolver::new(take(sides.resolv_conf)?, take(sides.hosts)?);
     let ingress = serve::bind_ingress(&config.network.ports)?;
     let descriptors = getrlimit(Resource::Nofile);
     let all = Rlimit {
@@ -56,6 +67,7 @@ fn prepare(channel: &Channel) -> Result<(LocalRuntime, Parts), Error> {
         .build_local(LocalOptions::default())
         .during("start its event loop")?;
     confinement.apply()?;
+    debug!(allowed = config.network.allow.len(), ports = ?config.network.ports, "confined, and serving");
     let parts = Parts {
         config: *config,
         inside,
@@ -65,29 +77,4 @@ fn prepare(channel: &Channel) -> Result<(LocalRuntime, Parts), Error> {
         tls,
     };
     Ok((runtime, parts))
-}
-
-/// Joins the outer namespace, and takes the files that say how names are resolved there.
-fn attach(channel: &Channel) -> Result<Resolver, Error> {
-    let Some((
-        ToGate::Attach {
-            outer,
-            resolv_conf,
-            hosts,
-        },
-        fds,
-    )) = channel.receive_with().during("hear the warden")?
-    else {
-        return Err(Error::Conversation("Attach"));
-    };
-    let mut fds = fds.into_iter();
-    let mut take = |sent: bool| -> Result<Option<OwnedFd>, Error> {
-        sent.then(|| fds.next().ok_or(Error::Conversation("a descriptor")))
-            .transpose()
-    };
-    if let Some(outer) = take(outer)? {
-        move_into_link_name_space(outer.as_fd(), Some(LinkNameSpaceType::Network))
-            .during("join the engine's network")?;
-    }
-    Ok(Resolver::new(take(resolv_conf)?, take(hosts)?))
 }

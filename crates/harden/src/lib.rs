@@ -20,7 +20,7 @@ use std::path::PathBuf;
 
 use agentrt_policy::Profile;
 use agentrt_protocol::gate::Loan;
-use oci_spec::runtime::{Process, Root, Spec};
+use oci_spec::runtime::{Linux, LinuxResources, Process, Root, Spec};
 
 pub use change::{Change, Loss};
 pub use error::Error;
@@ -133,6 +133,17 @@ fn force_read_only_root(root: &mut Root, changes: &mut Changes) {
 impl HardenedSpec {
     pub fn spec(&self) -> &Spec {
         &self.spec
+    }
+
+    pub fn linux(&self) -> &Linux {
+        self.spec
+            .linux()
+            .as_ref()
+            .expect("`harden` refuses a spec without this section")
+    }
+
+    pub fn resources(&self) -> LinuxResources {
+        self.linux().resources().clone().unwrap_or_default()
     }
 
     /// The first process, with the changes to the whole spec.

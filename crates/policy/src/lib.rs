@@ -38,6 +38,7 @@ mod proxy;
 mod render;
 mod request;
 mod rule;
+pub mod seccomp;
 mod units;
 mod values;
 

@@ -6,10 +6,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// The `reason` of a denied lookup or connection that a rule in `network.allow` would let through.
-pub const NOT_ALLOWED: &str = "not on the allowlist";
-/// The `reason` of a denied request that a rule in `network.http` would let through.
-pub const NO_HTTP_RULE: &str = "no rule allows this request";
+use crate::{Limit, Reason};
+
 /// The `reason` of a file that was hidden for its name.
 pub const HIDDEN_BY_NAME: &str =
     "it matches filesystem.hide, or is agentrt's own; a \"!PATTERN\" there takes a pattern back";
@@ -55,7 +53,7 @@ pub enum Event {
         /// The record type asked for, such as `A`.
         record: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        reason: Option<String>,
+        reason: Option<Reason>,
     },
     Connect {
         verdict: Verdict,
@@ -65,7 +63,7 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         address: Option<IpAddr>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        reason: Option<String>,
+        reason: Option<Reason>,
     },
     /// A connection from outside to a port in `network.ports`.
     Ingress { port: u16, peer: IpAddr },
@@ -82,7 +80,7 @@ pub enum Event {
         bytes_sent: u64,
         bytes_received: u64,
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        reason: Option<String>,
+        reason: Option<Reason>,
     },
     /// A placeholder that was seen going where its secret is not bound.
     Secret {
@@ -116,10 +114,8 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         command: Option<u64>,
     },
-    /// A limit was reached: `timeout`, `exec-timeout`, `memory`, `pids`, `disk`, `log`, `helper`,
-    /// or one of the gate's.
     Limit {
-        reason: String,
+        reason: Limit,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         detail: Option<String>,
     },
@@ -130,7 +126,7 @@ pub enum Event {
         status: Option<i32>,
         /// The limit that ended the container, if one did.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        reason: Option<String>,
+        reason: Option<Limit>,
     },
     /// Records of the kind `of` that were left out to keep the log within its bounds.
     Dropped {
@@ -175,6 +171,13 @@ impl Event {
             | Self::Syscall { verdict, .. } => Some(*verdict),
             Self::Rewrite { verdict, .. } => *verdict,
             _ => None,
+        }
+    }
+
+    pub fn limit(reason: Limit, detail: impl ToString) -> Self {
+        Self::Limit {
+            reason,
+            detail: Some(detail.to_string()),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Between the warden and the gate, over the gate's standard input.
 //!
-//! The set-up goes `Open`, `Opened`, `Attach`, `Ready`. The gate exits when the channel closes.
+//! The set-up goes `Open`, `Opened`, `Ready`. The gate exits when the channel closes.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -8,30 +8,20 @@ use std::net::IpAddr;
 use agentrt_policy::{Network, Rule, Secret};
 use serde::{Deserialize, Serialize};
 
-use crate::Event;
+use crate::{Event, Fd};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToGate {
-    /// Carries the inner network namespace, which is fresh and empty.
-    Open(Box<GateConfig>),
-    /// Carries those of these that are true, in this order.
-    Attach {
-        /// The outer network namespace. Without it, the gate is there already.
-        outer: bool,
-        /// The engine's `resolv.conf`, which may be rewritten in place at any time.
-        resolv_conf: bool,
-        /// The engine's `hosts`, likewise.
-        hosts: bool,
-    },
+    Open(Box<GateConfig>, Sides),
     /// Answered by `Applied`.
     Allow(Rule),
     /// Answered by `Applied`, once the connections that it cuts are closed.
     Revoke(Rule),
     /// Answered by `Applied`. A placeholder that the gate knows already is replaced.
     Lend(Vec<Loan>),
-    /// Carries a PEM file of the roots that a container's own clients would have accepted. They never
+    /// A PEM file of the roots that a container's own clients would have accepted. They never
     /// vouch for a host that gets a secret. Answered by `Applied`.
-    Trust,
+    Trust(Fd),
     /// Whether an operator is watching, so that a denied attempt is worth holding.
     Hold(bool),
     /// Answers `WantHostAddresses`.
@@ -77,6 +67,19 @@ pub struct GateConfig {
     pub sysctls: Vec<(String, String)>,
     /// The uid and gid to take. `None` under a rootless runtime, which has only its own.
     pub user: Option<(u32, u32)>,
+}
+
+/// The two networks that the gate stands between.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Sides {
+    /// The workload's network namespace, which is fresh and empty.
+    pub inner: Fd,
+    /// The namespace to dial from. Without it, the gate is there already.
+    pub outer: Option<Fd>,
+    /// The engine's `resolv.conf`, which may be rewritten in place at any time.
+    pub resolv_conf: Option<Fd>,
+    /// The engine's `hosts`, likewise.
+    pub hosts: Option<Fd>,
 }
 
 /// A secret's real value, and what the workload holds in its place.

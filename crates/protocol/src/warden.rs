@@ -1,26 +1,32 @@
 //! Between `create` and the warden that it starts, over the warden's standard input.
 //!
-//! The set-up goes `Setup`, `Attachment`, `Opened`, `Adoption`, each `Lookout`, `Adopted`. The warden exits if it
-//! breaks off.
+//! `create` sends a [`Setup`] as early as it can, and an [`Adoption`] once the container exists. The
+//! warden answers once, with [`FromWarden`]. It exits if `create` breaks off.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use agentrt_linux::cgroup::Cgroup;
 use agentrt_policy::{Hooks, Limits};
 use serde::{Deserialize, Serialize};
 
-use crate::Event;
-use crate::gate::{GateConfig, Loan};
+use crate::gate::{GateConfig, Loan, Sides};
+use crate::{Event, Fd};
 
-/// Carries the control socket's listener, the session's lock and the inner network namespace; then,
-/// where `gate` is `None`, the lease on another container's gate; then, where `tells_of_changes` is
-/// true, the container's standard error.
+/// While this file is in a container's state directory, the warden has frozen the container to measure
+/// it, and being frozen does not mean being paused.
+pub const MEASURING: &str = "measuring";
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Setup {
     pub id: String,
     pub data_dir: PathBuf,
+    /// The directory that holds every container's state.
     pub registry: PathBuf,
+    /// The control socket, already listening.
+    pub control: Fd,
+    /// While it is open, the session counts as running.
+    pub session_lock: Fd,
     /// The policy file that the workload reads.
     pub policy_file: PathBuf,
     /// What that says of the network at first.
@@ -29,42 +35,43 @@ pub struct Setup {
     pub hooks: Hooks,
     /// False for a pod's pause container.
     pub has_deadline: bool,
-    /// Whether to say at the end, on the container's standard error, that changes are held.
-    pub tells_of_changes: bool,
-    pub gate: Option<GateConfig>,
-    pub loans: Vec<Loan>,
+    /// The container's standard error, if held changes are to be announced there at the end.
+    pub stderr: Option<Fd>,
+    pub network: NetworkSetup,
 }
 
-/// What the gate dials with. Carries, where its flag is true, the outer network namespace, the
-/// engine's `resolv.conf` and the engine's `hosts`.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Attachment {
-    pub outer: bool,
-    pub resolv_conf: bool,
-    pub hosts: bool,
+pub enum NetworkSetup {
+    /// The warden starts a gate.
+    Own {
+        config: Box<GateConfig>,
+        sides: Sides,
+        loans: Vec<Loan>,
+    },
+    /// Another container's gate serves, for as long as this connection to its warden is open.
+    Joined { lease: Fd },
 }
 
-/// Carries a pidfd of init, the channel to it and the Landlock ruleset; then, where its flag is
-/// true, the fanotify group and the user namespace.
+/// `Handover` is whatever the container's backend needs in the warden's process.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Adoption {
+pub struct Adoption<Handover> {
+    /// The container's first process, as the host numbers it. The container ends with it.
     pub pid: i32,
+    pub pidfd: Fd,
     pub cgroup: Option<Cgroup>,
     /// The start record, then the rewrites.
     pub events: Vec<Event>,
-    /// The errno of each call that the filter may deny, by number. Any other gets `ENOSYS`.
-    pub errnos: BTreeMap<u32, i32>,
     pub disk: Disk,
-    pub exec_group: bool,
-    pub user_namespace: bool,
-    /// How many [`Lookout`]s follow.
-    pub lookouts: usize,
+    pub masked: Vec<MaskedDirectory>,
+    pub backend: Handover,
 }
 
-/// A host directory in which a hidden name may yet appear. Carries the directory, and the layer
-/// above it that takes whiteouts.
+/// A mounted host directory, in which the host may yet make a file that must be hidden.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Lookout {
+pub struct MaskedDirectory {
+    pub directory: Fd,
+    /// The overlay's layer just above it, which takes whiteouts.
+    pub mask: Fd,
     /// Its path on the host, against which patterns match.
     pub source: PathBuf,
     pub destination: PathBuf,
@@ -83,11 +90,10 @@ pub const REGISTRY_PREFIX: &str = ".agentrt-ns-";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromWarden {
-    /// The session's authority as PEM, unless the gate is another container's.
-    Opened {
+    Adopted {
+        /// The gate's certificate authority as PEM, unless the gate is another container's.
         authority: Option<String>,
     },
-    Adopted,
     /// The text names cause and cure. The warden exits.
     Failed(String),
 }
@@ -103,31 +109,4 @@ pub struct Disk {
     pub is_restart: bool,
     /// The writable directories of that rootfs, as the container names them.
     pub writable: Vec<PathBuf>,
-}
-
-/// A container's cgroup.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Cgroup {
-    /// A directory in each hierarchy, by the name of each of its controllers.
-    V1(BTreeMap<String, PathBuf>),
-    V2(PathBuf),
-}
-
-impl Cgroup {
-    /// The freezer's file, with what it says when frozen and when thawed.
-    pub fn freezer(&self) -> Option<(PathBuf, &'static str, &'static str)> {
-        let directory = self.directory("freezer")?;
-        Some(match self {
-            Self::V1(_) => (directory.join("freezer.state"), "FROZEN", "THAWED"),
-            Self::V2(_) => (directory.join("cgroup.freeze"), "1", "0"),
-        })
-    }
-
-    /// The directory that holds the files of `controller`.
-    pub fn directory(&self, controller: &str) -> Option<&PathBuf> {
-        match self {
-            Self::V1(directories) => directories.get(controller),
-            Self::V2(directory) => Some(directory),
-        }
-    }
 }

@@ -1,13 +1,15 @@
 //! Reads the JSON that an engine writes.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use agentrt_linux::neutral;
 use oci_spec::runtime::{Capability, LinuxResources, Process, Spec};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::error::{Error, Result, neutral};
+use crate::error::{Error, Result};
 
 pub struct Bundle {
     /// Canonical.
@@ -32,6 +34,15 @@ impl Bundle {
         }
         let dir = fs::canonicalize(dir).map_err(|error| unreadable(dir, &error))?;
         Ok(Self { dir, spec })
+    }
+
+    pub fn annotations(&self) -> BTreeMap<String, String> {
+        self.spec
+            .annotations()
+            .clone()
+            .into_iter()
+            .flatten()
+            .collect()
     }
 }
 
@@ -88,8 +99,5 @@ fn invalid(path: &Path, error: &serde_json::Error) -> Error {
 }
 
 fn unreadable(path: &Path, error: &std::io::Error) -> Error {
-    Error::Host {
-        action: format!("read {}", path.display()),
-        cause: neutral(error),
-    }
+    Error::cannot(format_args!("read {}", path.display()), neutral(error))
 }

@@ -2,24 +2,23 @@
 
 use std::fmt;
 use std::fs;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::time::Instant;
 
-use agentrt_protocol::Channel;
-use agentrt_protocol::control::{Reply, Request};
-use agentrt_protocol::warden::Cgroup;
-use agentrt_warden::members::{Members, signal_listed};
-use libcgroups::common::{AnyCgroupManager, CgroupManager, FreezerState};
-use libcontainer::container::ContainerStatus;
-use oci_spec::runtime::{LinuxResources, Process};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use agentrt_linux::cgroup::Cgroup;
+use agentrt_linux::processes::{Processes, open_pidfd};
+use agentrt_linux::{Context, fd, proc};
+use agentrt_protocol::control::{self, Request};
+use agentrt_protocol::warden::MEASURING;
+use libcgroups::common::CgroupManager;
+use oci_spec::runtime::{ContainerState, LinuxResources, Process};
 use serde_json::{Value, json};
+use tracing::debug;
 
 use crate::cgroup::Placement;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
+use crate::hooks;
 use crate::state::{State, StateDir};
-use crate::{cgroup, hooks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
@@ -78,10 +77,10 @@ impl Container {
 
     /// A pidfd of init, unless it has exited. Another process that has its pid now does not count.
     pub(crate) fn init(&self) -> Option<OwnedFd> {
-        let pidfd = pidfd_open(Pid::from_raw(self.state.pid)?, PidfdFlags::empty()).ok()?;
-        let is_init =
-            agentrt_warden::proc::stat(self.state.pid).ok()?.start_time == self.state.start_time;
-        (is_init && !agentrt_warden::readable(&pidfd, Some(Instant::now()))).then_some(pidfd)
+        // The pidfd is opened first, so that the process which is then examined is the one that it names.
+        let pidfd = open_pidfd(self.state.pid).ok()?;
+        let is_init = proc::stat(self.state.pid).ok()?.starttime == self.state.start_time;
+        (is_init && !fd::is_readable(&pidfd)).then_some(pidfd)
     }
 
     pub fn status(&self) -> Status {
@@ -98,13 +97,14 @@ impl Container {
 
     /// The warden also freezes a container, to measure it. It may have finished between the first two looks.
     fn is_paused(&self) -> bool {
-        let is_frozen = || self.state.cgroup.as_ref().is_some_and(cgroup::is_frozen);
-        is_frozen() && !self.dir.path.join(agentrt_warden::MEASURING).exists() && is_frozen()
+        let is_frozen = || self.state.cgroup.as_ref().is_some_and(Cgroup::is_frozen);
+        is_frozen() && !self.dir.path.join(MEASURING).exists() && is_frozen()
     }
 
     /// As `state` prints it.
     pub fn describe(&self) -> Value {
-        let (state, status) = (&self.state, self.status());
+        let state = &self.state;
+        let status = self.status();
         json!({
             "ociVersion": oci_spec::runtime::VERSION,
             "id": state.id,
@@ -121,62 +121,67 @@ impl Container {
     /// Returns once the command runs, or with the reason why it does not.
     pub fn start(&self) -> Result<()> {
         self.require("start", &[Status::Created])?;
-        ask(&self.dir.socket(), &Request::Start)?;
+        control::tell(&self.dir.socket(), &Request::Start)?;
         fs::write(self.dir.started(), "").at("write", self.dir.started())?;
-        let state = &self.state;
-        let seen = hooks::state(
-            &state.id,
-            ContainerStatus::Running,
-            Some(state.pid),
-            &state.bundle,
-            &state.annotations,
-        );
-        hooks::run("poststart", &state.poststart, &seen)
-            .inspect_err(|_| _ = self.kill(libc::SIGKILL, true))
-    }
-
-    pub fn kill(&self, signal: i32, all: bool) -> Result<()> {
-        let Some(members) = self.members() else {
-            // The shim sends this after init's exit, for a container that shares a pid namespace.
-            return if all { Ok(()) } else { Err(Error::NotRunning) };
-        };
-        if signal == libc::SIGKILL {
-            members.kill();
-        } else if all {
-            signal_listed(|| members.list(), signal);
-        } else {
-            return match agentrt_sys::process::signal(members.init().as_fd(), signal) {
-                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Err(Error::NotRunning),
-                sent => sent.or_cannot(format_args!("send signal {signal}")),
-            };
+        debug!(pid = self.state.pid, "the command runs");
+        let subject = self.hook_subject(ContainerState::Running);
+        if let Err(error) = hooks::run("poststart", &self.state.poststart, &subject) {
+            self.kill(libc::SIGKILL, true)?;
+            return Err(error.into());
         }
         Ok(())
     }
 
-    pub(crate) fn members(&self) -> Option<Members> {
-        Members::new(self.state.pid, self.init()?, self.state.cgroup.clone()).ok()
+    pub(crate) fn hook_subject(&self, status: ContainerState) -> hooks::Subject<'_> {
+        hooks::Subject {
+            id: &self.state.id,
+            status,
+            pid: (status != ContainerState::Stopped).then_some(self.state.pid),
+            bundle: &self.state.bundle,
+            annotations: &self.state.annotations,
+        }
+    }
+
+    pub fn kill(&self, signal: i32, all: bool) -> Result<()> {
+        debug!(signal, all, "signalling the container");
+        match self.processes() {
+            // No backend is asked, so that this works whatever state it is in.
+            Some(processes) if signal == libc::SIGKILL => processes.kill(),
+            Some(processes) => self
+                .state
+                .backend
+                .instance()
+                .signal(&processes, signal, all)?,
+            // The shim sends this after init's exit, for a container that shares a pid namespace.
+            None if all => {}
+            None => return Err(Error::NotRunning),
+        }
+        Ok(())
+    }
+
+    /// `None` once init has exited.
+    pub(crate) fn processes(&self) -> Option<Processes> {
+        Processes::new(self.state.pid, self.init()?, self.state.cgroup.clone()).ok()
     }
 
     /// As the host numbers them.
     pub fn pids(&self) -> Vec<i32> {
-        self.members()
-            .map(|members| members.list())
-            .unwrap_or_default()
+        match self.processes() {
+            Some(processes) => self.state.backend.instance().pids(&processes),
+            None => Vec::new(),
+        }
     }
 
     pub fn pause(&self) -> Result<()> {
+        // The warden takes this lock to measure, and would otherwise thaw what we have just frozen.
         let _lock = self.dir.lock().at("lock", &self.dir.path)?;
         self.require("pause", &[Status::Created, Status::Running])?;
-        self.manager()?
-            .freeze(FreezerState::Frozen)
-            .or_cannot("pause the container")
+        Ok(self.state.backend.instance().pause(self.placement()?.1)?)
     }
 
     pub fn resume(&self) -> Result<()> {
         self.require("resume", &[Status::Paused])?;
-        self.manager()?
-            .freeze(FreezerState::Thawed)
-            .or_cannot("resume the container")
+        Ok(self.state.backend.instance().resume(self.placement()?.1)?)
     }
 
     pub fn update(&self, mut resources: LinuxResources) -> Result<()> {
@@ -186,30 +191,22 @@ impl Container {
         )?;
         agentrt_harden::keep_limits(&mut resources, &self.state.limits, self.state.swap_is_ours);
         let (placement, cgroup) = self.placement()?;
-        placement.change_limits(cgroup, &placement.manager()?, &resources)
+        Ok(placement.change_limits(cgroup, &placement.manager()?, &resources)?)
     }
 
     pub fn stats(&self) -> Result<libcgroups::stats::Stats> {
-        self.manager()?
-            .stats()
-            .or_cannot("read the container's figures")
+        let manager = self.placement()?.0.manager()?;
+        Ok(manager.stats().or_cannot("read the container's figures")?)
     }
 
     pub fn oom_kills(&self) -> u64 {
-        self.state
-            .cgroup
-            .as_ref()
-            .map_or(0, agentrt_warden::oom_kills)
+        self.state.cgroup.as_ref().map_or(0, Cgroup::oom_kills)
     }
 
     fn placement(&self) -> Result<(Placement, &Cgroup)> {
         let none = "this container has no cgroup, as none is delegated to its user; that takes cgroup v2 and systemd";
         let both = self.dir.claim()?.cgroup.zip(self.state.cgroup.as_ref());
         both.ok_or_else(|| Error::Usage(none.into()))
-    }
-
-    fn manager(&self) -> Result<AnyCgroupManager> {
-        self.placement()?.0.manager()
     }
 
     pub(crate) fn require(&self, verb: &str, allowed: &[Status]) -> Result<()> {
@@ -222,35 +219,4 @@ impl Container {
             status => Err(Error::Usage(format!("cannot {verb} a {status} container"))),
         }
     }
-}
-
-/// Returns the connection and the descriptors of the answer.
-pub(crate) fn ask(socket: &Path, request: &Request) -> Result<(Channel, Vec<OwnedFd>)> {
-    ask_with(socket, request, &[])
-}
-
-pub(crate) fn ask_with(
-    socket: &Path,
-    request: &Request,
-    fds: &[BorrowedFd<'_>],
-) -> Result<(Channel, Vec<OwnedFd>)> {
-    let warden = Channel::connect(socket).map_err(|_| warden_is_gone())?;
-    let fds = answer(&warden, warden.send_with(request, fds))?;
-    Ok((warden, fds))
-}
-
-/// The descriptors of the warden's answer to what was `sent`.
-pub(crate) fn answer(warden: &Channel, sent: std::io::Result<()>) -> Result<Vec<OwnedFd>> {
-    match sent.and_then(|()| warden.receive_with()) {
-        Ok(Some((Reply::Refused(why), _))) => Err(Error::Reported(why)),
-        Ok(Some((_, fds))) => Ok(fds),
-        _ => Err(warden_is_gone()),
-    }
-}
-
-fn warden_is_gone() -> Error {
-    Error::Reported(format!(
-        "the container's warden is gone: {}",
-        Error::NotRunning
-    ))
 }

@@ -7,15 +7,17 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use agentrt_linux::{Context, fd, neutral, tree, unless_gone};
 use agentrt_protocol::Channel;
-use agentrt_protocol::control::Request;
+use agentrt_protocol::control::{self, Request};
 use agentrt_protocol::warden::REGISTRY_PREFIX;
-use libcontainer::container::ContainerStatus;
+use oci_spec::runtime::ContainerState;
+use tracing::debug;
 
 use crate::container::{Container, Status};
-use crate::error::{Context, Error, Result, neutral, unless_gone};
-use crate::state::StateDir;
-use crate::{cgroup, hooks};
+use crate::error::{Error, Result};
+use crate::hooks;
+use crate::state::{CLAIM, StateDir};
 
 /// How long the container's processes get to die, and the warden to finish the log.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -27,8 +29,10 @@ pub fn delete(root: &Path, id: &str, force: bool) -> Result<()> {
             None
         }
         Err(error) => {
-            let (action, cause) = (format!("lock {}", dir.path.display()), neutral(&error));
-            return Err(Error::Host { action, cause });
+            return Err(Error::cannot(
+                format_args!("lock {}", dir.path.display()),
+                neutral(&error),
+            ));
         }
         Ok(lock) => Some(lock),
     };
@@ -52,59 +56,52 @@ pub fn delete(root: &Path, id: &str, force: bool) -> Result<()> {
                 "container {id} is {status}; stop it first, or pass --force"
             )));
         }
-        if let Some(members) = container.members() {
-            members.kill();
-            agentrt_warden::readable(members.init(), Some(Instant::now() + PATIENCE));
+        if let Some(processes) = container.processes() {
+            processes.kill();
+            fd::wait_readable(processes.init(), Some(Instant::now() + PATIENCE));
         }
     }
     stop_warden(&dir);
 
-    let known = container
-        .as_ref()
-        .and_then(|container| container.state.cgroup.as_ref());
+    let state = container.as_ref().map(|container| &container.state);
+    let known_cgroup = state.and_then(|state| state.cgroup.as_ref());
     let claim = dir.claim().ok();
-    match claim.as_ref().and_then(|claim| claim.cgroup.as_ref()) {
-        Some(placement) => placement.remove(known)?,
-        None => known.map_or(Ok(()), cgroup::remove)?,
+    if let Some(placement) = claim.as_ref().and_then(|claim| claim.cgroup.as_ref()) {
+        placement.remove(known_cgroup)?;
+    } else if let Some(cgroup) = known_cgroup {
+        cgroup.remove()?;
     }
-    if let Some(scratch) = claim
-        .map(|claim| claim.scratch)
-        .filter(|it| it.ends_with("scratch") && it.exists())
+    // A damaged claim must not have us remove any other directory.
+    if let Some(claim) = claim
+        && claim.scratch.ends_with("scratch")
+        && claim.scratch.exists()
     {
-        agentrt_workspace::remove_tree(&scratch).at("remove", &scratch)?;
+        tree::remove(&claim.scratch).at("remove", &claim.scratch)?;
     }
-    unregister(
-        root,
-        &container
-            .as_ref()
-            .map_or_else(|| dir.socket(), |it| it.state.gate.clone()),
-    );
+    if let Some(state) = state {
+        unregister(root, &state.gate);
+    }
     unregister(root, &dir.socket());
     remove_directory(&dir)?;
-    let Some(Container { state, .. }) = container else {
-        return Ok(());
-    };
-    let seen = hooks::state(
-        id,
-        ContainerStatus::Stopped,
-        None,
-        &state.bundle,
-        &state.annotations,
-    );
-    // The container is gone whatever they say, and each must get its turn.
-    state
-        .poststop
-        .chunks(1)
-        .for_each(|hook| _ = hooks::run("poststop", hook, &seen));
+    debug!("removed the cgroup, the layers and the state");
+
+    if let Some(container) = &container {
+        let subject = container.hook_subject(ContainerState::Stopped);
+        // The container is gone whatever a hook says, and each must get its turn.
+        for hook in container.state.poststop.chunks(1) {
+            if let Err(error) = hooks::run("poststop", hook, &subject) {
+                debug!(%error, "a hook failed");
+            }
+        }
+    }
     Ok(())
 }
 
 /// Returns when the log is complete and the session is free, so that `apply` can follow at once.
 fn stop_warden(dir: &StateDir) {
-    if let Ok(warden) = Channel::connect(&dir.socket())
-        && warden.send(&Request::Stop).is_ok()
-    {
-        agentrt_warden::readable(&warden, Some(Instant::now() + PATIENCE));
+    // One that has finished already is the usual case, and one that hangs must not keep the container.
+    if let Err(error) = control::ask::<()>(&dir.socket(), &Request::Stop, Some(PATIENCE)) {
+        debug!(%error, "the warden did not answer");
     }
 }
 
@@ -124,6 +121,7 @@ fn unregister(root: &Path, socket: &Path) {
             .to_string_lossy()
             .starts_with(REGISTRY_PREFIX);
         if is_entry && entry.metadata().is_ok_and(|it| it.ino() == socket.ino()) {
+            // Another `delete` may have been first, and a name that nobody answers at does no harm.
             let _ = fs::remove_file(entry.path());
         }
     }
@@ -134,7 +132,7 @@ fn remove_directory(dir: &StateDir) -> Result<()> {
     let remove = || {
         for entry in fs::read_dir(&dir.path)?
             .flatten()
-            .filter(|entry| entry.file_name() != "claim")
+            .filter(|entry| entry.file_name() != CLAIM)
         {
             let is_directory = entry.file_type()?.is_dir();
             unless_gone(if is_directory {
@@ -145,5 +143,5 @@ fn remove_directory(dir: &StateDir) -> Result<()> {
         }
         fs::remove_dir_all(&dir.path)
     };
-    unless_gone(remove()).at("remove", &dir.path)
+    Ok(unless_gone(remove()).at("remove", &dir.path)?)
 }

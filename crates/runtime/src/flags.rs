@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Context, Error, Result};
+use agentrt_linux::{Context, file};
+
+use crate::error::{Error, Result};
 use crate::prepare::Settings;
-use crate::state::write_whole;
 
 const FILE: &str = "agentrt-flags.json";
 const VERSION: u32 = 1;
@@ -49,7 +50,8 @@ pub(crate) fn recall(bundle: &Path, settings: &Settings) -> Result<Settings> {
             end_to_end,
             timeout,
         };
-        write_whole(&path, &serde_json::to_vec(&kept).at("write", &path)?)?;
+        let json = serde_json::to_vec(&kept).at("write", &path)?;
+        file::replace(&path, &json, 0o644).at("write", &path)?;
         return Ok(settings.clone());
     }
     let json = match fs::read(&path) {

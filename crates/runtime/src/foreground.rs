@@ -10,18 +10,20 @@ use std::os::unix::net::UnixStream;
 use std::thread::{JoinHandle, spawn};
 use std::time::{Duration, Instant};
 
+use agentrt_backend::Streams;
+use agentrt_linux::child::shell_status;
+use agentrt_linux::{Context, fd};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use oci_spec::runtime::{Box as ConsoleSize, BoxBuilder, Process};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
-use rustix::process::{Pid, PidfdFlags, WaitOptions, WaitStatus, pidfd_open, waitpid};
+use rustix::process::{Pid, PidfdFlags, WaitOptions, pidfd_open, waitpid};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
 
-use crate::error::{Context, Result};
-use crate::launch::Streams;
+use crate::error::Result;
 
 /// Our ends of a new process's streams.
 pub enum Relay {
@@ -74,11 +76,12 @@ impl Relay {
                 let (ours, theirs) = UnixStream::pair()?;
                 return Ok((Self::Terminal(ours), Streams::Console(theirs.into())));
             }
-            let ((input, to_input), (outputs, [output, errors])) = (io::pipe()?, Outputs::new()?);
+            let (input, to_input) = io::pipe()?;
+            let (outputs, [output, errors]) = Outputs::new()?;
             let streams = Streams::Given([input.into(), output, errors]);
             io::Result::Ok((Self::Pipes(to_input.into(), outputs), streams))
         };
-        make().or_cannot("make the process's streams")
+        Ok(make().or_cannot("make the process's streams")?)
     }
 
     /// Has `process` start at our terminal's size. It may ask before it is attended.
@@ -91,7 +94,9 @@ impl Relay {
     /// Waits for our child `pid`, and returns its status as a shell gives it.
     pub fn attend(self, pid: i32) -> Result<u8> {
         let pid = Pid::from_raw(pid).ok_or(crate::Error::NotRunning)?;
-        self.relay(pid).or_cannot("attend the container's process")
+        Ok(self
+            .relay(pid)
+            .or_cannot("attend the container's process")?)
     }
 
     fn relay(self, pid: Pid) -> io::Result<u8> {
@@ -124,7 +129,7 @@ impl Relay {
                 PollFd::new(&child, PollFlags::IN),
                 PollFd::new(&signals, PollFlags::IN),
             ];
-            rustix::io::retry_on_intr(|| poll(&mut fds, None))?;
+            fd::wait(&mut fds, None)?;
             if !fds[0].revents().is_empty() {
                 break;
             }
@@ -133,13 +138,17 @@ impl Relay {
                 &terminal,
             ) {
                 (Some(libc::SIGWINCH), Some(terminal)) => terminal.resize(),
+                // If it has just exited, the next round notices.
                 (Some(signal), _) => _ = agentrt_sys::process::signal(child.as_fd(), signal),
                 (None, _) => {}
             }
         }
         let status = waitpid(Some(pid), WaitOptions::empty())?;
-        outputs.into_iter().for_each(|output| _ = output.join());
-        Ok(status.map_or(1, |(_, status)| shell_status(status)))
+        for output in outputs {
+            // If its output could not be written, the process has had a broken pipe of its own.
+            let _ = output.join();
+        }
+        Ok(status.map_or(1, |(_, status)| shell_status(status.as_raw())))
     }
 }
 
@@ -148,13 +157,6 @@ fn own_size() -> Option<ConsoleSize> {
     let own = tcgetwinsize(stdin()).ok()?;
     let size = BoxBuilder::default().height(own.ws_row).width(own.ws_col);
     size.build().ok()
-}
-
-pub fn shell_status(status: WaitStatus) -> u8 {
-    status
-        .exit_status()
-        .or(status.terminating_signal().map(|signal| 128 + signal))
-        .unwrap_or(1) as u8
 }
 
 /// Blocks all signals but `ours`, as they are meant for the workload, and returns where they arrive.
@@ -204,8 +206,8 @@ pub(crate) fn copy_output(from: OwnedFd, to: BorrowedFd<'static>, child: OwnedFd
                 PollFd::new(&from, PollFlags::IN),
                 PollFd::new(&child, PollFlags::IN),
             ];
-            rustix::io::retry_on_intr(|| poll(&mut fds, None))?;
-            if !agentrt_warden::readable(&from, Some(Instant::now() + Duration::from_millis(100))) {
+            fd::wait(&mut fds, None)?;
+            if !fd::wait_readable(&from, Some(Instant::now() + Duration::from_millis(100))) {
                 return Ok(());
             }
             match from.read(&mut buffer) {
@@ -222,7 +224,7 @@ pub(crate) fn write_patiently(to: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Resul
     while !bytes.is_empty() {
         match rustix::io::write(to, bytes) {
             Err(Errno::AGAIN | Errno::INTR) => {
-                _ = poll(&mut [PollFd::from_borrowed_fd(to, PollFlags::OUT)], None)
+                fd::wait(&mut [PollFd::from_borrowed_fd(to, PollFlags::OUT)], None)?;
             }
             written => bytes = &bytes[written?..],
         }
@@ -231,6 +233,8 @@ pub(crate) fn write_patiently(to: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Resul
 }
 
 /// The workload's terminal, and the state of ours. Dropping it restores that.
+///
+/// Failures are passed over: our input may be no terminal, or have hung up, and the workload runs on either way.
 pub(crate) struct Terminal {
     master: OwnedFd,
     /// What to go back to, while ours is raw.

@@ -1,8 +1,7 @@
-//! The container's lifecycle, on libcontainer: gathers the facts for `harden`, stages the mounts,
-//! launches the processes, and keeps the state.
+//! A container's lifecycle, and the state that lasts between an engine's calls. Start at [`create()`].
 //!
-//! It decides no policy, and launches only what `harden` returned. Whatever forks must be called
-//! from a process with one thread.
+//! It decides no policy, mounts nothing and starts no workload: it gathers facts, and calls `harden`,
+//! `stage` and a backend in turn. Whatever forks must be called from a process with one thread.
 
 pub mod bundle;
 mod cgroup;
@@ -14,30 +13,30 @@ mod exec;
 mod files;
 mod flags;
 pub mod foreground;
+mod gate;
 mod greeting;
 mod hooks;
 pub mod host;
-mod launch;
 mod network;
+mod options;
 mod prepare;
 pub mod sandbox;
-mod stage;
 mod state;
 mod trust;
-pub mod volumes;
 
+pub use agentrt_backend::Streams;
 pub use container::{Container, Status};
-pub use create::{Options, create};
+pub use create::create;
 pub use delete::delete;
 pub use error::{Error, Result};
-pub use launch::Streams;
+pub use options::Options;
 pub use prepare::{Settings, explain};
 
 /// `BYTES` random bytes, in hexadecimal.
-fn random_hex<const BYTES: usize>() -> Result<String> {
-    use error::Context;
+pub fn random_hex<const BYTES: usize>() -> Result<String> {
+    use agentrt_linux::Context;
     let mut bytes = [0; BYTES];
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
         .or_cannot("get random bytes")?;
-    Ok(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(hex::encode(bytes))
 }

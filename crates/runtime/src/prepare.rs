@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use agentrt_harden::{Engine, Facts, HardenedSpec, harden};
+use agentrt_backend::JoinedNamespace;
+use agentrt_harden::{Engine, Facts, HardenedSpec, NamespaceOwner, harden};
+use agentrt_linux::{Root, neutral};
 use agentrt_policy::{Profile, Request};
+use tracing::debug;
 
 use crate::bundle::Bundle;
-use crate::error::{Error, Result, neutral};
+use crate::error::{Error, Result};
 use crate::host;
 use crate::host::caller::Caller;
-use crate::host::image::Root;
 use crate::host::namespaces::{self, Named};
 use crate::host::probe::HostProbe;
 use crate::state::StateDir;
@@ -69,6 +72,36 @@ pub(crate) struct Prepared {
     pub namespaces: Vec<Named>,
 }
 
+impl Prepared {
+    /// The first process's command, as the user gave it.
+    pub fn command(&self) -> &[String] {
+        let arguments = self
+            .hardened
+            .process()
+            .process()
+            .args()
+            .as_deref()
+            .unwrap_or_default();
+        arguments
+            .get(self.caller.wrapper.len()..)
+            .unwrap_or_default()
+    }
+
+    /// The namespaces of other agentrt containers that this one shares.
+    pub fn joined_namespaces(&self) -> Vec<JoinedNamespace<'_>> {
+        let shared = self
+            .namespaces
+            .iter()
+            .filter(|it| it.owner == NamespaceOwner::Agentrt);
+        shared
+            .map(|it| JoinedNamespace {
+                kind: it.kind,
+                file: it.file.as_fd(),
+            })
+            .collect()
+    }
+}
+
 /// What `create` would make of `bundle`.
 pub fn explain(bundle: &Bundle, settings: &Settings) -> Result<HardenedSpec> {
     let id = bundle.dir.file_name().unwrap_or_default().to_string_lossy();
@@ -103,13 +136,8 @@ pub(crate) fn prepare(
         lenient,
     } = subject;
     let spec = &bundle.spec;
-    let annotations = spec
-        .annotations()
-        .clone()
-        .unwrap_or_default()
-        .into_iter()
-        .collect();
-    let profile = settings.profile(caller.engine, &annotations)?;
+    let profile = settings.profile(caller.engine, &bundle.annotations())?;
+    debug!(engine = %caller.engine, profile = profile.name, "chose the profile");
 
     let named = bundle.dir.join(
         spec.root()
@@ -117,9 +145,11 @@ pub(crate) fn prepare(
             .map_or(Path::new("."), |root| root.path()),
     );
     let rootfs = fs::canonicalize(&named).unwrap_or(named);
-    let unusable = |cause| Error::Host {
-        action: format!("use {} as the rootfs", rootfs.display()),
-        cause,
+    let unusable = |cause: String| {
+        Error::cannot(
+            format_args!("use {} as the rootfs", rootfs.display()),
+            cause,
+        )
     };
     let image = match Root::open(&rootfs) {
         Ok(_) if rootfs == Path::new("/") => {
@@ -130,9 +160,10 @@ pub(crate) fn prepare(
         Err(error) if !lenient => return Err(unusable(neutral(&error))),
         opened => opened.ok(),
     };
-    let hosts_root = (caller.engine == Engine::Sandbox)
-        .then(|| Root::open("/".as_ref()).ok())
-        .flatten();
+    let hosts_root = match caller.engine {
+        Engine::Sandbox => Root::open("/").ok(),
+        _ => None,
+    };
     let namespaces = namespaces::open(spec, &settings.root, lenient)?;
     let files = hosts_root.as_ref().or(image.as_ref());
     let probe = HostProbe {
@@ -168,6 +199,11 @@ pub(crate) fn prepare(
     };
     let hardened = harden(spec.clone(), &profile, &facts)?;
     let rootless = facts.rootless.is_some();
+    debug!(
+        rootless,
+        rewrites = hardened.process().changes().len(),
+        "hardened the spec"
+    );
     Ok(Prepared {
         caller,
         profile,
@@ -185,9 +221,11 @@ fn read_secrets(profile: &Profile) -> Result<BTreeMap<String, String>> {
         let Some(path) = &secret.from_file else {
             continue;
         };
-        let failed = |why: &str| Error::Host {
-            action: format!("read the secret {} from {}", secret.env, path.display()),
-            cause: format!("{why}; put the value there on one line, or correct from_file"),
+        let failed = |why: &str| {
+            Error::cannot(
+                format_args!("read the secret {} from {}", secret.env, path.display()),
+                format_args!("{why}; put the value there on one line, or correct from_file"),
+            )
         };
         let text = fs::read_to_string(path).map_err(|error| failed(&neutral(&error)))?;
         match text.trim_start_matches('\u{feff}').trim() {

@@ -16,17 +16,18 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use agentrt_harden::Context as ProcessContext;
+use agentrt_linux::cgroup::Cgroup;
+use agentrt_linux::{Context, file};
 use agentrt_policy::Limits;
-use agentrt_protocol::warden::Cgroup;
 use oci_spec::runtime::{Hook, Process};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::cgroup::Placement;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 
 const VERSION: u32 = 1;
-const CLAIM: &str = "claim";
+pub(crate) const CLAIM: &str = "claim";
 const STATE: &str = "state.json";
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -62,10 +63,8 @@ pub(crate) struct State {
     /// The hardened first process, from which an exec without a process file starts.
     pub process: Process,
     pub context: ProcessContext,
-    pub filter: Vec<(u16, u8, u8, u32)>,
-    pub has_time_namespace: bool,
-    /// The memory and pids limits, where no cgroup keeps them.
-    pub rlimit_fallback: Option<(u64, u64)>,
+    #[serde(flatten)]
+    pub backend: agentrt_backend::State,
 }
 
 impl Claim {
@@ -117,7 +116,7 @@ impl StateDir {
                 "container {} exists already; delete it, or pick another id",
                 self.id
             ))),
-            made => made.and_then(|()| self.lock()).at("create", &self.path),
+            made => Ok(made.and_then(|()| self.lock()).at("create", &self.path)?),
         }
     }
 
@@ -140,12 +139,19 @@ impl StateDir {
 
     /// Whether this is a container of agentrt's, however damaged or unfinished.
     pub fn is_ours(&self) -> bool {
-        let is_empty =
-            || fs::read_dir(&self.path).is_ok_and(|mut entries| entries.next().is_none());
-        self.path.join(CLAIM).exists()
-            || self.socket().exists()
-            || self.path.join(CLAIM).with_extension("new").exists()
-            || is_empty()
+        if self.path.join(CLAIM).exists() || self.socket().exists() {
+            return true;
+        }
+        // A `create` that was killed before its claim left nothing, or a draft of that.
+        let is_draft = |entry: io::Result<fs::DirEntry>| {
+            entry.is_ok_and(|it| {
+                it.file_name()
+                    .to_string_lossy()
+                    .trim_start_matches('.')
+                    .starts_with(CLAIM)
+            })
+        };
+        fs::read_dir(&self.path).is_ok_and(|mut entries| entries.all(is_draft))
     }
 
     pub fn socket(&self) -> PathBuf {
@@ -184,7 +190,7 @@ impl StateDir {
     fn write(&self, name: &str, value: &impl Serialize) -> Result<()> {
         let path = self.path.join(name);
         let json = serde_json::to_vec(value).at("write", &path)?;
-        write_whole(&path, &json)
+        Ok(file::replace(&path, &json, 0o600).at("write", &path)?)
     }
 
     fn read<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
@@ -222,11 +228,47 @@ impl StateDir {
     }
 }
 
-/// A reader sees all of the file, or no file.
-pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
-    let mut new = path.as_os_str().to_owned();
-    new.push(".new");
-    fs::write(&new, bytes)
-        .and_then(|()| fs::rename(&new, path))
-        .at("write", path)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_cannot_name_another_directory() {
+        for id in ["", "..", ".agentrt-ns-1", "a/b", "a\0", &"a".repeat(201)] {
+            assert!(StateDir::at("/run".as_ref(), id).is_err(), "{id:?}");
+        }
+        assert_eq!(
+            StateDir::at("/run".as_ref(), "a.b_c+1-2").unwrap().path,
+            Path::new("/run/a.b_c+1-2")
+        );
+    }
+
+    #[test]
+    fn another_runtimes_directory_is_not_ours() {
+        let root = tempfile::tempdir().unwrap();
+        let dir = StateDir::at(root.path(), "c").unwrap();
+        drop(dir.make().unwrap());
+        assert!(dir.make().is_err());
+        fs::write(dir.path.join(".claim.12-0"), "").unwrap();
+        assert!(dir.is_ours());
+        fs::write(dir.path.join(STATE), "{}").unwrap();
+        assert!(matches!(dir.state(), Err(Error::Missing(_))));
+    }
+
+    #[test]
+    fn a_later_format_is_refused_by_its_number() {
+        let root = tempfile::tempdir().unwrap();
+        let dir = StateDir::at(root.path(), "c").unwrap();
+        drop(dir.make().unwrap());
+        dir.write_claim(&Claim::new(None, "/scratch".into()))
+            .unwrap();
+        assert_eq!(dir.claim().unwrap().scratch, Path::new("/scratch"));
+        fs::write(dir.path.join(CLAIM), r#"{"agentrt": 2}"#).unwrap();
+        assert!(
+            dir.claim()
+                .unwrap_err()
+                .to_string()
+                .contains("it has format 2")
+        );
+    }
 }

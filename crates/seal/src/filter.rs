@@ -39,22 +39,22 @@ pub struct Program(pub(crate) Code);
 
 /// Which of the calls that run a program go to the warden.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Watch {
-    Both,
+pub enum ExecNotice {
+    OnEveryExec,
     /// The warden learns of `execve` in a better way.
-    Execveat,
+    OnExecveat,
     /// Neither. The call with which a new program sets its thread pointer goes there instead.
-    Startup,
+    OnStartup,
 }
 
 /// `ARCH_SET_FS`, for x86-64's `arch_prctl`.
 pub const SET_THREAD_POINTER: u64 = 0x1002;
 
-impl Watch {
+impl ExecNotice {
     /// For a warden without fanotify. Only x86-64 sets the thread pointer by a call.
     pub const WITHOUT_FANOTIFY: Self = match Arch::NATIVE {
-        Arch::X86_64 => Self::Startup,
-        Arch::Aarch64 => Self::Both,
+        Arch::X86_64 => Self::OnStartup,
+        Arch::Aarch64 => Self::OnEveryExec,
     };
 }
 
@@ -74,7 +74,7 @@ struct Rules<'a> {
 }
 
 /// Compiles `section`, in which a denial beats an allowance and the default is to deny.
-pub fn compile(section: &LinuxSeccomp, arch: Arch, watch: Watch) -> Result<Filter, Error> {
+pub fn compile(section: &LinuxSeccomp, arch: Arch, notice: ExecNotice) -> Result<Filter, Error> {
     let mut calls: BTreeMap<u32, Rules<'_>> = BTreeMap::new();
     let numbers = arch.numbers();
     for rule in section.syscalls().iter().flatten() {
@@ -99,7 +99,7 @@ pub fn compile(section: &LinuxSeccomp, arch: Arch, watch: Watch) -> Result<Filte
     let mut errnos = BTreeMap::new();
     for number in 0..=calls.keys().next_back().map_or(0, |last| last + 1) {
         let code = match calls.get(&number) {
-            Some(rules) => decide(number, rules, arch, watch, &mut errnos)?,
+            Some(rules) => decide(number, rules, arch, notice, &mut errnos)?,
             None => vec![ret(SECCOMP_RET_USER_NOTIF)],
         };
         if ranges.last().is_none_or(|(_, last)| *last != code) {
@@ -130,15 +130,15 @@ fn decide(
     number: u32,
     rules: &Rules<'_>,
     arch: Arch,
-    watch: Watch,
+    notice: ExecNotice,
     errnos: &mut BTreeMap<u32, i32>,
 ) -> Result<Code, Error> {
     let errno = rules.errno.unwrap_or(libc::EPERM);
     let (allowed, denied) = match arch.name(number) {
-        Some("execve") if watch == Watch::Execveat => {
+        Some("execve") if notice == ExecNotice::OnExecveat => {
             (SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO | errno as u32)
         }
-        Some("execve" | "execveat") if watch == Watch::Startup => {
+        Some("execve" | "execveat") if notice == ExecNotice::OnStartup => {
             (SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO | errno as u32)
         }
         // The warden lets this one through, so it must never get there as a denial.
@@ -149,7 +149,7 @@ fn decide(
         _ => (SECCOMP_RET_ALLOW, SECCOMP_RET_USER_NOTIF),
     };
     let (mut allowed, denied) = (vec![ret(allowed)], vec![ret(denied)]);
-    if watch == Watch::Startup && arch.name(number) == Some("arch_prctl") {
+    if notice == ExecNotice::OnStartup && arch.name(number) == Some("arch_prctl") {
         let is_first = LinuxSeccompArgBuilder::default()
             .op(LinuxSeccompOperator::ScmpCmpEq)
             .value(SET_THREAD_POINTER);

@@ -13,8 +13,8 @@ use std::convert::Infallible;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use agentrt_protocol::Channel;
 use agentrt_protocol::launch::Report;
+use agentrt_protocol::{Channel, Fd};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
@@ -80,19 +80,19 @@ impl Seal<'_> {
         // A command can be a link to /proc/self/fd/N, so no descriptor of the host may be left.
         step(
             "close descriptors",
-            agentrt_sys::fd::close_all_but(&[self.launcher.as_fd()]),
+            agentrt_sys::fd::release_all_but(&[self.launcher.as_fd()]),
         )?;
         agentrt_sys::process::reset_signals();
         let listener = step(
             "install the seccomp filter",
             agentrt_sys::seccomp::install(&self.filter.0),
         )?;
-        let sent = self
-            .launcher
-            .send_with(&Report::Sealed, &[listener.as_fd()]);
+        // Sending it closes our copy. If we kept one and the warden died, a call would wait for its
+        // answer for ever.
+        let sent = self.launcher.send(&Report::Sealed {
+            listener: Fd::new(listener),
+        });
         step("hand over the seccomp listener", sent)?;
-        // If we kept it and the warden died, `execve` would wait for an answer for ever.
-        drop(listener);
         // Last, as a tight limit would starve the steps above.
         for (resource, limit) in self.rlimits {
             step("set a resource limit", setrlimit(*resource, *limit))?;

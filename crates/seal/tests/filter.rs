@@ -1,6 +1,6 @@
 //! Runs compiled filters, for both architectures, on an interpreter of classic BPF.
 
-use agentrt_seal::filter::{Filter, Watch, compile};
+use agentrt_seal::filter::{ExecNotice, Filter, compile};
 use agentrt_seal::syscall::Arch;
 use libc::{
     SECCOMP_RET_ALLOW as ALLOW, SECCOMP_RET_ERRNO as ERRNO, SECCOMP_RET_USER_NOTIF as WARDEN,
@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 
 const ARCHES: [Arch; 2] = [Arch::X86_64, Arch::Aarch64];
 
-fn compiled(rules: &Value, arch: Arch, watch: Watch) -> Filter {
+fn compiled(rules: &Value, arch: Arch, notice: ExecNotice) -> Filter {
     let section = json!({"defaultAction": "SCMP_ACT_ERRNO", "syscalls": rules});
-    compile(&serde_json::from_value(section).unwrap(), arch, watch).unwrap()
+    compile(&serde_json::from_value(section).unwrap(), arch, notice).unwrap()
 }
 
 fn run(filter: &Filter, arch: u32, number: u32, arguments: [u64; 2]) -> u32 {
@@ -55,7 +55,7 @@ fn each_number_gets_its_own_verdict() {
         let filter = compiled(
             &json!([{"names": names, "action": "SCMP_ACT_ALLOW"}]),
             arch,
-            Watch::Both,
+            ExecNotice::OnEveryExec,
         );
         for number in 0..600 {
             let expected = if is_allowed(&number) { ALLOW } else { WARDEN };
@@ -83,7 +83,7 @@ fn a_denial_beats_an_allowance_and_ignores_high_bits_where_it_masks() {
     ]);
     for arch in ARCHES {
         let (filter, ioctl) = (
-            compiled(&rules, arch, Watch::Both),
+            compiled(&rules, arch, ExecNotice::OnEveryExec),
             arch.number("ioctl").unwrap(),
         );
         for (arguments, expected) in [
@@ -109,24 +109,24 @@ fn a_denial_beats_an_allowance_and_ignores_high_bits_where_it_masks() {
 fn a_denied_execve_never_reaches_the_warden() {
     let rules = |allowed, denied| json!([{"names": allowed, "action": "SCMP_ACT_ALLOW"}, {"names": denied, "action": "SCMP_ACT_ERRNO", "errnoRet": 38}]);
     for arch in ARCHES {
-        let verdicts = |rules: &Value, watch| {
-            let filter = compiled(rules, arch, watch);
+        let verdicts = |rules: &Value, notice| {
+            let filter = compiled(rules, arch, notice);
             ["execve", "execveat", "clone3"]
                 .map(|name| run(&filter, arch.audit(), arch.number(name).unwrap(), [0; 2]))
         };
         let allowing = rules(vec!["execve", "execveat"], vec!["clone3"]);
         assert_eq!(
-            verdicts(&allowing, Watch::Both),
+            verdicts(&allowing, ExecNotice::OnEveryExec),
             [WARDEN, WARDEN, ERRNO | 38]
         );
         assert_eq!(
-            verdicts(&allowing, Watch::Execveat),
+            verdicts(&allowing, ExecNotice::OnExecveat),
             [ALLOW, WARDEN, ERRNO | 38]
         );
         assert_eq!(
             verdicts(
                 &rules(vec![], vec!["execve", "execveat", "clone3"]),
-                Watch::Both
+                ExecNotice::OnEveryExec
             ),
             [ERRNO | 38; 3]
         );

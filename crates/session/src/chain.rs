@@ -56,15 +56,10 @@ impl Link {
     }
 
     pub fn next(&self, covered: &[u8]) -> Self {
-        const DIGITS: &[u8; 16] = b"0123456789abcdef";
         let mut context = digest::Context::new(&digest::SHA256);
         context.update(self.hash.as_bytes());
         context.update(covered);
-        let mut hash = String::with_capacity(64);
-        for &byte in context.finish().as_ref() {
-            hash.push(DIGITS[usize::from(byte >> 4)].into());
-            hash.push(DIGITS[usize::from(byte & 15)].into());
-        }
+        let hash = hex::encode(context.finish());
         Self {
             seq: self.seq.saturating_add(1),
             hash,

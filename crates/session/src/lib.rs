@@ -23,7 +23,7 @@ pub use read::{Ending, Entry, Records};
 pub use record::{Record, json_line};
 pub use refusals::Refusals;
 pub use retention::{Pruned, Retention, Spared};
-pub use session::{Meta, Session};
+pub use session::{Meta, Session, short_id};
 pub use store::Store;
 
 /// The format of the session directories and records that this release reads and writes.

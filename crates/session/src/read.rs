@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use agentrt_protocol::Event;
+use agentrt_protocol::{Event, Limit};
 
 use crate::FORMAT_VERSION;
 use crate::error::{Context, Result, if_present, refuse_newer};
@@ -169,7 +169,7 @@ impl Iterator for Records {
 pub struct Ending {
     pub status: Option<i32>,
     /// The limit that ended it, if one did.
-    pub reason: Option<String>,
+    pub reason: Option<Limit>,
 }
 
 impl Session {
@@ -201,7 +201,7 @@ impl Session {
             .filter(|_| self.recorded_ending().is_none());
         owed.map_or(Vec::new(), |(Ending { status, reason }, why)| {
             let limit = Event::Limit {
-                reason: "log".into(),
+                reason: Limit::Log,
                 detail: Some(format!("{why}; recorded at the next start")),
             };
             vec![limit, Event::Exit { status, reason }]
@@ -217,7 +217,7 @@ impl Session {
         let why = self.log_failure().filter(|_| !self.is_blank())?;
         let ending = Ending {
             status: Some(128 + libc::SIGKILL),
-            reason: Some("log".into()),
+            reason: Some(Limit::Log),
         };
         Some((ending, why))
     }

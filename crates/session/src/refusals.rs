@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use agentrt_protocol::Event;
-use agentrt_protocol::event::NOT_ALLOWED;
+use agentrt_protocol::{Event, Reason};
 
 use crate::error::Result;
 use crate::session::Session;
@@ -72,7 +71,7 @@ impl Session {
         for entry in self.records() {
             let record = entry?.record;
             if let Event::Dns { reason, .. } | Event::Connect { reason, .. } = &record.event {
-                refusals.curable |= reason.as_deref() == Some(NOT_ALLOWED);
+                refusals.curable |= *reason == Some(Reason::NotAllowed);
             }
             let (tally, what) = match &record.event {
                 Event::Start { .. } => {

@@ -1,10 +1,8 @@
 //! Removes old sessions, so that the store cannot grow without end.
 
 use std::collections::HashSet;
-use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirEntryExt, PermissionsExt};
-use std::path::Path;
+use std::fs::{self, File};
+use std::io::Write;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -139,7 +137,7 @@ impl Store {
         };
         root.lock().cannot("lock", path)?;
         let trash = self.root.join(TRASH);
-        remove_tree(&trash).cannot("remove", &trash)?;
+        agentrt_linux::tree::remove(&trash).cannot("remove", &trash)?;
 
         let mut pruned = Pruned::default();
         for session in sessions
@@ -163,37 +161,11 @@ impl Store {
                 Ok(_held) => {
                     // It leaves the store in one step, so an interruption leaves no half of it.
                     fs::rename(session.dir(), &trash).cannot("remove", session.dir())?;
-                    remove_tree(&trash).cannot("remove", &trash)?;
+                    agentrt_linux::tree::remove(&trash).cannot("remove", &trash)?;
                     pruned.removed.push(session);
                 }
             }
         }
         Ok(pruned)
     }
-}
-
-/// Removes a tree that the workload may have shaped, of any depth and with any modes. Directories
-/// are moved up to the top before they are entered, so no path grows long, and a mount point, which
-/// cannot be moved, is never entered.
-fn remove_tree(top: &Path) -> io::Result<()> {
-    if !top.exists() {
-        return Ok(());
-    }
-    let mut queue = vec![top.to_owned()];
-    while let Some(dir) = queue.pop() {
-        for entry in fs::read_dir(&dir)?.collect::<io::Result<Vec<_>>>()? {
-            if entry.file_type()?.is_dir() {
-                let moved = top.join(format!(".{}", entry.ino()));
-                fs::set_permissions(entry.path(), Permissions::from_mode(0o700))?;
-                fs::rename(entry.path(), &moved)?;
-                queue.push(moved);
-            } else {
-                fs::remove_file(entry.path())?;
-            }
-        }
-        if dir != top {
-            fs::remove_dir(dir)?;
-        }
-    }
-    fs::remove_dir(top)
 }

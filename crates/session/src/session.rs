@@ -5,6 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use agentrt_linux::file::Draft;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +54,14 @@ pub(crate) fn private_file() -> OpenOptions {
     options
 }
 
+/// Enough of the id to type: twelve digits of an engine's long one, and all of any other.
+pub fn short_id(id: &str) -> &str {
+    match id.len() >= 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        true => &id[..12],
+        false => id,
+    }
+}
+
 impl Session {
     pub(crate) fn start(dir: PathBuf, meta: Meta) -> Result<Self> {
         let path = dir.join(META);
@@ -64,18 +73,18 @@ impl Session {
             started: Timestamp::now(),
             meta,
         };
-        let draft = dir.join(".meta.new");
         let write = || {
-            let json = serde_json::to_vec(&stored)?;
-            let mut file = private_file().truncate(true).open(&draft)?;
-            file.write_all(&json)?;
+            let draft = Draft::new(&path, 0o600)?;
+            draft.file().write_all(&serde_json::to_vec(&stored)?)?;
             // Listings go by this time, and the kernel's own stamp is too coarse to order starts.
-            file.set_modified(stored.started.try_into().map_err(std::io::Error::other)?)?;
-            fs::rename(&draft, &path)
+            draft
+                .file()
+                .set_modified(stored.started.try_into().map_err(std::io::Error::other)?)?;
+            draft.commit()
         };
         write().cannot("write", &path).inspect_err(|_| {
             // A new session's directory is then empty, and would be listed with nothing to say.
-            let _ = fs::remove_file(&draft);
+            // An earlier start's is not, and stays.
             let _ = fs::remove_dir(&dir);
         })?;
         Ok(Self { dir, stored })
@@ -101,12 +110,8 @@ impl Session {
         &self.stored.meta
     }
 
-    /// Enough of the id to type: twelve digits of an engine's long one, and all of any other.
     pub fn short_id(&self) -> &str {
-        match self.meta().id.as_str() {
-            id if id.len() >= 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit()) => &id[..12],
-            id => id,
-        }
+        short_id(&self.meta().id)
     }
 
     /// When it last started.

@@ -1,7 +1,8 @@
-//! Makes the workload's text safe to show: it stays text on a terminal, in JSON and in HTML.
+//! Makes the workload's text safe to show: it stays text on a terminal and in JSON.
 
 use std::borrow::Cow;
-use std::fmt::Write;
+use std::fmt::Display;
+use std::path::Path;
 
 /// Characters that act and are not seen: controls, direction marks, and those of no width.
 fn is_unseen(c: char) -> bool {
@@ -37,20 +38,16 @@ pub fn plain(text: &str) -> Cow<'_, str> {
     escape(text, is_unseen, |out, c| out.extend(c.escape_default()))
 }
 
-/// [`plain`], for an HTML element or a quoted attribute.
-pub fn html(text: &str) -> Cow<'_, str> {
-    let needs = |c| is_unseen(c) || matches!(c, '<' | '>' | '&' | '"' | '\'');
-    escape(text, needs, |out, c| match c {
-        c if is_unseen(c) => out.extend(c.escape_default()),
-        c => _ = write!(out, "&#{};", u32::from(c)),
-    })
+/// [`plain`], for a path.
+pub fn shown(path: &Path) -> String {
+    plain(&path.to_string_lossy()).into_owned()
 }
 
 /// One line of compact JSON, meaning the same, that is safe on a terminal too.
 pub fn json(line: &str) -> Cow<'_, str> {
     escape(line, is_unseen, |out, c| {
         for unit in c.encode_utf16(&mut [0; 2]) {
-            _ = write!(out, "\\u{unit:04x}");
+            *out += &format!("\\u{unit:04x}");
         }
     })
 }
@@ -75,6 +72,6 @@ pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
 }
 
 /// `1 file` or `2 files`.
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+pub fn counted<N: Display + PartialEq + From<u8>>(count: N, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1.into() { "" } else { "s" })
 }

@@ -415,7 +415,6 @@ fn the_workloads_text_stays_text() {
     let hostile = "\x1b]0;t\x07\u{9b}2J\x7f\r\n\u{202e}\u{2066}\u{e0041}<b a='\"'>&";
     let tame = |text: &str| text.bytes().all(|byte| (b' '..=b'~').contains(&byte));
     assert!(tame(&text::plain(hostile)) && tame(&text::command(&[hostile.into()])));
-    assert!(tame(&text::html(hostile)) && !text::html(hostile).contains(['<', '>', '"', '\'']));
     assert_eq!(text::plain("caf\u{e9} \u{65e5}"), "caf\u{e9} \u{65e5}");
     assert_eq!(
         text::command(&["a b".into(), "".into(), "it's".into()]),

@@ -7,12 +7,10 @@ pub mod fd;
 pub mod handle;
 pub mod landlock;
 pub mod mount;
-pub mod mountinfo;
 pub mod namespace;
 pub mod pidfd;
 pub mod process;
 pub mod seccomp;
-pub mod tree;
 
 use std::io;
 

@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use rustix::process::Pid;
 
 use crate::check;
-pub use crate::pidfd::reaped_status;
 
 /// Ends the process at once, without destructors or `atexit` handlers.
 pub fn exit(status: i32) -> ! {
@@ -63,14 +62,14 @@ fn split(pid: i32, child: impl FnOnce() -> i32) -> io::Result<Pid> {
     }
 }
 
-fn require_one_thread() -> io::Result<()> {
+pub(crate) fn require_one_thread() -> io::Result<()> {
     // A thread that has been joined stays in its group for a moment longer.
     let patience = Instant::now() + Duration::from_secs(10);
     // SAFETY: `CLONE_THREAD` changes nothing. It fails if the process has another thread.
     while let Err(error) = check(unsafe { libc::unshare(libc::CLONE_THREAD) }) {
         if error.raw_os_error() != Some(libc::EINVAL) || Instant::now() > patience {
             return Err(io::Error::other(format!(
-                "cannot fork beside other threads: {error}"
+                "this process has other threads: {error}"
             )));
         }
         std::thread::sleep(Duration::from_micros(50));

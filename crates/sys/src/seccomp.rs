@@ -41,7 +41,7 @@ pub fn install(program: &[Instruction]) -> io::Result<OwnedFd> {
 pub struct Call {
     id: u64,
     /// The calling thread, as the listener's pid namespace numbers it.
-    pub thread: u32,
+    pub thread: i32,
     /// An `AUDIT_ARCH_*` value.
     pub arch: u32,
     pub number: u32,
@@ -77,7 +77,7 @@ impl Listener {
         })?;
         Ok(Call {
             id: call.id,
-            thread: call.pid,
+            thread: call.pid as i32,
             arch: call.data.arch,
             number: call.data.nr as u32,
             arguments: call.data.args,

@@ -3,46 +3,55 @@
 
 use std::io;
 use std::net::IpAddr;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::Child;
 use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
 
-use agentrt_protocol::control::{Pair, Reply};
-use agentrt_protocol::gate::{FromGate, GateConfig, Loan, ToGate};
+use agentrt_protocol::control::{Refusal, Reply, SharedNetwork};
+use agentrt_protocol::gate::{FromGate, GateConfig, Loan, Sides, ToGate};
+use agentrt_protocol::helper::{Helper, Transcript};
 use agentrt_protocol::{Channel, Event};
+use tracing::{Level, debug};
 
-use crate::audience::Audience;
-use crate::{Warden, lock, spawn_helper};
+use crate::subscribers::Subscribers;
+use crate::{Warden, lock};
 
 const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a gate that was told to finish gets to send its last events.
+const PATIENCE_AT_THE_END: Duration = Duration::from_secs(2);
 
 type Answer = Result<(), String>;
 
 pub(crate) struct Gate {
     process: Mutex<Child>,
     channel: Channel,
-    /// Held for a whole frame.
+    transcript: Transcript,
+    /// Held for a whole message, so that two are never mixed.
     sending: Mutex<()>,
-    /// Held from a request to its answer.
+    /// Held from a request to its answer. The listening thread passes each answer on through `answer`.
     answers: Mutex<Receiver<Answer>>,
     answer: SyncSender<Answer>,
-    pub inner: OwnedFd,
-    pair: Mutex<Pair>,
+    network: Mutex<SharedNetwork>,
     /// The session, as the policy file names it.
     shown_id: String,
-    no_capture: Option<String>,
-    pub watchers: Audience,
+    /// The operators who run `agentrt watch`.
+    watchers: Subscribers,
     /// The wardens of the containers that share this network.
-    pub leases: Audience,
+    pub leases: Subscribers,
 }
 
 impl Gate {
-    pub fn open(config: GateConfig, id: &str, inner: OwnedFd) -> io::Result<Self> {
-        let (process, channel) = spawn_helper("gate", id)?;
+    /// Starts the gate's process, and does not wait for it.
+    pub fn start(id: &str, config: Box<GateConfig>, sides: Sides) -> io::Result<Self> {
+        let Helper {
+            process,
+            channel,
+            transcript,
+        } = Helper::gate(id)?;
         channel.stream().set_write_timeout(Some(PATIENCE))?;
-        let pair = Pair {
+        let network = SharedNetwork {
+            inner: sides.inner.clone(),
             session: id.into(),
             policy: config.network.describe(&config.session),
             network: config.network.clone(),
@@ -50,55 +59,51 @@ impl Gate {
             authority: None,
         };
         let (answer, answers) = sync_channel(1);
-        let mut gate = Self {
+        let gate = Self {
             process: process.into(),
             channel,
+            transcript,
             sending: Mutex::new(()),
             answers: answers.into(),
             answer,
-            inner,
-            pair: pair.into(),
+            network: network.into(),
             shown_id: config.session.clone(),
-            no_capture: None,
-            watchers: Audience::default(),
-            leases: Audience::default(),
+            watchers: Subscribers::default(),
+            leases: Subscribers::default(),
         };
-        gate.channel
-            .send_with(&ToGate::Open(Box::new(config)), &[gate.inner.as_fd()])?;
-        let FromGate::Opened {
-            authority,
-            no_capture,
-        } = gate.next_in_setup()?
-        else {
-            return Err(out_of_turn());
-        };
-        lock(&gate.pair).authority = Some(authority);
-        gate.no_capture = no_capture;
+        gate.send(&ToGate::Open(config, sides))?;
         Ok(gate)
     }
 
-    pub fn attach(
-        &self,
-        outer: Option<BorrowedFd<'_>>,
-        resolv_conf: Option<OwnedFd>,
-        hosts: Option<OwnedFd>,
-    ) -> io::Result<()> {
-        let message = ToGate::Attach {
-            outer: outer.is_some(),
-            resolv_conf: resolv_conf.is_some(),
-            hosts: hosts.is_some(),
+    /// Waits until the inner network is set up. If only the explicit proxy works there, that is added
+    /// to the start record, which is the first of `events`.
+    pub fn await_opened(&self, events: &mut [Event]) -> io::Result<()> {
+        let FromGate::Opened {
+            authority,
+            no_capture,
+        } = self.next_in_setup()?
+        else {
+            return Err(out_of_turn());
         };
-        let files = resolv_conf.iter().chain(&hosts).map(AsFd::as_fd);
-        self.channel.send_with(
-            &message,
-            &outer.into_iter().chain(files).collect::<Vec<_>>(),
-        )
+        lock(&self.network).authority = Some(authority);
+        if let (Some(why), Some(Event::Start { notes, .. })) = (no_capture, events.first_mut()) {
+            notes.push(format!(
+                "only clients that use the proxy variables reach the network: {why}"
+            ));
+        }
+        Ok(())
     }
 
+    /// Waits until the gate is confined, and only then gives it the secrets.
     pub fn await_ready(&self, loans: Vec<Loan>) -> io::Result<()> {
         let FromGate::Ready = self.next_in_setup()? else {
             return Err(out_of_turn());
         };
+        if tracing::enabled!(Level::DEBUG) {
+            for line in self.transcript.news().lines() {
+                debug!("the gate says {line:?}");
+            }
+        }
         if loans.is_empty() {
             return Ok(());
         }
@@ -113,54 +118,54 @@ impl Gate {
         match self.channel.receive()? {
             Some(FromGate::Failed(problem)) => Err(io::Error::other(problem)),
             Some(message) => Ok(message),
-            None => Err(io::Error::other("the gate died while it was being set up")),
+            None => Err(io::Error::other(
+                self.explain("the gate died while it was being set up"),
+            )),
         }
     }
 
-    /// Adds to the start record that only the explicit proxy works, if so.
-    pub fn note_fallback(&self, events: &mut [Event]) {
-        if let (Some(why), Some(Event::Start { notes, .. })) =
-            (&self.no_capture, events.first_mut())
-        {
-            notes.push(format!(
-                "only clients that use the proxy variables reach the network: {why}"
-            ));
-        }
+    /// `what` happened to the gate, followed by its last words, if it had any.
+    pub fn explain(&self, what: &str) -> String {
+        self.transcript.explain(what)
     }
 
-    pub fn pair(&self) -> Pair {
-        lock(&self.pair).clone()
+    pub fn shared_network(&self) -> SharedNetwork {
+        lock(&self.network).clone()
     }
 
-    pub fn send(&self, message: &ToGate) -> io::Result<()> {
-        self.send_with(message, &[])
-    }
-
-    fn send_with(&self, message: &ToGate, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
+    fn send(&self, message: &ToGate) -> io::Result<()> {
         let _sending = lock(&self.sending);
-        self.channel.send_with(message, fds)
+        self.channel.send(message)
     }
 
     /// Sends a message that the gate answers with `Applied`.
-    pub fn ask(&self, message: &ToGate) -> Answer {
-        self.ask_with(message, &[])
-    }
-
-    pub fn trust(&self, bundles: &[OwnedFd]) -> Answer {
-        self.ask_with(
-            &ToGate::Trust,
-            &bundles.iter().map(AsFd::as_fd).collect::<Vec<_>>(),
-        )
-    }
-
-    fn ask_with(&self, message: &ToGate, fds: &[BorrowedFd<'_>]) -> Answer {
+    pub fn ask(&self, message: &ToGate) -> Result<(), Refusal> {
         let answers = lock(&self.answers);
+        // An answer that came too late for its own request must not pass for this one's.
         while answers.try_recv().is_ok() {}
-        self.send_with(message, fds)
-            .map_err(|error| format!("the gate does not listen: {error}"))?;
-        answers
+        if let Err(error) = self.send(message) {
+            return Err(Refusal::Other(format!("the gate does not listen: {error}")));
+        }
+        let answer = answers
             .recv_timeout(PATIENCE)
-            .map_err(|_| "the gate does not answer")?
+            .unwrap_or_else(|_| Err("the gate does not answer".into()));
+        answer.map_err(Refusal::Other)
+    }
+
+    /// Tells `client` of each network event, until it leaves. Meanwhile the gate holds denied attempts.
+    pub fn serve_watcher(&self, client: Channel) {
+        self.watchers.serve(client, |client| {
+            self.send(&ToGate::Hold(true))?;
+            client.send(&Reply::<()>::Done)
+        });
+        // A gate that has gone holds nothing.
+        let _ = self.send(&ToGate::Hold(!self.watchers.is_empty()));
+    }
+
+    /// Shares the network with the container whose warden is `client`, until that leaves.
+    pub fn serve_lease(&self, client: Channel) {
+        let joined: Reply = Reply::Joined(Box::new(self.shared_network()));
+        self.leases.serve(client, |client| client.send(&joined));
     }
 
     /// Handles what the gate says, until it exits.
@@ -177,6 +182,7 @@ impl Gate {
                 FromGate::Applied(network) => {
                     let answer = network
                         .map(|network| self.publish(warden, network.describe(&self.shown_id)));
+                    // If one is waiting there already, nobody asked for this.
                     let _ = self.answer.try_send(answer);
                 }
                 FromGate::WantHostAddresses => {
@@ -191,14 +197,23 @@ impl Gate {
     fn publish(&self, warden: &Warden, policy: String) {
         warden.policy_file.set_network(policy.clone());
         self.leases.tell(&Reply::Policy(policy.clone()));
-        lock(&self.pair).policy = policy;
+        lock(&self.network).policy = policy;
+    }
+
+    /// Has the gate send its last events and exit. `gone` hears when they have all been recorded.
+    pub fn finish(&self, gone: &Receiver<()>) {
+        // If it has died, `gone` says so.
+        let _ = self.send(&ToGate::Finish);
+        if gone.recv_timeout(PATIENCE_AT_THE_END).is_err() {
+            self.stop();
+        }
     }
 
     /// Kills the gate, and waits for it.
     pub fn stop(&self) {
         let mut process = lock(&self.process);
-        let _ = process.kill();
-        let _ = process.wait();
+        // These fail only for a process that has been waited for already.
+        let _ = process.kill().and_then(|()| process.wait());
     }
 }
 
@@ -208,6 +223,7 @@ impl Drop for Gate {
     }
 }
 
+/// A gate that has been taken over must not forge a command, an exit or a change of policy.
 fn is_the_gates(event: &Event) -> bool {
     match event {
         Event::Dns { .. }
@@ -216,16 +232,7 @@ fn is_the_gates(event: &Event) -> bool {
         | Event::Http { .. }
         | Event::Secret { .. }
         | Event::Dropped { .. } => true,
-        Event::Limit { reason, .. } => ![
-            "timeout",
-            "exec-timeout",
-            "memory",
-            "pids",
-            "disk",
-            "log",
-            "helper",
-        ]
-        .contains(&reason.as_str()),
+        Event::Limit { reason, .. } => reason.is_the_gates(),
         _ => false,
     }
 }
@@ -241,4 +248,34 @@ fn host_addresses() -> io::Result<Vec<IpAddr>> {
 
 fn out_of_turn() -> io::Error {
     io::Error::other("the gate spoke out of turn")
+}
+
+#[cfg(test)]
+mod tests {
+    use agentrt_protocol::{Limit, Verdict};
+
+    use super::*;
+
+    #[test]
+    fn the_gate_is_believed_only_about_the_network() {
+        assert!(is_the_gates(&Event::limit(Limit::DnsRate, "")));
+        assert!(is_the_gates(&Event::Ingress {
+            port: 80,
+            peer: [10, 0, 0, 1].into()
+        }));
+        for forged in [
+            Event::limit(Limit::Timeout, ""),
+            Event::limit("made up".into(), ""),
+            Event::Exit {
+                status: Some(0),
+                reason: None,
+            },
+            Event::Policy {
+                verdict: Verdict::Allow,
+                rule: "a.test".into(),
+            },
+        ] {
+            assert!(!is_the_gates(&forged), "{forged:?}");
+        }
+    }
 }

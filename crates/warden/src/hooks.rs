@@ -1,20 +1,21 @@
 //! The profile's `on_deny` and `on_exit` commands. They run one at a time on a thread of their
 //! own, so the workload never waits for one.
 
-use std::io::{self, Seek, Write};
+use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
+use agentrt_linux::child::{exits_within, spawn_with_input};
 use agentrt_protocol::Event;
-use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
+use rustix::process::{Pid, Signal, kill_process_group};
+use tracing::debug;
 
-use crate::{lock, readable};
+use crate::lock;
 
 /// Denials that may wait for the hook. Further ones are in the log alone.
 const QUEUE: usize = 64;
@@ -60,12 +61,13 @@ impl Hooks {
                 let in_time =
                     |_: &String| runner.closing.get().is_none_or(|end| Instant::now() < *end);
                 for record in records.iter().take_while(in_time) {
-                    let _ = runner.run(&runner.commands.on_deny, &record);
+                    runner.run(&runner.commands.on_deny, &record);
                 }
             });
             *queue = thread.ok().map(|thread| (sender, thread));
         }
         if let Some((sender, _)) = &*queue {
+            // If the queue is full, this denial is in the log alone.
             let _ = sender.try_send(agentrt_session::json_line(event, &self.runner.session));
         }
     }
@@ -78,13 +80,16 @@ impl Hooks {
     /// Gives the waiting denials one time limit between them, then runs `on_exit`.
     pub fn exited(&self, exit: &Event) {
         let runner = &self.runner;
-        let _ = runner.closing.set(Instant::now() + runner.commands.timeout);
+        runner
+            .closing
+            .get_or_init(|| Instant::now() + runner.commands.timeout);
         let queue = lock(&self.queue).take();
         if let Some((sender, thread)) = queue {
             drop(sender);
+            // It returns nothing, and a panic ends the whole process.
             let _ = thread.join();
         }
-        let _ = runner.run(
+        runner.run(
             &runner.commands.on_exit,
             &agentrt_session::json_line(exit, &runner.session),
         );
@@ -92,30 +97,37 @@ impl Hooks {
 }
 
 impl Runner {
-    fn run(&self, argv: &[String], record: &str) -> io::Result<()> {
-        let Some((program, arguments)) = argv.split_first() else {
-            return Ok(());
-        };
-        // Unlike a pipe, a file takes any record whether or not the hook reads it.
-        let mut input = std::fs::File::from(memfd_create("record", MemfdFlags::CLOEXEC)?);
-        writeln!(input, "{}", record.trim_end())?;
-        input.rewind()?;
-        let mut child = Command::new(program)
+    /// A hook is the operator's to look after, so its failure changes nothing for the container.
+    fn run(&self, argv: &[String], record: &str) {
+        if let Some((program, arguments)) = argv.split_first() {
+            let outcome = self.run_program(program, arguments, record);
+            debug!(program, ?outcome, "ran a hook of the profile");
+        }
+    }
+
+    fn run_program(
+        &self,
+        program: &str,
+        arguments: &[String],
+        record: &str,
+    ) -> io::Result<ExitStatus> {
+        let mut command = Command::new(program);
+        command
             .args(arguments)
             .env("PATH", PATH)
             .env("AGENTRT_SESSION", &self.session)
             .env("AGENTRT_DATA_DIR", &self.data_dir)
             .env("AGENTRT_BIN", own_program())
-            .stdin(Stdio::from(input))
-            .process_group(0)
-            .spawn()?;
-        let pid = Pid::from_child(&child);
-        if let Ok(pidfd) = pidfd_open(pid, PidfdFlags::empty()) {
-            readable(pidfd, Some(Instant::now() + self.commands.timeout));
-        }
-        // Until it is reaped, its pid can name no other group.
-        let _ = kill_process_group(pid, Signal::KILL);
-        child.wait().map(drop)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0);
+        let mut child =
+            spawn_with_input(&mut command, format!("{}\n", record.trim_end()).as_bytes())?;
+        let waited = exits_within(&child, self.commands.timeout);
+        // What it left running goes too. Until it is reaped, its pid can name no other group.
+        let killed = kill_process_group(Pid::from_child(&child), Signal::KILL);
+        let status = child.wait()?;
+        waited.and(killed.map_err(Into::into)).map(|()| status)
     }
 }
 

@@ -4,18 +4,20 @@ use std::io;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use agentrt_protocol::warden::Cgroup;
+use agentrt_linux::fd::{is_readable, wait_readable};
+use agentrt_protocol::{Event, Limit};
 
 use crate::disk::DiskGuard;
-use crate::{Warden, lock, readable};
+use crate::{Warden, lock};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(crate) struct Meter(Mutex<Seen>);
+pub(crate) struct Meter(Mutex<Counts>);
 
+/// The cgroup's counters, as far as they have been recorded.
 #[derive(Default)]
-struct Seen {
+struct Counts {
     oom_kills: u64,
     last_oom_kill: Option<Instant>,
     refused_forks: u64,
@@ -24,20 +26,22 @@ struct Seen {
 impl Meter {
     /// Until init exits.
     pub fn keep_measuring(&self, warden: &Warden, mut disk: DiskGuard) -> io::Result<()> {
+        let init = warden.processes.init();
         let mut next_check = Instant::now() + INTERVAL;
         loop {
-            let pause = match disk.look(&warden.members, |why| warden.end("disk", why)) {
+            let pause = match disk.look(&warden.processes, |why| warden.end(Limit::Disk, why)) {
                 Ok(pause) => pause,
-                Err(_) if readable(warden.members.init(), Some(Instant::now())) => return Ok(()),
+                // The engine may have removed the container's files already.
+                Err(_) if is_readable(init) => return Ok(()),
                 Err(error) => {
                     warden.end(
-                        "disk",
+                        Limit::Disk,
                         format!("what was written cannot be measured: {error}"),
                     );
                     INTERVAL
                 }
             };
-            if readable(warden.members.init(), Some(Instant::now() + pause)) {
+            if wait_readable(init, Some(Instant::now() + pause)) {
                 return Ok(());
             }
             if Instant::now() >= next_check {
@@ -50,51 +54,61 @@ impl Meter {
     /// Records what the kernel has refused since the last look. Returns whether it has just killed
     /// a process for lack of memory.
     pub fn check_cgroup(&self, warden: &Warden) -> bool {
-        let Some(cgroup) = &warden.members.cgroup() else {
+        let Some(cgroup) = warden.processes.cgroup() else {
             return false;
         };
-        let mut seen = lock(&self.0);
-        let kills = oom_kills(cgroup);
-        if kills > seen.oom_kills {
-            warden.record_limit(
-                "memory",
-                format!(
-                    "processes killed for lack of memory: {}",
-                    kills - seen.oom_kills
-                ),
-            );
-            (seen.oom_kills, seen.last_oom_kill) = (kills, Some(Instant::now()));
+        let mut counts = lock(&self.0);
+        for event in counts.update(cgroup.oom_kills(), cgroup.refused_forks()) {
+            warden.record(&event, 1);
         }
-        let refused = counter(cgroup, "pids", "pids.events", "max");
-        if refused > seen.refused_forks {
-            warden.record_limit(
-                "pids",
-                format!(
-                    "new processes or threads refused: {}",
-                    refused - seen.refused_forks
-                ),
-            );
-            seen.refused_forks = refused;
-        }
-        seen.last_oom_kill
+        counts
+            .last_oom_kill
             .is_some_and(|time| time.elapsed() < 2 * INTERVAL)
     }
 }
 
-/// How many processes the kernel has killed in `cgroup` for lack of memory.
-pub fn oom_kills(cgroup: &Cgroup) -> u64 {
-    let file = match cgroup {
-        Cgroup::V1(_) => "memory.oom_control",
-        Cgroup::V2(_) => "memory.events",
-    };
-    counter(cgroup, "memory", file, "oom_kill")
+impl Counts {
+    /// Returns a record for each counter that has risen.
+    fn update(&mut self, oom_kills: u64, refused_forks: u64) -> Vec<Event> {
+        let mut events = Vec::new();
+        if oom_kills > self.oom_kills {
+            let new = oom_kills - self.oom_kills;
+            events.push(Event::limit(
+                Limit::Memory,
+                format!("processes killed for lack of memory: {new}"),
+            ));
+            self.oom_kills = oom_kills;
+            self.last_oom_kill = Some(Instant::now());
+        }
+        if refused_forks > self.refused_forks {
+            let new = refused_forks - self.refused_forks;
+            events.push(Event::limit(
+                Limit::Pids,
+                format!("new processes or threads refused: {new}"),
+            ));
+            self.refused_forks = refused_forks;
+        }
+        events
+    }
 }
 
-fn counter(cgroup: &Cgroup, controller: &str, file: &str, key: &str) -> u64 {
-    let read = || {
-        let text = std::fs::read_to_string(cgroup.directory(controller)?.join(file)).ok()?;
-        text.lines()
-            .find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
-    };
-    read().unwrap_or(0)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_refusal_is_recorded_once() {
+        let mut counts = Counts::default();
+        assert_eq!(counts.update(1, 4).len(), 2);
+        assert_eq!(counts.update(1, 4), []);
+        // A cgroup that is gone reads as zeros.
+        assert_eq!(counts.update(0, 0), []);
+        assert_eq!(
+            counts.update(3, 4),
+            [Event::limit(
+                Limit::Memory,
+                "processes killed for lack of memory: 2"
+            )]
+        );
+    }
 }

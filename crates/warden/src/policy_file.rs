@@ -1,8 +1,6 @@
 //! The file in which the workload reads what it may reach, and what was kept from it.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
@@ -59,7 +57,6 @@ impl PolicyFile {
         events
     }
 
-    /// The file is gone once the container has been deleted, so a failure is no news.
     fn write(&self, content: &Content) {
         let mut text = content.network.clone();
         if !content.withheld.is_empty() {
@@ -68,9 +65,29 @@ impl PolicyFile {
         for (what, why) in &content.withheld {
             text += &format!("  {}: {why}\n", shorten(&plain(what), 200));
         }
-        let new = self.path.with_extension("new");
-        let _ = fs::write(&new, text)
-            .and_then(|()| fs::set_permissions(&new, fs::Permissions::from_mode(0o644)))
-            .and_then(|()| fs::rename(new, &self.path));
+        // The directory is gone once the container has been deleted, and the log has it all anyway.
+        let _ = agentrt_linux::file::replace(&self.path, text.as_bytes(), 0o644);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_withheld_is_listed_and_recorded_once_and_stays_text() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("policy");
+        let file = PolicyFile::new(path.clone(), "old\n".into());
+        let hidden = || vec![Event::withheld_file("/w/a\nb".as_ref(), "hidden", "why")];
+        assert_eq!(file.add_withheld(hidden()), hidden());
+        assert_eq!(file.add_withheld(hidden()), []);
+        file.set_network("new\n".into());
+
+        let text = std::fs::read_to_string(path).unwrap();
+        assert!(
+            text.starts_with("new\n") && text.ends_with("\n  /w/a\\nb: why\n"),
+            "{text}"
+        );
     }
 }

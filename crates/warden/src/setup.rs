@@ -1,161 +1,169 @@
-//! The warden's side of `create`. It has one thread until this is over.
+//! The warden's side of `create`.
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use agentrt_protocol::Channel;
-use agentrt_protocol::warden::{Adoption, Attachment, FromWarden, Setup};
+use agentrt_backend::{Handover, Monitor};
+use agentrt_linux::proc;
+use agentrt_linux::processes::Processes;
+use agentrt_protocol::warden::{Adoption, MaskedDirectory, NetworkSetup, Setup};
+use agentrt_protocol::{Channel, Fd};
 use agentrt_session::Store;
-use agentrt_sys::fanotify::ExecGroup;
+use tracing::debug;
 
+use crate::Warden;
 use crate::disk::DiskGuard;
 use crate::gate::Gate;
 use crate::hooks::Hooks;
 use crate::journal::Journal;
-use crate::lookout::Post;
-use crate::members::Members;
 use crate::policy_file::PolicyFile;
-use crate::supervise::Duties;
+use crate::registry::Registration;
+use crate::waker::Waker;
 use crate::watchdog::Watchdog;
-use crate::{Bell, Warden, registry};
 
-/// The descriptors of a message, taken in their order.
-struct Received(std::vec::IntoIter<OwnedFd>);
+/// A container that is in the warden's care, and has not been started.
+pub(crate) struct Adopted {
+    pub warden: Arc<Warden>,
+    pub monitor: Arc<dyn Monitor>,
+    pub disk: DiskGuard,
+    pub masked: Vec<MaskedDirectory>,
+    /// On another container's gate.
+    pub lease: Option<Channel>,
+    pub held: Held,
+}
 
-impl Received {
-    fn next(&mut self) -> io::Result<OwnedFd> {
-        self.0
-            .next()
-            .ok_or_else(|| io::Error::other("a descriptor did not reach the warden"))
-    }
-
-    fn next_if(&mut self, sent: bool) -> io::Result<Option<OwnedFd>> {
-        sent.then(|| self.next()).transpose()
-    }
+/// What the main thread holds until the container has ended.
+pub(crate) struct Held {
+    pub id: String,
+    pub data_dir: PathBuf,
+    pub has_deadline: bool,
+    pub control: UnixListener,
+    pub session_lock: Fd,
+    pub watchdog: Watchdog,
+    /// The container's, if held changes are to be announced there.
+    pub stderr: Option<Fd>,
+    /// Where the container's writes pile up.
+    pub uppers: Vec<PathBuf>,
+    pub registrations: Vec<Registration>,
+    /// These stay for as long as the gate does.
+    pub network_registrations: Vec<Registration>,
 }
 
 /// `None` if `create` gave up.
-pub(crate) fn converse(create: &Channel) -> io::Result<Option<(Arc<Warden>, Duties)>> {
-    let Some((setup, fds)) = create.receive_with::<Setup>()? else {
+pub(crate) fn adopt(create: &Channel) -> io::Result<Option<Adopted>> {
+    // While `create` stages the mounts, start the gate and open the log.
+    let Some(setup) = create.receive::<Setup>()? else {
         return Ok(None);
     };
-    let mut fds = Received(fds.into_iter());
-    let (control, session_lock, inner) =
-        (UnixListener::from(fds.next()?), fds.next()?, fds.next()?);
-    let lease = fds.next_if(setup.gate.is_none())?.map(Channel::from);
-    let stderr = fds.next_if(setup.tells_of_changes)?;
-    let Some((sent, fds)) = create.receive_with::<Attachment>()? else {
-        return Ok(None);
+    let mut networks = Vec::new();
+    let (gate, loans, lease) = match setup.network {
+        NetworkSetup::Own {
+            config,
+            sides,
+            loans,
+        } => {
+            networks.extend(sides.outer.clone());
+            networks.push(sides.inner.clone());
+            (Some(Gate::start(&setup.id, config, sides)?), loans, None)
+        }
+        NetworkSetup::Joined { lease } => (None, Vec::new(), Some(lease.take()?)),
     };
-    let mut fds = Received(fds.into_iter());
-    let outer = fds.next_if(sent.outer)?;
-    let (resolv_conf, hosts) = (fds.next_if(sent.resolv_conf)?, fds.next_if(sent.hosts)?);
-    let open = |config| Gate::open(config, &setup.id, inner.try_clone()?);
-    let gate = setup.gate.map(open).transpose()?;
-    let authority = gate.as_ref().and_then(|gate| gate.pair().authority);
-    // `create` reads this only if it needs the authority, and may have gone by now.
-    let _ = create.send(&FromWarden::Opened { authority });
-
-    if let Some(gate) = &gate {
-        gate.attach(outer.as_ref().map(AsFd::as_fd), resolv_conf, hosts)?;
-    }
-
     let store = Store::new(&setup.data_dir);
     let session = store.session(&setup.id).map_err(io::Error::other)?;
     store.spare_if_new();
-    let hooks = Hooks::new(setup.hooks, &setup.id, &setup.data_dir);
-    let journal = Journal::open(&session, setup.limits.log, hooks)?;
+    let journal = Journal::open(&session, setup.limits.log)?;
+    debug!(has_gate = gate.is_some(), "waiting for the container");
 
-    let Some((mut adoption, fds)) = create.receive_with::<Adoption>()? else {
+    // Once the container exists, see that it cannot outlive this process.
+    let Some(mut adoption) = create.receive::<Adoption<Handover>>()? else {
         return Ok(None);
     };
-    let mut fds = Received(fds.into_iter());
-    let (init, unstarted, ruleset) = (fds.next()?, Channel::from(fds.next()?), fds.next()?);
-    let exec_group = fds.next_if(adoption.exec_group)?.map(ExecGroup::from);
-    let user_namespace = fds.next_if(adoption.user_namespace)?;
-    let mut posts = Vec::new();
-    for _ in 0..adoption.lookouts {
-        let Some((lookout, fds)) = create.receive_with()? else {
-            return Ok(None);
-        };
-        let mut fds = Received(fds.into_iter());
-        posts.push(Post::new(lookout, [fds.next()?, fds.next()?]));
-    }
-    let namespace = |kind| File::open(format!("/proc/{}/ns/{kind}", adoption.pid));
-    let enter = |namespace| registry::enter(&setup.registry, &session.meta().control, namespace);
-
-    let mut network_entries = Vec::new();
-    if let Some(gate) = &gate {
-        for namespace in outer.into_iter().chain([inner.try_clone()?]) {
-            network_entries.extend(enter(namespace.into())?);
-        }
-        gate.note_fallback(&mut adoption.events);
-    }
-    let mut entries = Vec::new();
-    for kind in ["pid", "ipc", "uts"] {
-        entries.extend(enter(namespace(kind)?)?);
-    }
-    let members = Members::new(adoption.pid, init.try_clone()?, adoption.cgroup)?;
-    let registered = entries
+    let processes = Processes::new(adoption.pid, adoption.pidfd.take()?, adoption.cgroup)?;
+    let socket = &session.meta().control;
+    let network_registrations =
+        register(&setup.registry, socket, networks.into_iter().map(Fd::take))?;
+    let shareable = ["pid", "ipc", "uts"].map(|kind| proc::namespace(adoption.pid, kind));
+    let registrations = register(&setup.registry, socket, shareable)?;
+    let registered = registrations
         .iter()
-        .chain(&network_entries)
-        .map(registry::Entry::path);
+        .chain(&network_registrations)
+        .map(Registration::path);
+    // It is forked, so it comes before the first thread.
     let watchdog = Watchdog::start(
-        &members,
+        &processes,
         &session,
         setup.limits.log,
-        &session_lock,
+        &setup.session_lock,
         registered,
     )?;
-    let policy_file = PolicyFile::new(setup.policy_file, setup.policy);
-    let events = policy_file.add_withheld(adoption.events);
-    journal.write_now(&[session.owed_records(), events].concat())?;
+
     let uppers = adoption.disk.uppers.clone();
     let state_dir = setup.registry.join(&setup.id);
-    let disk = DiskGuard::new(adoption.disk, &members, setup.limits.disk, state_dir);
-    if let Some(gate) = &gate {
-        gate.await_ready(setup.loans)?;
-    }
-
-    let warden = Warden {
-        members,
+    let disk = DiskGuard::new(adoption.disk, &processes, setup.limits.disk, state_dir);
+    let warden = Arc::new(Warden {
+        processes,
         journal,
+        hooks: Hooks::new(setup.hooks, &setup.id, &setup.data_dir),
         gate,
-        policy_file,
+        policy_file: PolicyFile::new(setup.policy_file, setup.policy),
         limits: setup.limits,
-        errnos: adoption.errnos,
-        unstarted: Mutex::new(Some(unstarted)),
-        seal: Mutex::new(Some(
-            [init, inner, ruleset]
-                .into_iter()
-                .chain(user_namespace)
-                .collect(),
-        )),
         answering: Default::default(),
         started: OnceLock::new(),
         ended_by: OnceLock::new(),
         stoppers: Mutex::new(Some(Vec::new())),
-        bell: Bell::new()?,
-        origins: Default::default(),
-    };
-    let duties = Duties {
-        control,
-        session_lock,
-        lease,
-        watchdog,
-        has_deadline: setup.has_deadline,
-        disk: Some(disk),
-        uppers,
-        posts,
-        exec_group,
-        data_dir: setup.data_dir,
+        waker: Waker::new()?,
+    });
+    let monitor = adoption
+        .backend
+        .monitor(warden.clone())
+        .map_err(io::Error::other)?;
+
+    // The start record comes last, as it says how the gate has fared.
+    if let Some(gate) = &warden.gate {
+        gate.await_opened(&mut adoption.events)?;
+    }
+    let events = warden.policy_file.add_withheld(adoption.events);
+    warden
+        .journal
+        .write_now(&[session.owed_records(), events].concat())?;
+    if let Some(gate) = &warden.gate {
+        gate.await_ready(loans)?;
+    }
+    debug!(pid = adoption.pid, "adopted the container");
+
+    let held = Held {
         id: setup.id,
-        stderr,
-        entries,
-        network_entries,
+        data_dir: setup.data_dir,
+        has_deadline: setup.has_deadline,
+        control: setup.control.take()?,
+        session_lock: setup.session_lock,
+        watchdog,
+        stderr: setup.stderr,
+        uppers,
+        registrations,
+        network_registrations,
     };
-    Ok(Some((Arc::new(warden), duties)))
+    Ok(Some(Adopted {
+        warden,
+        monitor,
+        disk,
+        masked: adoption.masked,
+        lease,
+        held,
+    }))
+}
+
+fn register(
+    registry: &Path,
+    socket: &Path,
+    namespaces: impl IntoIterator<Item = io::Result<File>>,
+) -> io::Result<Vec<Registration>> {
+    let mut registrations = Vec::new();
+    for namespace in namespaces {
+        registrations.extend(Registration::new(registry, socket, namespace?)?);
+    }
+    Ok(registrations)
 }

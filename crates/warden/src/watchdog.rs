@@ -5,57 +5,55 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
-use agentrt_protocol::Event;
+use agentrt_linux::fd::wait_readable;
+use agentrt_linux::processes::{self, Processes, open_pidfd};
+use agentrt_protocol::helper::Transcript;
+use agentrt_protocol::{Event, Fd, Limit};
 use agentrt_session::{Log, Session};
-use rustix::process::{PidfdFlags, WaitId, WaitIdOptions, getpid, pidfd_open, waitid};
+use rustix::process::{WaitId, WaitIdOptions, waitid};
 
-use crate::members::Members;
+use crate::shutdown::KILLED;
 
-/// Dropping it ends the watchdog.
+/// A pidfd of the watchdog. Dropping it ends the watchdog.
 pub(crate) struct Watchdog(OwnedFd);
 
 impl Watchdog {
+    /// `registered` are the warden's names in the registry, which it would leave behind.
     pub fn start<'a>(
-        members: &Members,
+        container: &Processes,
         session: &Session,
         log_limit: u64,
-        session_lock: &OwnedFd,
+        session_lock: &Fd,
         registered: impl Iterator<Item = &'a Path>,
     ) -> io::Result<Self> {
-        let warden = pidfd_open(getpid(), PidfdFlags::empty())?;
-        let pid = agentrt_sys::process::fork(|| {
-            let _ = rustix::thread::set_name(c"agentrt-watch");
+        let warden = open_pidfd(std::process::id() as i32)?;
+        let watch = || -> io::Result<()> {
+            rustix::thread::set_name(c"agentrt-watch")?;
             // Others learn of the warden's death by its sockets closing, so hold none of them.
-            if members
-                .close_all_but(&[warden.as_fd(), session_lock.as_fd()])
-                .is_err()
-            {
-                return 1;
+            container.release_all_files_but(&[warden.as_fd(), session_lock.as_fd()])?;
+            wait_readable(&warden, None);
+            container.kill();
+            container.kill_and_wait();
+            for entry in registered {
+                // `delete` removes any that is left.
+                let _ = std::fs::remove_file(entry);
             }
-            crate::readable(&warden, None);
-            members.kill();
-            members.exterminate();
-            registered.for_each(|entry| _ = std::fs::remove_file(entry));
-            record(session, log_limit).is_err().into()
-        })?;
-        Ok(Self(pidfd_open(pid, PidfdFlags::empty())?))
+            // Our standard error is the warden's.
+            let detail = Transcript::own()?.explain("the warden died");
+            record_death(session, log_limit, detail).map_err(io::Error::other)
+        };
+        let pid = agentrt_sys::process::fork(|| watch().is_err().into())?;
+        Ok(Self(open_pidfd(pid.as_raw_nonzero().get())?))
     }
 }
 
-fn record(session: &Session, log_limit: u64) -> agentrt_session::Result<()> {
-    let (reason, detail) = ("helper".to_owned(), Some("the warden died".into()));
+fn record_death(session: &Session, log_limit: u64, detail: String) -> agentrt_session::Result<()> {
     let mut log = Log::open(session, log_limit)?;
-    log.append(
-        &Event::Limit {
-            reason: reason.clone(),
-            detail,
-        },
-        1,
-    )?;
+    log.append(&Event::limit(Limit::Helper, detail), 1)?;
     log.append(
         &Event::Exit {
-            status: Some(128 + libc::SIGKILL),
-            reason: Some(reason),
+            status: Some(KILLED),
+            reason: Some(Limit::Helper),
         },
         1,
     )?;
@@ -70,7 +68,8 @@ impl AsFd for Watchdog {
 
 impl Drop for Watchdog {
     fn drop(&mut self) {
-        let _ = agentrt_sys::process::signal(self.as_fd(), libc::SIGKILL);
+        processes::kill(&self.0);
+        // Nobody wants its status. This only sees that it has let go of the session's lock.
         let _ = waitid(WaitId::PidFd(self.as_fd()), WaitIdOptions::EXITED);
     }
 }

@@ -12,7 +12,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 const WITHOUT_GIT: &str = "Nothing was changed. `agentrt export --format tar` still gives every \
     file, and `agentrt discard ID .git` drops what the workload did to git's own";
 
-/// Why a mount could not be staged, or changes could not be read or applied.
+/// Why a directory could not be surveyed, or changes could not be read or applied.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot {action} {}: {}", shown(path), explain(cause))]
@@ -21,24 +21,6 @@ pub enum Error {
         path: PathBuf,
         cause: io::Error,
     },
-    #[error(
-        "cannot put an overlay on {}: {}{detail}. It and the data directory (--data-dir) must be on \
-         file systems that overlayfs can stack on, such as ext4, XFS, Btrfs or tmpfs",
-        shown(path),
-        explain(cause)
-    )]
-    Overlay {
-        path: PathBuf,
-        cause: io::Error,
-        detail: String,
-    },
-    #[error(
-        "cannot make {} writable without root, because {} is mounted beneath it: use a directory \
-         with no mount inside",
-        shown(path),
-        shown(mount)
-    )]
-    LockedMount { path: PathBuf, mount: PathBuf },
     #[error(
         "{} has format version {version}, which this agentrt cannot read: upgrade agentrt",
         shown(path)
@@ -106,10 +88,7 @@ pub enum Error {
 
 impl Error {
     /// For `map_err`.
-    pub(crate) fn at<E: Into<io::Error>>(
-        action: &'static str,
-        path: &Path,
-    ) -> impl FnOnce(E) -> Self {
+    pub fn at<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl FnOnce(E) -> Self {
         move |cause| Self::Io {
             action,
             path: path.into(),

@@ -5,6 +5,7 @@
 //! The child works out what to show or to write, and hands the parent only that. It cannot read the
 //! session's store, so the parent opens files there for it, read-only.
 
+use agentrt_linux::child::memory_file;
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut, Read, Seek, Write};
 use std::mem::MaybeUninit;
@@ -27,7 +28,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::fs::{content, path};
+use crate::fs::path;
 use crate::layer::view::View;
 
 const MEMORY: u64 = 8 << 30;
@@ -87,7 +88,7 @@ fn run_in_child<T: Serialize + DeserializeOwned>(
 ) -> io::Result<Result<Outcome<T>>> {
     let (kind, flags) = (SocketType::SEQPACKET, SocketFlags::CLOEXEC);
     let (parents_end, childs_end) = socketpair(AddressFamily::UNIX, kind, flags, None)?;
-    let mut answer = content::in_memory(b"")?;
+    let mut answer = memory_file(b"")?;
     let parent = rustix::process::getpid();
     // The parent's copy of `childs_end` is closed with this closure.
     let child = agentrt_sys::process::fork(|| {
@@ -251,7 +252,7 @@ impl Spooled {
 
 impl Spool {
     pub fn new() -> Result<Self> {
-        content::in_memory(b"").map(Self).map_err(Self::failed())
+        memory_file(b"").map(Self).map_err(Self::failed())
     }
 
     pub fn add(&self, bytes: &[u8]) -> Result<Spooled> {

@@ -1,11 +1,10 @@
 //! The verbs, in groups. Each verb has a file of its own.
 
 mod audit;
-pub mod changes;
+mod changes;
 mod network;
 pub mod oci;
-mod progress;
-pub mod prove;
+mod prove;
 mod sandbox;
 mod setup;
 
@@ -14,6 +13,7 @@ use std::process::ExitCode;
 use clap::Subcommand;
 
 use crate::cli::Globals;
+use crate::output::to_stdout;
 
 #[derive(Subcommand)]
 pub enum Verb {
@@ -51,7 +51,7 @@ impl Verb {
             Self::Network(verb) => verb.run(globals),
             Self::Setup(verb) => verb.run(globals),
             Self::Prove(verb) => verb.run(globals),
-            Self::Oci(verb) => verb.run(globals),
+            Self::Oci(verb) => to_stdout(|out| verb.run(globals, out)),
         }
     }
 }

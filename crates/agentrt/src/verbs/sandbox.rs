@@ -1,14 +1,16 @@
 //! `agentrt sandbox -- CMD`.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
+use agentrt_report::sessions::why_ended;
 use agentrt_runtime::sandbox::{self, Job};
-use agentrt_session::{Session, Store, text};
-use agentrt_workspace::{Parser, count};
+use agentrt_session::Store;
+use agentrt_session::text::{counted, plain};
+use agentrt_workspace::Parser;
 use clap::Args;
 
 use crate::cli::Globals;
+use crate::output::{to_stderr, warn};
 
 /// The status of a command that `SIGPIPE` killed.
 const BROKEN_PIPE: u8 = 141;
@@ -27,7 +29,7 @@ impl Sandbox {
         let (job, streams) = Job::new()?;
         let sandbox = sandbox::create(&self.command, streams, &settings)?;
         if sandbox.workspace.is_none() {
-            say(
+            warn(
                 "this directory is your home or the system's, so the command starts in an empty one",
             );
         }
@@ -38,63 +40,39 @@ impl Sandbox {
         agentrt_runtime::delete(&settings.root, &sandbox.id, true)?;
         let mut ended = ended?;
         if let Some(error) = &ended.write_error {
-            say(&format!("cannot write the command's output: {error}"));
+            warn(format_args!("cannot write the command's output: {error}"));
             // The command would have got this error, and not a broken pipe.
             if matches!(ended.status, 0 | BROKEN_PIPE) {
                 ended.status = 1;
             }
         }
         // The command's status counts for more than a summary that cannot be given.
-        let session = Store::new(&settings.data_dir).session(&sandbox.id);
-        if let Err(error) = session
-            .map_err(Into::into)
-            .and_then(|session| sum_up(&session))
-        {
-            say(&format!("{error:#}"));
+        if let Err(error) = sum_up(&Store::new(&settings.data_dir), &sandbox.id) {
+            warn(plain(&format!("{error:#}")));
         }
         ended.die_likewise();
         Ok(ended.status.into())
     }
 }
 
-fn sum_up(session: &Session) -> anyhow::Result<()> {
-    let _ = write!(io::stderr(), "{}", session.refusals()?);
-    if let Some(limit) = session.ending().and_then(|ending| ending.reason) {
-        say(&match limit.as_str() {
-            "timeout" => "the command was ended at its deadline; --timeout sets another".into(),
-            "log" if let Some(why) = session.log_failure() => {
-                format!("the command was ended, as its log could not be written: {why}")
-            }
-            "disk" => format!(
-                "the command was ended by the profile's limits.disk, or for filling the disk; see `agentrt log {} --kind limit`",
-                session.short_id()
-            ),
-            "log" | "helper" => format!(
-                "the command was ended, as a guard failed; see `agentrt log {}`",
-                session.short_id()
-            ),
-            _ => format!("the command was ended by the profile's limits.{limit}"),
-        });
+fn sum_up(store: &Store, id: &str) -> anyhow::Result<()> {
+    let session = store.session(id)?;
+    to_stderr(session.refusals()?);
+    if let Some(why) = why_ended(&session) {
+        warn(why);
     }
-    let (changes, id) = (
-        agentrt_workspace::summary(&session.workspace_dir(), Parser::Confined)?,
-        session.short_id(),
-    );
+    let changes = agentrt_workspace::summary(&session.workspace_dir(), Parser::Confined)?;
     if !changes.is_empty() {
-        say(&format!(
+        warn(plain(&format!(
             "{changes}. Nothing is written here until you take it:"
-        ));
-        let _ = writeln!(io::stderr(), "  agentrt diff {id}\n  agentrt apply {id}");
+        )));
+        to_stderr(format_args!("  agentrt diff {id}\n  agentrt apply {id}\n"));
     }
     if !changes.ignored.is_empty() {
-        let ignored = count(changes.ignored.len(), "file");
-        say(&format!(
+        let ignored = counted(changes.ignored.len(), "file");
+        warn(format_args!(
             "{ignored} that git ignores changed, which only `agentrt apply {id} --ignored` takes"
         ));
     }
     Ok(())
-}
-
-fn say(line: &str) {
-    let _ = writeln!(io::stderr(), "agentrt: {}", text::plain(line));
 }

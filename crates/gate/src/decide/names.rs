@@ -103,7 +103,7 @@ impl Names {
             },
             host: host.map_or(text, |host| host.to_string()),
             record: query_type.to_string(),
-            reason: verdict.err().map(|refusal| refusal.to_string()),
+            reason: verdict.err().map(|refusal| refusal.reason()),
         };
         (reply, event)
     }

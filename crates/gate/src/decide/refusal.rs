@@ -3,8 +3,7 @@
 use std::net::IpAddr;
 
 use agentrt_policy::Rule;
-use agentrt_protocol::Verdict;
-use agentrt_protocol::event::{NO_HTTP_RULE, NOT_ALLOWED};
+use agentrt_protocol::{Reason, Verdict};
 use hyper::StatusCode;
 
 use super::Destination;
@@ -13,7 +12,7 @@ use super::Destination;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[must_use]
 pub enum Refusal {
-    #[error("{NOT_ALLOWED}")]
+    #[error("{}", Reason::NotAllowed)]
     NotAllowed,
     #[error("on the deny list")]
     Denied,
@@ -28,7 +27,7 @@ pub enum Refusal {
     HostUnknown,
     #[error("{0}")]
     WrongName(String),
-    #[error("{NO_HTTP_RULE}")]
+    #[error("{}", Reason::NoHttpRule)]
     NoRule,
     #[error("carries a credential that is not the session's, in {0}")]
     ForeignCredential(String),
@@ -50,6 +49,14 @@ impl Refusal {
         match self {
             Self::Upstream(_) => Verdict::Allow,
             _ => Verdict::Deny,
+        }
+    }
+
+    pub fn reason(&self) -> Reason {
+        match self {
+            Self::NotAllowed => Reason::NotAllowed,
+            Self::NoRule => Reason::NoHttpRule,
+            other => Reason::Other(other.to_string()),
         }
     }
 

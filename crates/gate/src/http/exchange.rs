@@ -53,7 +53,7 @@ impl Drop for Tally {
             status: self.status.get().map(u16::from),
             bytes_sent: self.sent.get(),
             bytes_received: self.received.get(),
-            reason: refusal.map(|refusal| refusal.to_string()),
+            reason: refusal.map(|refusal| refusal.reason()),
         });
     }
 }

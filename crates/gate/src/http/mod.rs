@@ -278,7 +278,7 @@ impl Client {
                 host: clip(host.into()),
                 port,
                 address: None,
-                reason: Some(refusal.to_string()),
+                reason: Some(refusal.reason()),
             });
     }
 

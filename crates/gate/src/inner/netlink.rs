@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
+use netlink_packet_core::{Emitable, NetlinkHeader};
 use rustix::net::{
     AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType, recv, send, socket_with,
 };
@@ -11,43 +12,16 @@ const HEADER: usize = 16;
 /// The flags of a request that makes something, and wants an answer.
 pub const CREATE: i32 = libc::NLM_F_CREATE | libc::NLM_F_APPEND | libc::NLM_F_ACK;
 
-/// Attributes, laid out for the wire.
-#[derive(Clone, Default)]
-pub struct Attributes(Vec<u8>);
-
-impl Attributes {
-    pub fn bytes(mut self, kind: u16, value: &[u8]) -> Self {
-        self.0.extend((4 + value.len() as u16).to_ne_bytes());
-        self.0.extend(kind.to_ne_bytes());
-        self.0.extend(value);
-        self.0.resize(self.0.len().next_multiple_of(4), 0);
-        self
-    }
-
-    pub fn text(self, kind: u16, value: &str) -> Self {
-        self.bytes(kind, &[value.as_bytes(), b"\0"].concat())
-    }
-
-    /// A number as nftables wants it. Routing wants the machine's own byte order.
-    pub fn big_endian(self, kind: u16, value: i32) -> Self {
-        self.bytes(kind, &value.to_be_bytes())
-    }
-
-    pub fn nested(self, kind: u16, inner: Self) -> Self {
-        self.bytes(kind | libc::NLA_F_NESTED as u16, &inner.0)
-    }
-}
-
-/// One request: its kind and flags, its family's fixed header, and its attributes.
-pub fn request(kind: u16, flags: i32, header: &[u8], attributes: Attributes) -> Vec<u8> {
-    let length = (HEADER + header.len() + attributes.0.len()) as u32;
-    let flags = (flags | libc::NLM_F_REQUEST) as u16;
-    let (length, kind, flags) = (
-        length.to_ne_bytes(),
-        kind.to_ne_bytes(),
-        flags.to_ne_bytes(),
-    );
-    [&length[..], &kind, &flags, &[0; 8], header, &attributes.0].concat()
+/// One request, of this `kind` and with these `flags`.
+pub fn frame(kind: u16, flags: i32, payload: &[u8]) -> Vec<u8> {
+    let mut header = NetlinkHeader::default();
+    header.length = (HEADER + payload.len()) as u32;
+    header.message_type = kind;
+    header.flags = (flags | libc::NLM_F_REQUEST) as u16;
+    let mut bytes = vec![0; HEADER];
+    header.emit(&mut bytes);
+    bytes.extend(payload);
+    bytes
 }
 
 pub struct Netlink(OwnedFd);

@@ -13,7 +13,8 @@
 //! ```
 //!
 //! The DNS stub is reached this way too, which leaves port 53 free for the workload. Attribute
-//! numbers are those of `linux/netfilter/nf_tables.h`.
+//! numbers are those of `linux/netfilter/nf_tables.h`. The messages are laid out here because the
+//! crates for nftables either link libnftnl or run `nft`, and the binary must need neither.
 
 use std::io;
 use std::net::Ipv6Addr;
@@ -22,7 +23,7 @@ use agentrt_protocol::inside::{PROXY, RESOLVER};
 use libc::{NFPROTO_IPV4, NFPROTO_IPV6, NFT_CMP_EQ, NFT_CMP_NEQ, NFT_REG_1, NFT_REG_2};
 
 use super::DNS_PORT;
-use super::netlink::{Attributes, CREATE, Netlink, request};
+use super::netlink::{CREATE, Netlink, frame};
 
 const TABLE: &str = "agentrt";
 const CHAIN: &str = "capture";
@@ -63,17 +64,13 @@ pub fn install(netfilter: &Netlink, ipv6: bool) -> io::Result<()> {
 
 fn boundary(kind: i32) -> Vec<u8> {
     let header = libc::NFNL_SUBSYS_NFTABLES.to_be_bytes();
-    request(kind as u16, 0, &header, Attributes::default())
+    frame(kind as u16, 0, &header)
 }
 
 fn create(kind: i32, attributes: Attributes) -> Vec<u8> {
     let kind = (libc::NFNL_SUBSYS_NFTABLES << 8 | kind) as u16;
-    request(
-        kind,
-        CREATE,
-        &[libc::NFPROTO_INET as u8, 0, 0, 0],
-        attributes,
-    )
+    let header = [libc::NFPROTO_INET as u8, 0, 0, 0];
+    frame(kind, CREATE, &[&header[..], &attributes.0].concat())
 }
 
 fn chain() -> Vec<u8> {
@@ -165,4 +162,30 @@ impl Rule {
 
 fn data(value: &[u8]) -> Attributes {
     Attributes::default().bytes(1, value) // NFTA_DATA_VALUE
+}
+
+/// Attributes, laid out for the wire.
+#[derive(Clone, Default)]
+struct Attributes(Vec<u8>);
+
+impl Attributes {
+    fn bytes(mut self, kind: u16, value: &[u8]) -> Self {
+        self.0.extend((4 + value.len() as u16).to_ne_bytes());
+        self.0.extend(kind.to_ne_bytes());
+        self.0.extend(value);
+        self.0.resize(self.0.len().next_multiple_of(4), 0);
+        self
+    }
+
+    fn text(self, kind: u16, value: &str) -> Self {
+        self.bytes(kind, &[value.as_bytes(), b"\0"].concat())
+    }
+
+    fn big_endian(self, kind: u16, value: i32) -> Self {
+        self.bytes(kind, &value.to_be_bytes())
+    }
+
+    fn nested(self, kind: u16, inner: Self) -> Self {
+        self.bytes(kind | libc::NLA_F_NESTED as u16, &inner.0)
+    }
 }

@@ -13,6 +13,7 @@ mod warden;
 use std::cell::RefCell;
 
 use agentrt_policy::Rule;
+pub use agentrt_protocol::Limit;
 use agentrt_protocol::gate::{FromGate, GateConfig, Loan, ToGate};
 use agentrt_protocol::{Channel, Event, Verdict};
 use tokio::sync::{Semaphore, watch};
@@ -91,25 +92,18 @@ impl Gate {
     /// Does what the warden says, until that is `Finish` or the warden has gone.
     pub async fn obey(&self) -> Result<(), Error> {
         loop {
-            let (message, fds) = self
-                .warden
-                .receive()
-                .await
-                .during("hear the warden")?
-                .unzip();
-            match message {
+            match self.warden.receive().await.during("hear the warden")? {
                 Some(ToGate::Allow(rule)) => self.applied(self.allow(rule)),
                 Some(ToGate::Revoke(rule)) => self.applied(self.revoke(rule).await),
                 Some(ToGate::Lend(loans)) => self.applied(self.lend(loans)),
-                Some(ToGate::Trust) => {
-                    fds.into_iter()
-                        .flatten()
-                        .for_each(|bundle| self.tls.trust(bundle.into()));
+                Some(ToGate::Trust(bundle)) => {
+                    self.tls
+                        .trust(bundle.take().during("take a bundle of roots")?);
                     self.applied(Ok(()));
                 }
                 Some(ToGate::Hold(watched)) => drop(self.watched.send_replace(watched)),
                 Some(ToGate::HostAddresses(addresses)) => self.warden.told(addresses),
-                Some(ToGate::Open(_) | ToGate::Attach { .. }) => {
+                Some(ToGate::Open(..)) => {
                     return Err(Error::Conversation("no second set-up"));
                 }
                 Some(ToGate::Finish) | None => {
@@ -187,7 +181,7 @@ impl Gate {
                 Refusal::Address { address, .. } => Some(*address),
                 _ => None,
             },
-            reason: Some(refusal.to_string()),
+            reason: Some(refusal.reason()),
         });
     }
 
@@ -201,30 +195,15 @@ impl Gate {
     }
 
     pub fn record_limit(&self, limit: Limit) {
-        let (reason, detail) = match limit {
-            Limit::Connections => ("connections", format!("{} at once", limits::CONNECTIONS)),
-            Limit::Ingress => (
-                "ingress",
-                format!("{} at once", limits::INGRESS_CONNECTIONS),
-            ),
-            Limit::Requests => ("requests", format!("{} at once", limits::REQUESTS)),
-            Limit::HeaderSize => ("header-size", format!("{} bytes", limits::HEAD_BYTES)),
-            Limit::SlowClient => ("slow-client", format!("{:?}", limits::PATIENCE)),
-            Limit::DnsRate => ("dns-rate", format!("{} a second", limits::QUERIES_A_SECOND)),
+        let detail = match limit {
+            Limit::Connections => format!("{} at once", limits::CONNECTIONS),
+            Limit::Ingress => format!("{} at once", limits::INGRESS_CONNECTIONS),
+            Limit::Requests => format!("{} at once", limits::REQUESTS),
+            Limit::HeaderSize => format!("{} bytes", limits::HEAD_BYTES),
+            Limit::SlowClient => format!("{:?}", limits::PATIENCE),
+            Limit::DnsRate => format!("{} a second", limits::QUERIES_A_SECOND),
+            _ => String::new(),
         };
-        self.warden.record(Event::Limit {
-            reason: reason.into(),
-            detail: Some(detail),
-        });
+        self.warden.record(Event::limit(limit, detail));
     }
-}
-
-#[derive(Clone, Copy)]
-pub enum Limit {
-    Connections,
-    Ingress,
-    Requests,
-    HeaderSize,
-    SlowClient,
-    DnsRate,
 }

@@ -7,7 +7,6 @@ use std::cell::RefCell;
 use std::convert::Infallible;
 use std::io;
 use std::net::IpAddr;
-use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -58,7 +57,7 @@ impl Warden {
         })
     }
 
-    pub async fn receive(&self) -> io::Result<Option<(ToGate, Vec<OwnedFd>)>> {
+    pub async fn receive(&self) -> io::Result<Option<ToGate>> {
         let peek = || {
             Ok(recv(
                 &self.channel,
@@ -67,7 +66,7 @@ impl Warden {
             )?)
         };
         match self.readiness.async_io(Interest::READABLE, peek).await {
-            Ok(_) => self.channel.receive_with(),
+            Ok(_) => self.channel.receive(),
             Err(error) if error.kind() == io::ErrorKind::ConnectionReset => Ok(None),
             Err(error) => Err(error),
         }
@@ -117,6 +116,7 @@ impl Warden {
     /// A gate that cannot record must stop. Once the channel is shut, `receive` ends it.
     fn write(&self, message: &FromGate) {
         if self.channel.send(message).is_err() {
+            // If this fails too, the channel is shut already.
             let _ = self.channel.stream().shutdown(std::net::Shutdown::Both);
         }
     }

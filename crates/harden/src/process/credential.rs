@@ -23,8 +23,7 @@ const LOOKS_LIKE_ONE: &str =
 pub(super) fn placeholder(salt: &str, name: &str, value: &str) -> String {
     let key = hmac::Key::new(hmac::HMAC_SHA256, salt.as_bytes());
     let tag = hmac::sign(&key, format!("{name}={value}").as_bytes());
-    let digits = tag.as_ref()[..16].iter().map(|byte| format!("{byte:02x}"));
-    PLACEHOLDER_PREFIX.to_owned() + &digits.collect::<String>()
+    PLACEHOLDER_PREFIX.to_owned() + &hex::encode(&tag.as_ref()[..16])
 }
 
 pub(super) fn withhold(

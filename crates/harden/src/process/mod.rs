@@ -77,6 +77,19 @@ impl Context {
         })
     }
 
+    /// A hardened process's `user`, as the runtime numbers it.
+    pub fn outside_user(&self, user: &oci_spec::runtime::User) -> oci_spec::runtime::User {
+        // Hardening has checked that the ids are mapped. If one were not, this would be the safe one.
+        const NOBODY: u32 = 65534;
+        let outside_gid = |gid: &u32| self.outside_gid(*gid).unwrap_or(NOBODY);
+        let groups = user.additional_gids().iter().flatten().map(outside_gid);
+        let mut outside = user.clone();
+        outside.set_uid(self.outside_uid(user.uid()).unwrap_or(NOBODY));
+        outside.set_gid(outside_gid(&user.gid()));
+        outside.set_additional_gids(Some(groups.collect()));
+        outside
+    }
+
     /// `uid` as the runtime numbers it. `None` if the container's user namespace lacks it.
     pub fn outside_uid(&self, uid: u32) -> Option<u32> {
         self.id_map

@@ -30,11 +30,11 @@ pub(super) type AllOf = BTreeSet<Condition>;
 pub(super) type AnyOf = BTreeSet<AllOf>;
 
 impl Condition {
-    pub fn listed(&(argument, mask, value): &(usize, Option<u64>, u64)) -> Self {
+    pub fn listed(listed: &agentrt_policy::seccomp::Condition) -> Self {
         Self {
-            argument,
-            test: mask.map_or(Test::Equal, Test::Masked),
-            value,
+            argument: listed.arg,
+            test: listed.mask.map_or(Test::Equal, Test::Masked),
+            value: listed.is,
         }
     }
 

@@ -7,26 +7,12 @@ mod engine;
 use std::collections::{BTreeMap, BTreeSet};
 
 use agentrt_policy::Profile;
+use agentrt_policy::seccomp::{ENOSYS, EPERM, WORKLOAD};
 use oci_spec::runtime::{Linux, LinuxSeccomp, LinuxSeccompAction, LinuxSyscall};
 
 use crate::change::Changes;
 use crate::error::Error;
 use condition::{AllOf, AnyOf, Condition};
-
-const EPERM: u32 = 1;
-const ENOSYS: u32 = 38;
-
-/// An entry of `profiles/seccomp/workload.toml`.
-struct Entry {
-    names: &'static [&'static str],
-    /// Argument, mask, value.
-    when: &'static [(usize, Option<u64>, u64)],
-    /// `None` allows.
-    errno: Option<u32>,
-    ptrace: bool,
-}
-
-const LIST: &[Entry] = include!(concat!(env!("OUT_DIR"), "/workload.rs"));
 
 /// A call goes through if `allow` holds and `deny` does not.
 #[derive(Clone, Debug, Default)]
@@ -73,7 +59,7 @@ pub(crate) fn force_filter(
 
 fn ours(ptrace: bool) -> BTreeMap<&'static str, Verdict> {
     let mut calls: BTreeMap<_, Verdict> = BTreeMap::new();
-    for entry in LIST {
+    for entry in WORKLOAD {
         let conditions: AllOf = entry.when.iter().map(Condition::listed).collect();
         for name in entry.names {
             let verdict = calls.entry(*name).or_default();

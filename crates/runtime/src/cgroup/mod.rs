@@ -1,30 +1,28 @@
-//! The container's cgroup. libcgroups writes the limits, reads the figures and talks to systemd.
-//! Joining and removing are ours: its versions are slow, and trip over a child cgroup.
+//! Where the container's cgroup goes, and its limits. libcgroups writes those, reads the figures and
+//! talks to systemd. Joining and removing are `agentrt_linux`'s, as libcgroups does them slowly, and
+//! trips over a child cgroup.
 
 mod systemd;
-mod v1;
 mod v1_limits;
 
-use std::fs::{self, File};
-use std::io;
+use std::cell::OnceCell;
 use std::path::{Component, Path, PathBuf};
-use std::time::{Duration, Instant};
 
-use agentrt_protocol::warden::Cgroup;
-use agentrt_warden::members::{in_cgroup, kill_cgroup};
+use agentrt_linux::cgroup::{Cgroup, ROOT, is_unified};
+use agentrt_linux::{Context, Error as HostError, proc};
 use libcgroups::common::{
     AnyCgroupManager, CgroupConfig, CgroupManager, ControllerOpt, create_cgroup_manager,
 };
 use oci_spec::runtime::{LinuxResources, Spec};
 use rustix::io::Errno;
-use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use v1::join as join_v1;
+use crate::error::Error;
 
-use crate::error::{Context, Error, Result, unless_gone};
+/// Without these, a workload could take all of the host's memory or pids.
+pub(crate) const NEEDED_CONTROLLERS: [&str; 2] = ["memory", "pids"];
 
-pub(crate) const ROOT: &str = "/sys/fs/cgroup";
+type Result<T, E = HostError> = std::result::Result<T, E>;
 
 /// Where a container's cgroup is, or will be.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,7 +36,12 @@ pub(crate) struct Placement {
 
 impl Placement {
     /// `None` for a rootless runtime that was delegated no cgroup.
-    pub fn choose(spec: &Spec, id: &str, systemd: bool, rootless: bool) -> Result<Option<Self>> {
+    pub fn choose(
+        spec: &Spec,
+        id: &str,
+        systemd: bool,
+        rootless: bool,
+    ) -> Result<Option<Self>, Error> {
         let asked = spec
             .linux()
             .as_ref()
@@ -76,16 +79,26 @@ impl Placement {
         {
             return Err(refused("it is not beneath the root"));
         }
-        let directories = if unified {
-            Cgroup::V2(Path::new(ROOT).join(relative))
-        } else {
-            v1::directories(relative)?
-        };
-        if rootless && !all(&directories).all(|directory| may_make(directory)) {
+        let directories = Cgroup::at(relative)?;
+        if let Some(missing) = NEEDED_CONTROLLERS
+            .into_iter()
+            .find(|it| directories.directory(it).is_none())
+        {
+            let cause = format!(
+                "the {missing} controller is not mounted under {ROOT}; mount it, or boot with cgroup v2"
+            );
+            return Err(Error::cannot("limit the container", cause));
+        }
+        if rootless
+            && !directories
+                .directories()
+                .into_iter()
+                .all(|directory| may_make(directory))
+        {
             return Ok(None);
         }
         // `delete` kills whatever is in it.
-        if !in_cgroup(&directories).is_empty() {
+        if !directories.pids().is_empty() {
             return Err(refused("other processes are in it"));
         }
         Ok(Some(Self {
@@ -95,35 +108,39 @@ impl Placement {
         }))
     }
 
-    /// Makes the directories of cgroup v1, which a process then joins by itself.
-    pub fn make_v1(&self) -> Result<Option<&Cgroup>> {
-        let cgroup = self
-            .directories
+    /// Its directories, if it is of version 1.
+    pub fn v1(&self) -> Option<&Cgroup> {
+        self.directories
             .as_ref()
-            .filter(|it| matches!(it, Cgroup::V1(_)));
-        cgroup.map(v1::make).transpose()?;
-        Ok(cgroup)
+            .filter(|it| matches!(it, Cgroup::V1(_)))
     }
 
-    /// Makes the cgroup of v2, through systemd if it is in charge, and moves `pid` there.
-    pub fn admit_v2(&self, manager: &AnyCgroupManager, pid: Pid) -> Result<Cgroup> {
-        let pid = nix::unistd::Pid::from_raw(pid.as_raw_nonzero().get());
-        manager.add_task(pid).at("set up the cgroup", &self.path)?;
+    /// Makes the cgroup of version 2, through systemd if it is in charge, and moves `pid` there.
+    /// The manager is left in `kept`, as a second connection to systemd would slow the start.
+    pub fn make_v2_around(&self, pid: i32, kept: &OnceCell<AnyCgroupManager>) -> Result<Cgroup> {
+        let manager = self.manager()?;
+        let manager = kept.get_or_init(|| manager);
+        manager
+            .add_task(nix::unistd::Pid::from_raw(pid))
+            .at("set up the cgroup", &self.path)?;
         if let Some(known) = &self.directories {
             return Ok(known.clone());
         }
-        let listed = fs::read_to_string(format!("/proc/{pid}/cgroup"))
-            .or_cannot("find the container's cgroup")?;
-        let path = listed
-            .lines()
-            .find_map(|line| line.strip_prefix("0::/"))
-            .unwrap_or("");
+        let listed = proc::cgroups(pid).or_cannot("find the container's cgroup")?;
         let name = self.path.to_string_lossy();
-        if !path.contains(name.rsplit(':').next().unwrap_or(&name)) {
-            return Err(io::Error::other("systemd did not move the process"))
-                .at("set up the cgroup", &self.path);
+        let unit = name.rsplit(':').next().unwrap_or(&name);
+        match listed
+            .iter()
+            .find(|it| it.hierarchy == 0 && it.pathname.contains(unit))
+        {
+            Some(found) => Ok(Cgroup::V2(
+                Path::new(ROOT).join(found.pathname.trim_start_matches('/')),
+            )),
+            None => Err(HostError::new(
+                format_args!("set up the cgroup {name}"),
+                "systemd did not move the process",
+            )),
         }
-        Ok(Cgroup::V2(Path::new(ROOT).join(path)))
     }
 
     /// Sets the first limits of `cgroup`, which is new.
@@ -133,15 +150,15 @@ impl Placement {
         manager: Option<AnyCgroupManager>,
         resources: &LinuxResources,
     ) -> Result<()> {
-        match v1_limits::plan(cgroup, resources).map(v1_limits::Writes::perform) {
-            Some(Ok(())) => Ok(()),
-            // After a failure too, as libcgroups knows what each one means.
-            _ => self.change_limits(
-                cgroup,
-                &manager.map_or_else(|| self.manager(), Ok)?,
-                resources,
-            ),
+        // After a failure of the quick way libcgroups tries too, as it knows what each one means.
+        if v1_limits::plan(cgroup, resources).is_some_and(|writes| writes.perform().is_ok()) {
+            return Ok(());
         }
+        let manager = match manager {
+            Some(manager) => manager,
+            None => self.manager()?,
+        };
+        self.change_limits(cgroup, &manager, resources)
     }
 
     /// Sets the limits that `resources` name, and leaves the others.
@@ -170,20 +187,18 @@ impl Placement {
     /// Kills what is in the cgroup, and removes it. `known` are its directories, if systemd picked them.
     pub fn remove(&self, known: Option<&Cgroup>) -> Result<()> {
         match (&self.directories, known) {
-            (Some(cgroup), _) => remove(cgroup),
+            (Some(cgroup), _) => cgroup.remove(),
+            (None, None) => self.manager()?.remove().at("remove the cgroup", &self.path),
             // systemd removes a scope once it is empty.
-            (None, Some(cgroup)) if !all(cgroup).any(|directory| directory.exists()) => Ok(()),
-            (None, _) => {
-                known.map(kill_cgroup);
-                let stopped = self.manager()?.remove().at("remove the cgroup", &self.path);
-                known.map_or(stopped, remove)
+            (None, Some(cgroup)) if !cgroup.directories().iter().any(|it| it.exists()) => Ok(()),
+            (None, Some(cgroup)) => {
+                cgroup.kill();
+                // Stopping the scope fails if systemd has just removed it, and the next step decides.
+                let _ = self.manager()?.remove();
+                cgroup.remove()
             }
         }
     }
-}
-
-pub(crate) fn is_unified() -> bool {
-    Path::new(ROOT).join("cgroup.controllers").exists()
 }
 
 fn as_the_kernel_takes(cgroup: &Cgroup, mut resources: LinuxResources) -> LinuxResources {
@@ -223,64 +238,39 @@ fn apply(manager: &AnyCgroupManager, resources: &LinuxResources) -> Result<()> {
         .or_cannot("set the container's limits")
 }
 
-/// For `clone3`, under cgroup v2.
-pub(crate) fn open_v2(cgroup: Option<&Cgroup>) -> Result<Option<File>> {
-    let Some(Cgroup::V2(directory)) = cgroup else {
-        return Ok(None);
-    };
-    File::open(directory).map(Some).at("open", directory)
-}
-
-pub(crate) fn is_frozen(cgroup: &Cgroup) -> bool {
-    let freezer = cgroup.freezer();
-    freezer.is_some_and(|(file, _, thawed)| {
-        fs::read_to_string(file).is_ok_and(|state| state.trim() != thawed)
-    })
-}
-
-/// Kills what is in `cgroup`, and removes it with its children.
-pub(crate) fn remove(cgroup: &Cgroup) -> Result<()> {
-    let patience = Instant::now() + Duration::from_secs(10);
-    for directory in all(cgroup) {
-        loop {
-            match remove_directory(directory) {
-                Err(error)
-                    if error.raw_os_error() == Some(libc::EBUSY) && Instant::now() < patience =>
-                {
-                    kill_cgroup(cgroup);
-                    std::thread::sleep(Duration::from_micros(500));
-                }
-                removed => break removed.at("remove the cgroup", directory)?,
-            }
-        }
-    }
-    Ok(())
-}
-
-fn remove_directory(directory: &Path) -> io::Result<()> {
-    unless_gone(fs::remove_dir(directory).or_else(|_| {
-        for entry in fs::read_dir(directory)?
-            .flatten()
-            .filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()))
-        {
-            remove_directory(&entry.path())?;
-        }
-        fs::remove_dir(directory)
-    }))
-}
-
-/// Each directory once, though several controllers can share it.
-pub(crate) fn all(cgroup: &Cgroup) -> impl Iterator<Item = &PathBuf> {
-    let directories: std::collections::BTreeSet<_> = match cgroup {
-        Cgroup::V1(directories) => directories.values().collect(),
-        Cgroup::V2(directory) => [directory].into(),
-    };
-    directories.into_iter()
-}
-
+/// Whether we may write to the nearest directory on the way that exists.
 fn may_make(directory: &Path) -> bool {
     let mut verdicts = directory
         .ancestors()
         .map(|it| rustix::fs::access(it, rustix::fs::Access::WRITE_OK));
     verdicts.find(|verdict| *verdict != Err(Errno::NOENT)) == Some(Ok(()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn choose(path: &str) -> Result<Option<Placement>, Error> {
+        let spec = json!({"ociVersion": "1.0.2", "linux": {"cgroupsPath": path}});
+        Placement::choose(&serde_json::from_value(spec).unwrap(), "c", false, false)
+    }
+
+    #[test]
+    fn a_cgroup_must_lie_beneath_the_root() {
+        for path in ["/", "/a/../..", "../a"] {
+            assert!(
+                choose(path)
+                    .unwrap_err()
+                    .to_string()
+                    .contains("not beneath the root"),
+                "{path}"
+            );
+        }
+        assert_eq!(
+            choose("agentrt-unused/c").unwrap().unwrap().path,
+            Path::new("/agentrt-unused/c")
+        );
+    }
 }

@@ -5,11 +5,12 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use agentrt_linux::cgroup::ROOT;
+use agentrt_linux::{Context, Error};
 use libcgroups::common::AnyCgroupManager;
 use oci_spec::runtime::{LinuxCpu, LinuxResources};
 
-use super::{ROOT, apply};
-use crate::error::{Context, Error, Result};
+use super::{Result, apply};
 
 /// Each file, with systemd's name for it.
 const CPUSETS: [(&str, &str); 2] = [
@@ -85,10 +86,10 @@ fn set_properties(directory: &Path, properties: &[String]) -> Result<()> {
         .or_cannot("run systemctl")?;
     match output.status.success() {
         true => Ok(()),
-        false => Err(Error::Host {
-            action: format!("set {}", properties.join(" and ")),
-            cause: String::from_utf8_lossy(&output.stderr).trim().into(),
-        }),
+        false => Err(Error::new(
+            format_args!("set {}", properties.join(" and ")),
+            String::from_utf8_lossy(&output.stderr).trim(),
+        )),
     }
 }
 

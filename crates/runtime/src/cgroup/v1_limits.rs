@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use agentrt_protocol::warden::Cgroup;
+use agentrt_linux::cgroup::Cgroup;
 use oci_spec::runtime::LinuxResources;
 
 /// What libcgroups allows in every container: making nodes; null, zero, full, random, urandom; tty,

@@ -1,246 +1,226 @@
 //! `create`'s side of the warden's set-up.
 
 use std::fs::File;
-use std::os::fd::AsFd;
+use std::io;
 use std::path::{Path, PathBuf};
 
+use agentrt_backend::{Child, Handover};
 use agentrt_harden::{Engine, MountKind};
-use agentrt_protocol::gate::GateConfig;
-use agentrt_protocol::warden::{Adoption, Attachment, Cgroup, Disk, FromWarden, Setup};
-use agentrt_protocol::{Event, channel, inside};
+use agentrt_linux::Context;
+use agentrt_linux::cgroup::Cgroup;
+use agentrt_protocol::gate::{GateConfig, Sides};
+use agentrt_protocol::helper::Helper;
+use agentrt_protocol::warden::{Adoption, Disk, FromWarden, NetworkSetup, Setup};
+use agentrt_protocol::{Event, Fd, channel, inside};
+use agentrt_stage::Report;
+use serde::Serialize;
+use tracing::debug;
 
-use agentrt_seal::filter::Watch;
-
-use super::{Creation, Guards};
-use crate::error::{Context, Error, Result};
-use crate::launch::Launched;
+use super::plan::Plan;
+use crate::error::{Error, Result};
+use crate::files;
 use crate::prepare::{Prepared, Settings};
-use crate::{files, trust};
 
 /// The gate's user: nobody.
 const GATE_USER: (u32, u32) = (65534, 65534);
 
-impl Creation<'_> {
-    pub(super) fn set_up_warden(&self, settings: &Settings) -> Result<()> {
-        let Prepared {
-            profile,
-            hardened,
-            caller,
-            rootless,
-            ..
-        } = &self.prepared;
-        let running = self.session.hold()?;
-        let control = channel::listen(&self.dir.socket()).at("listen at", self.dir.socket())?;
-        let sysctls = hardened
-            .spec()
-            .linux()
-            .iter()
-            .flat_map(|linux| linux.sysctl())
-            .flatten();
-        let gate = self.network.joined.is_none().then(|| GateConfig {
-            session: self.session.short_id().into(),
-            hostname: hardened.context().hostname.clone(),
-            network: profile.network.clone(),
-            secrets: profile.secrets.clone(),
-            sysctls: sysctls
-                .filter(|it| it.0.starts_with("net"))
-                .map(|(name, value)| (name.clone(), value.clone()))
-                .collect(),
-            user: (!rootless).then_some(GATE_USER),
-        });
-        // Where the engine gives none, the host's resolver is the network's. The image's is hostile.
-        // Engines may write theirs later, but in place, as a container has them mounted by then.
-        let open = |engines: &Option<PathBuf>, hosts: &str| {
-            File::open(engines.as_deref().unwrap_or(Path::new(hosts))).ok()
-        };
-        let (resolv_conf, hosts) = (
-            open(&hardened.mounts().resolv_conf, "/etc/resolv.conf"),
-            open(&hardened.mounts().hosts, "/etc/hosts"),
-        );
-        let attachment = Attachment {
-            outer: self.network.outer.is_some(),
-            resolv_conf: resolv_conf.is_some(),
-            hosts: hosts.is_some(),
-        };
-        // On a terminal the container starts with such a line, and `sandbox` ends with its own.
-        let tells_of_changes = hardened.workspaces().next().is_some()
-            && hardened.process().process().terminal() != Some(true)
-            && matches!(
-                caller.engine,
-                Engine::Docker | Engine::Containerd | Engine::Podman
-            );
-        let setup = Setup {
-            id: self.dir.id.clone(),
-            data_dir: settings.data_dir.clone(),
-            registry: settings.root.clone(),
-            policy_file: files::directory(&self.dir.own_dir()).join(inside::POLICY),
-            policy: self.policy(),
-            limits: profile.limits.clone(),
-            hooks: profile.hooks.clone(),
-            has_deadline: !caller.is_pause,
-            tells_of_changes,
-            loans: gate
-                .as_ref()
-                .map_or(Vec::new(), |_| hardened.process().loans().into()),
-            gate,
-        };
-        let mut fds = vec![control.as_fd(), running.as_fd(), self.network.inner.as_fd()];
-        fds.extend(
-            self.network
-                .joined
-                .as_ref()
-                .map(|joined| joined.lease.as_fd()),
-        );
-        fds.extend(tells_of_changes.then(rustix::stdio::stderr));
-        let mut attached = Vec::from_iter(self.network.outer.as_ref().map(AsFd::as_fd));
-        attached.extend(resolv_conf.iter().chain(&hosts).map(AsFd::as_fd));
-        self.warden
-            .send_with(&setup, &fds)
-            .and_then(|()| self.warden.send_with(&attachment, &attached))
-            .or_cannot("reach the warden")
+/// A warden that has no container yet. It exits if this is dropped before it has one.
+pub(super) struct Warden(Helper);
+
+impl Warden {
+    pub fn spawn(id: &str) -> Result<Self> {
+        let helper = Helper::warden(id).or_cannot("start the warden")?;
+        debug!(pid = helper.process.id(), "started the warden");
+        Ok(Self(helper))
     }
 
-    /// Waits until only the seal is left for `init`, and gives it into the warden's care.
-    pub(super) fn hand_over(
-        &self,
-        init: &Launched,
-        guards: &Guards,
-        cgroup: Option<Cgroup>,
-    ) -> Result<()> {
-        let (hardened, plan) = (&self.prepared.hardened, self.prepared.hardened.mounts());
-        let writable = plan
-            .mounts
-            .iter()
-            .filter(|it| guards.rootfs_is_the_engines && it.kind == MountKind::Writable);
-        let writable: Vec<_> = writable.map(|it| it.destination.clone()).collect();
-        let rewrites = hardened
-            .process()
-            .changes()
-            .iter()
-            .map(Event::from)
-            .chain(init.staged.events.iter().cloned());
-        let adoption = Adoption {
-            pid: init.pid,
-            events: [self.start_record(init, guards)]
-                .into_iter()
-                .chain(rewrites)
-                .collect(),
-            cgroup,
-            errnos: guards.filter.errnos.clone(),
-            disk: Disk {
-                uppers: init.staged.uppers.clone(),
-                rootfs: (!writable.is_empty()).then(|| self.prepared.rootfs.clone()),
-                writable,
-                is_restart: self.is_restart,
-            },
-            exec_group: self.exec_group.is_some(),
-            user_namespace: guards.user_namespace.is_some(),
-            lookouts: init.lookouts.len(),
+    /// Gives it all that it needs to open the log and the gate.
+    pub fn set_up(&self, plan: &Plan<'_>, settings: &Settings) -> Result<()> {
+        let prepared = &plan.prepared;
+        let session_lock = plan.session.hold()?;
+        let socket = plan.dir.socket();
+        let control = channel::listen(&socket).at("listen at", &socket)?;
+        let stderr = match announces_changes(prepared) {
+            true => Some(Fd::duplicate(io::stderr()).or_cannot("keep the standard error")?),
+            false => None,
         };
-        let ruleset = init.await_ruleset()?;
-        let mut fds = vec![init.pidfd.as_fd(), init.channel.as_fd(), ruleset.as_fd()];
-        fds.extend(self.exec_group.as_ref().map(AsFd::as_fd));
-        fds.extend(guards.user_namespace.as_ref().map(AsFd::as_fd));
-        // If the warden has failed, its answer says why.
-        let _ = self.warden.send_with(&adoption, &fds);
-        for (lookout, fds) in &init.lookouts {
-            let _ = self
-                .warden
-                .send_with(lookout, &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>());
-        }
+        self.send(&Setup {
+            id: plan.dir.id.clone(),
+            data_dir: settings.data_dir.clone(),
+            registry: settings.root.clone(),
+            control: Fd::new(control),
+            session_lock: Fd::duplicate(session_lock).or_cannot("keep the session's lock")?,
+            policy_file: files::directory(&plan.dir.own_dir()).join(inside::POLICY),
+            policy: plan.policy(),
+            limits: prepared.profile.limits.clone(),
+            hooks: prepared.profile.hooks.clone(),
+            has_deadline: !prepared.caller.is_pause,
+            stderr,
+            network: network_setup(plan),
+        });
         Ok(())
     }
 
-    fn start_record(&self, init: &Launched, guards: &Guards) -> Event {
-        let (
-            Prepared {
-                profile,
-                caller,
-                rootless,
-                ..
-            },
-            meta,
-        ) = (&self.prepared, self.session.meta());
-        let fallbacks = [
-            (
-                *rootless,
-                "rootless: renaming a directory that was in the workspace at the start gives EXDEV",
-            ),
-            (
-                guards.rlimit_fallback.is_some(),
-                "no cgroup is delegated, so the memory and pids limits are rlimits, and memory is per process",
-            ),
-            (
-                self.exec_group.is_none(),
-                match Watch::WITHOUT_FANOTIFY {
-                    Watch::Startup => {
-                        "without fanotify, a command is recorded as it starts up, and a script by its interpreter"
-                    }
-                    _ => {
-                        "without fanotify, commands are recorded through seccomp, where a signal can fail an execve with EINTR"
-                    }
-                },
-            ),
-        ];
-        let fallbacks = fallbacks
-            .into_iter()
-            .filter(|it| it.0)
-            .map(|it| it.1.into());
-        let user = self.prepared.hardened.context().user;
-        let network = self
-            .network
-            .joined
-            .as_ref()
-            .map_or(&profile.network, |joined| &joined.pair.network);
-        Event::Start {
-            argv: meta.argv.clone(),
-            profile: meta.profile.clone(),
-            engine: meta.engine.clone(),
-            user: format!("{}:{}", user.uid, user.gid),
-            timeout: (!caller.is_pause).then_some(profile.limits.timeout.as_secs()),
-            allow: network.allow.iter().map(ToString::to_string).collect(),
-            notes: fallbacks
-                .chain(profile.doubts())
-                .chain(init.staged.notes.iter().cloned())
-                .collect(),
+    /// Gives it the container. `notes` are the backend's, for the start record.
+    pub fn hand_over(
+        &self,
+        plan: &Plan<'_>,
+        init: &Child,
+        cgroup: Option<Cgroup>,
+        notes: Vec<String>,
+        staged: Report,
+        backend: Handover,
+    ) {
+        let mut events = vec![start_record(plan, notes, staged.notes)];
+        events.extend(
+            plan.prepared
+                .hardened
+                .process()
+                .changes()
+                .iter()
+                .map(Event::from),
+        );
+        events.extend(staged.events);
+        self.send(&Adoption {
+            pid: init.pid,
+            pidfd: init.pidfd.clone(),
+            cgroup,
+            events,
+            disk: disk(plan, staged.uppers),
+            masked: staged.masked,
+            backend,
+        });
+    }
+
+    /// Returns once the warden keeps the container, and the gate serves and has the secrets. The
+    /// value is the gate's certificate authority, unless the gate is another container's.
+    pub fn await_adoption(self) -> Result<Option<String>> {
+        match self.0.channel.receive() {
+            Ok(Some(FromWarden::Adopted { authority })) => Ok(authority),
+            Ok(Some(FromWarden::Failed(problem))) => Err(Error::Reported(problem)),
+            Ok(None) | Err(_) => Err(Error::Reported(
+                self.0
+                    .transcript
+                    .explain("the warden died while it was being set up"),
+            )),
         }
     }
 
-    /// Returns once the gate serves and has the secrets, and the container trusts its authority.
-    pub(super) fn await_warden(&self, init: i32) -> Result<()> {
-        let mut authority = None;
-        loop {
-            match self.warden.receive().or_cannot("hear the warden")? {
-                Some(FromWarden::Opened { authority: made }) => authority = made,
-                Some(FromWarden::Adopted) => break,
-                Some(FromWarden::Failed(problem)) => return Err(Error::Reported(problem)),
-                None => {
-                    return Err(Error::Reported(
-                        "the warden died while it was being set up".into(),
-                    ));
-                }
-            }
+    /// A failure shows in [`Self::await_adoption`], with the warden's own reason if it gave one.
+    fn send(&self, message: &impl Serialize) {
+        if let Err(error) = self.0.channel.send(message) {
+            debug!(%error, "cannot reach the warden");
+            // It must not go on waiting for that message. If it has gone, there is nothing to shut down.
+            let _ = self.0.channel.stream().shutdown(std::net::Shutdown::Write);
         }
-        if let Some(joined) = &self.network.joined {
-            authority.clone_from(&joined.pair.authority);
-            crate::exec::lend(&joined.socket, self.prepared.hardened.process().loans())?;
-        }
-        let site = trust::Site {
-            own_dir: &self.dir.own_dir(),
-            pid: init,
-            gate: &self.gate(),
-        };
-        let named = self
-            .bundle
-            .spec
-            .process()
-            .as_ref()
-            .map(agentrt_harden::named_roots);
-        site.furnish(
-            &authority.unwrap_or_default(),
-            self.prepared.files.as_ref(),
-            &self.prepared.hardened.mounts().stores,
-            &named.unwrap_or_default(),
+    }
+}
+
+/// Whether the container's standard error gets a last line about held changes. On a terminal it
+/// starts with such a line instead, and `sandbox` ends with its own.
+fn announces_changes(prepared: &Prepared) -> bool {
+    let hardened = &prepared.hardened;
+    hardened.workspaces().next().is_some()
+        && hardened.process().process().terminal() != Some(true)
+        && matches!(
+            prepared.caller.engine,
+            Engine::Docker | Engine::Containerd | Engine::Podman
         )
+}
+
+fn network_setup(plan: &Plan<'_>) -> NetworkSetup {
+    if let Some(joined) = &plan.network.joined {
+        return NetworkSetup::Joined {
+            lease: joined.lease.clone(),
+        };
+    }
+    let Prepared {
+        profile,
+        hardened,
+        rootless,
+        ..
+    } = &plan.prepared;
+    let mut sysctls = Vec::from_iter(hardened.linux().sysctl().clone().unwrap_or_default());
+    sysctls.retain(|(name, _)| name.starts_with("net"));
+    let config = GateConfig {
+        session: plan.session.short_id().into(),
+        hostname: hardened.context().hostname.clone(),
+        network: profile.network.clone(),
+        secrets: profile.secrets.clone(),
+        sysctls,
+        user: (!rootless).then_some(GATE_USER),
+    };
+    // Where the engine gives no such file, the host's serves, as the image's is hostile. An engine may
+    // write its own later, but it does so in place, since a container has it mounted by then.
+    let open = |engines: &Option<PathBuf>, hosts: &str| {
+        File::open(engines.as_deref().unwrap_or(Path::new(hosts)))
+            .ok()
+            .map(Fd::new)
+    };
+    let sides = Sides {
+        inner: plan.network.inner.clone(),
+        outer: plan.network.outer.clone(),
+        resolv_conf: open(&hardened.mounts().resolv_conf, "/etc/resolv.conf"),
+        hosts: open(&hardened.mounts().hosts, "/etc/hosts"),
+    };
+    NetworkSetup::Own {
+        config: Box::new(config),
+        sides,
+        loans: hardened.process().loans().into(),
+    }
+}
+
+fn disk(plan: &Plan<'_>, uppers: Vec<PathBuf>) -> Disk {
+    let mut writable = Vec::new();
+    // A rootfs that is not the engine's takes its writes in one of the upper layers.
+    if plan.rootfs_is_the_engines {
+        let mounts = plan.prepared.hardened.mounts().mounts.iter();
+        writable.extend(
+            mounts
+                .filter(|it| it.kind == MountKind::Writable)
+                .map(|it| it.destination.clone()),
+        );
+    }
+    Disk {
+        uppers,
+        rootfs: (!writable.is_empty()).then(|| plan.prepared.rootfs.clone()),
+        writable,
+        is_restart: plan.is_restart,
+    }
+}
+
+fn start_record(plan: &Plan<'_>, backend_notes: Vec<String>, stage_notes: Vec<String>) -> Event {
+    let Prepared {
+        profile,
+        hardened,
+        caller,
+        rootless,
+        ..
+    } = &plan.prepared;
+    let mut notes = Vec::new();
+    if *rootless {
+        notes.push(
+            "rootless: renaming a directory that was in the workspace at the start gives EXDEV"
+                .into(),
+        );
+    }
+    notes.extend(backend_notes);
+    notes.extend(profile.doubts());
+    notes.extend(stage_notes);
+
+    let network = match &plan.network.joined {
+        Some(joined) => &joined.shared.network,
+        None => &profile.network,
+    };
+    let meta = plan.session.meta();
+    let user = hardened.context().user;
+    Event::Start {
+        argv: meta.argv.clone(),
+        profile: meta.profile.clone(),
+        engine: meta.engine.clone(),
+        user: format!("{}:{}", user.uid, user.gid),
+        timeout: (!caller.is_pause).then_some(profile.limits.timeout.as_secs()),
+        allow: network.allow.iter().map(ToString::to_string).collect(),
+        notes,
     }
 }

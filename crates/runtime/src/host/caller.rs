@@ -20,6 +20,8 @@ pub(crate) struct Caller {
     pub is_pause: bool,
     /// The names of its variables that could not be put in the spec, as they are not UTF-8.
     pub unspelt_variables: Vec<String>,
+    /// A program of agentrt's own, with its arguments, that the caller has put in front of the user's command.
+    pub wrapper: &'static [&'static str],
 }
 
 impl Caller {
@@ -30,6 +32,7 @@ impl Caller {
             pod: None,
             is_pause: false,
             unspelt_variables: Vec::new(),
+            wrapper: &[],
         }
     }
 
@@ -62,20 +65,20 @@ impl Caller {
         ])
         .filter(|_| !pause);
         Self {
-            engine: Engine::Kubernetes { pause },
             name: pod
                 .map(|pod| container.map_or(pod.into(), |container| format!("{pod}/{container}"))),
             pod: first(["io.kubernetes.cri.sandbox-uid", "io.kubernetes.pod.uid"])
                 .map(Into::into)
                 .or_else(|| pod_of(spec)),
             is_pause: pause,
-            unspelt_variables: Vec::new(),
+            ..Self::plain(Engine::Kubernetes { pause })
         }
     }
 
     /// cri-dockerd names a container `k8s_CONTAINER_POD_NAMESPACE_UID_ATTEMPT`.
     fn under_docker(spec: &Spec) -> Self {
-        let (name, pod) = (docker_name(spec), pod_of(spec));
+        let name = docker_name(spec);
+        let pod = pod_of(spec);
         if pod.is_none() {
             return Self {
                 name,
@@ -89,11 +92,10 @@ impl Caller {
             _ => (name, false),
         };
         Self {
-            engine: Engine::Kubernetes { pause },
             name,
             pod,
             is_pause: pause,
-            unspelt_variables: Vec::new(),
+            ..Self::plain(Engine::Kubernetes { pause })
         }
     }
 
@@ -120,11 +122,9 @@ impl Caller {
         let is_pause = value("-n").is_some_and(|name| name.ends_with("-infra"))
             && command.is_some_and(|command| command == "/catatonit" || command == "/pause");
         Self {
-            engine: Engine::Podman,
             name: value("-n").map(Into::into),
-            pod: None,
             is_pause,
-            unspelt_variables: Vec::new(),
+            ..Self::plain(Engine::Podman)
         }
     }
 }

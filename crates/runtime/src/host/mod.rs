@@ -1,7 +1,6 @@
 //! Facts about the host and the caller.
 
 pub(crate) mod caller;
-pub(crate) mod image;
 pub(crate) mod namespaces;
 pub(crate) mod probe;
 pub mod trial;

@@ -7,12 +7,13 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use agentrt_harden::NamespaceOwner;
+use agentrt_linux::neutral;
 use agentrt_protocol::Channel;
 use agentrt_protocol::warden::registry_entry;
 use oci_spec::runtime::{LinuxNamespaceType as Type, Spec};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::error::{Error, Result, neutral};
+use crate::error::{Error, Result};
 
 const NSFS_MAGIC: rustix::fs::FsWord = 0x6e73_6673;
 
@@ -25,30 +26,44 @@ pub(crate) struct Named {
     pub entry: PathBuf,
 }
 
-/// With `lenient`, one that cannot be opened is left out.
-pub(crate) fn open(spec: &Spec, registry: &Path, lenient: bool) -> Result<Vec<Named>> {
-    let listed = spec
+/// Each namespace of the spec, with its path unless it is to be a new one.
+pub(crate) fn listed(spec: &Spec) -> impl Iterator<Item = (Type, Option<&Path>)> {
+    let all = spec
         .linux()
         .iter()
         .flat_map(|linux| linux.namespaces())
         .flatten();
-    let with_path = listed.filter_map(|it| {
-        Some((
+    all.map(|it| {
+        (
             it.typ(),
             it.path()
-                .as_ref()
-                .filter(|path| !path.as_os_str().is_empty())?,
-        ))
-    });
-    let opened = with_path.map(|(kind, path)| Named::open(kind, path, registry));
-    opened.filter(|named| !lenient || named.is_ok()).collect()
+                .as_deref()
+                .filter(|path| !path.as_os_str().is_empty()),
+        )
+    })
+}
+
+/// With `lenient`, one that cannot be opened is left out.
+pub(crate) fn open(spec: &Spec, registry: &Path, lenient: bool) -> Result<Vec<Named>> {
+    let mut opened = Vec::new();
+    for (kind, path) in listed(spec) {
+        let Some(path) = path else { continue };
+        match Named::open(kind, path, registry) {
+            Ok(named) => opened.push(named),
+            Err(_) if lenient => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(opened)
 }
 
 impl Named {
     fn open(kind: Type, path: &Path, registry: &Path) -> Result<Self> {
-        let failed = |cause| Error::Host {
-            action: format!("join the {kind} namespace {}", path.display()),
-            cause,
+        let failed = |cause: String| {
+            Error::cannot(
+                format_args!("join the {kind} namespace {}", path.display()),
+                cause,
+            )
         };
         let mut options = OpenOptions::new();
         let file = options

@@ -2,17 +2,15 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
-
 use std::path::{Path, PathBuf};
 
 use agentrt_harden::{NamespaceOwner, Probe, Source, SourceKind};
-use agentrt_sys::mountinfo;
+use agentrt_linux::fd::file_type;
+use agentrt_linux::{Root, mountinfo, neutral};
 use rustix::fs::{AtFlags, CWD, FileType, StatxAttributes, StatxFlags, statfs, statx};
 use rustix::io::Errno;
 
-use super::image::{Root, kind};
 use super::namespaces::Named;
-use crate::error::neutral;
 
 /// proc, sysfs, cgroup, cgroup2, devpts, debugfs, tracefs, securityfs, bpf, nsfs, mqueue, configfs,
 /// binfmt_misc and efivarfs.
@@ -66,7 +64,7 @@ impl Probe for HostProbe<'_> {
         };
         let resolved = image.resolve(path).ok()?;
         matches!(
-            image.handle(&resolved).and_then(kind),
+            image.handle(&resolved).and_then(file_type),
             Ok(FileType::Directory) | Err(Errno::NOENT)
         )
         .then_some(resolved)
@@ -79,7 +77,8 @@ impl Probe for HostProbe<'_> {
     fn image_file_path(&self, path: &Path) -> Option<PathBuf> {
         let files = self.files?;
         let resolved = files.resolve(path).ok()?;
-        (files.handle(&resolved).and_then(kind) == Ok(FileType::RegularFile)).then_some(resolved)
+        (files.handle(&resolved).and_then(file_type) == Ok(FileType::RegularFile))
+            .then_some(resolved)
     }
 
     fn image_entries(&self, directory: &Path) -> Vec<PathBuf> {

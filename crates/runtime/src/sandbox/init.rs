@@ -4,15 +4,17 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use agentrt_protocol::Channel;
+use agentrt_linux::child::shell_status;
+use agentrt_linux::fd;
+use agentrt_protocol::{Channel, Fd};
 use agentrt_session::text;
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::SignalFd;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags};
 use rustix::process::{
     Pid, Signal, WaitOptions, getpid, ioctl_tiocsctty, kill_process, kill_process_group, setpgid,
     wait,
@@ -21,7 +23,6 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stdin};
 
 use super::messages::{FromInit, ToInit};
-use crate::foreground::shell_status;
 
 /// Returns the command's status, as a shell gives it.
 pub fn run(command: &[OsString]) -> io::Result<u8> {
@@ -38,13 +39,12 @@ pub fn run(command: &[OsString]) -> io::Result<u8> {
     } else {
         take_pipe()
     }?;
-    outside.send_with(&FromInit::Input, &[far_end.as_fd()])?;
-    drop(far_end);
+    outside.send(&FromInit::Input(Fd::new(far_end)))?;
     let Some(ToInit::Run { ignored }) = outside.receive()? else {
         return Err(ErrorKind::InvalidData.into());
     };
     let child = agentrt_sys::process::fork(|| become_command(command, terminal, &ignored))?;
-    // The child does the same, as either may be first.
+    // The child does the same, as either may be first. This fails once the child has run its command.
     let _ = setpgid(Some(child), Some(child));
     // The other end must see it when the command closes a stream.
     let null = File::options().read(true).write(true).open("/dev/null")?;
@@ -75,6 +75,7 @@ fn take_pipe() -> io::Result<OwnedFd> {
 
 /// Returns only if that fails, with a shell's status for the failure.
 fn become_command(command: &[OsString], terminal: bool, ignored: &[i32]) -> i32 {
+    // Without a group or a terminal of its own the command still runs, and only job control suffers.
     let _ = setpgid(None, None);
     if terminal {
         let _ = rustix::termios::tcsetpgrp(stdin(), getpid());
@@ -95,6 +96,7 @@ fn become_command(command: &[OsString], terminal: bool, ignored: &[i32]) -> i32 
         ),
         _ => (error.to_string(), 126),
     };
+    // The status tells of the failure even if these words cannot be written.
     let _ = writeln!(
         io::stderr(),
         "agentrt: {}: {cause}",
@@ -115,13 +117,13 @@ fn attend(child: Pid, outside: &Channel) -> io::Result<u8> {
             } else if status.terminating_signal() == Some(libc::SIGINT) {
                 outside.send(&FromInit::Interrupted)?;
             }
-            return Ok(shell_status(status));
+            return Ok(shell_status(status.as_raw()));
         }
         let mut fds = [
             PollFd::new(&signals, PollFlags::IN),
             PollFd::new(outside, PollFlags::IN),
         ];
-        rustix::io::retry_on_intr(|| poll(&mut fds, None))?;
+        fd::wait(&mut fds, None)?;
         let (number, to_group) = if fds[0].revents().is_empty() {
             match outside.receive()? {
                 Some(ToInit::Signal { number, to_group }) => (number, to_group),
@@ -138,6 +140,7 @@ fn attend(child: Pid, outside: &Channel) -> io::Result<u8> {
         if let Some(signal) = Signal::from_named_raw(number)
             && !(to_group && kill_process_group(child, signal).is_ok())
         {
+            // If it has just exited, the next round reaps it.
             let _ = kill_process(child, signal);
         }
     }

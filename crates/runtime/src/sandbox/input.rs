@@ -9,9 +9,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::thread::{JoinHandle, sleep, spawn};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{FileType, fstat};
-use rustix::io::{Errno, ioctl_fionread, retry_on_intr};
+use rustix::io::{Errno, ioctl_fionread};
 use rustix::net::{RecvFlags, recv};
 use rustix::pipe::{SpliceFlags, fcntl_setpipe_size, tee};
 use rustix::stdio::stdin;
@@ -63,14 +63,15 @@ impl Feeder {
             PollFd::from_borrowed_fd(fd, events),
             PollFd::new(&self.init, PollFlags::IN),
         ];
-        retry_on_intr(|| poll(&mut fds, None))?;
+        agentrt_linux::fd::wait(&mut fds, None)?;
         Ok(fds[1].revents().is_empty())
     }
 
     /// Returns whether there may be more to copy.
     fn lend(&self, kind: FileType) -> io::Result<bool> {
         fcntl_setpipe_size(&self.to, PAGE)?;
-        let (mut buffer, mut total) = (vec![0; PIECE], 0);
+        let mut buffer = vec![0; PIECE];
+        let mut total = 0;
         while total < CAREFUL_BYTES {
             if !self.wait(stdin(), PollFlags::IN)? {
                 return Ok(false);
@@ -108,7 +109,8 @@ impl Feeder {
     }
 
     fn copy(&self) -> io::Result<()> {
-        let (mut from, mut buffer) = (File::from(stdin().try_clone_to_owned()?), vec![0; PIECE]);
+        let mut from = File::from(stdin().try_clone_to_owned()?);
+        let mut buffer = vec![0; PIECE];
         let is_to_a_terminal = isatty(&self.to);
         // A pager further down the pipeline has switched the terminal's line editing off, and the keys are its.
         let is_a_pagers =

@@ -1,26 +1,24 @@
 //! Stands in for the command as a job of the user's shell: its streams, its signals and its stops.
 
-use std::fs;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Instant;
 
+use agentrt_backend::Streams;
+use agentrt_linux::child::shell_status;
+use agentrt_linux::{Context, fd, proc};
 use agentrt_protocol::Channel;
-use agentrt_warden::readable;
 use nix::sys::signal::{SigSet, Signal, raise};
 use nix::sys::signalfd::SignalFd;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, PidfdFlags, WaitOptions, pidfd_open, waitpid};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 
 use super::input::{self, GLANCE, is_in_foreground};
 use super::messages::{FromInit, ToInit};
-use crate::error::{Context, Error, Result};
-use crate::foreground::{
-    Outputs, Terminal, copy_output, shell_status, take_signals, write_patiently,
-};
-use crate::launch::Streams;
+use crate::error::{Error, Result};
+use crate::foreground::{Outputs, Terminal, copy_output, take_signals, write_patiently};
 
 /// What a terminal or a shell sends to a whole job.
 const FOR_THE_GROUP: [i32; 8] = [
@@ -52,6 +50,7 @@ impl Ended {
     /// A shell leaves a loop on Ctrl-C only if the command died of that signal. So do we, if it did.
     pub fn die_likewise(&self) {
         if self.was_interrupted {
+            // If the signal is ignored, the exit status has to do.
             let _ = raise_unblocked(Signal::SIGINT);
         }
     }
@@ -61,19 +60,20 @@ impl Job {
     /// Also returns the streams of init.
     pub fn new() -> Result<(Self, Streams)> {
         let make = || {
-            let ((init, theirs), (outputs, [output, errors])) = (Channel::pair()?, Outputs::new()?);
+            let (init, theirs) = Channel::pair()?;
+            let (outputs, [output, errors]) = Outputs::new()?;
             io::Result::Ok((
                 Self { init, outputs },
                 Streams::Given([theirs.into(), output, errors]),
             ))
         };
-        make().or_cannot("make the command's streams")
+        Ok(make().or_cannot("make the command's streams")?)
     }
 
     /// Has init, our child `pid`, run the command, and waits for the end.
     pub fn attend(self, pid: i32) -> Result<Ended> {
         let pid = Pid::from_raw(pid).ok_or(Error::NotRunning)?;
-        self.relay(pid).or_cannot("attend the command")
+        Ok(self.relay(pid).or_cannot("attend the command")?)
     }
 
     fn relay(self, pid: Pid) -> io::Result<Ended> {
@@ -84,7 +84,8 @@ impl Job {
             io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal();
         // If init has been killed already, its status says so.
         let input = self.prepare(has_terminal).ok();
-        let (mut terminal, mut copiers) = (None, Vec::new());
+        let mut terminal = None;
+        let mut copiers = Vec::new();
         if let Some(master) = input.as_ref().filter(|_| has_terminal) {
             self.pass_on_greeting()?;
             if is_in_foreground() {
@@ -101,18 +102,20 @@ impl Job {
         let feeder = input
             .zip(process.try_clone().ok())
             .and_then(|(to, init)| input::feed(to, init));
+        // Again, the status tells of an init that has been killed.
         let _ = self.init.send(&ToInit::Run {
             ignored: ignored_signals(),
         });
 
         let was_interrupted = follow(&self.init, &process, &signals, terminal.as_mut())?;
         let status = waitpid(Some(pid), WaitOptions::empty())?;
+        // Input that the command did not take is no fault.
         let _ = feeder.map(|feeder| feeder.join());
         let failures = copiers
             .into_iter()
             .filter_map(|copier| copier.join().ok()?.err());
         let failures: Vec<_> = failures.collect();
-        let status = status.map_or(1, |(_, status)| shell_status(status));
+        let status = status.map_or(1, |(_, status)| shell_status(status.as_raw()));
         Ok(Ended {
             status,
             // A reader that has had enough is no fault, and the command got its own `SIGPIPE`.
@@ -126,16 +129,17 @@ impl Job {
     /// Returns where the command's input goes.
     fn prepare(&self, terminal: bool) -> io::Result<OwnedFd> {
         self.init.send(&ToInit::Prepare { terminal })?;
-        match self.init.receive_with()? {
-            Some((FromInit::Input, mut fds)) if fds.len() == 1 => Ok(fds.remove(0)),
+        match self.init.receive()? {
+            Some(FromInit::Input(input)) => input.take(),
             _ => Err(io::ErrorKind::UnexpectedEof.into()),
         }
     }
 
     /// Its lines would not start at the margin once our terminal is raw.
     fn pass_on_greeting(&self) -> io::Result<()> {
-        let (from, mut buffer) = (self.outputs.errors(), [0; 4096]);
-        while readable(from, Some(Instant::now())) {
+        let from = self.outputs.errors();
+        let mut buffer = [0; 4096];
+        while fd::is_readable(from) {
             match rustix::io::read(from, &mut buffer)? {
                 0 => break,
                 count => write_patiently(stderr(), &buffer[..count])?,
@@ -159,16 +163,17 @@ fn follow(
             to_group: FOR_THE_GROUP.contains(&number),
         })
     };
-    let (mut was_interrupted, mut was_asked_to_stop) = (false, false);
+    let mut was_interrupted = false;
+    let mut was_asked_to_stop = false;
     loop {
         if let Some(terminal) = terminal.as_mut().filter(|_| is_in_foreground()) {
             terminal.make_raw();
         }
         let in_background = terminal.as_ref().is_some_and(|it| !it.is_raw());
-        let patience = GLANCE.try_into().ok().filter(|_| in_background);
+        let next_glance = in_background.then(|| Instant::now() + GLANCE);
         let mut fds = [init.as_fd(), signals.as_fd(), process.as_fd()]
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-        rustix::io::retry_on_intr(|| poll(&mut fds, patience.as_ref()))?;
+        fd::wait(&mut fds, next_glance)?;
         let [has_spoken, is_signalled, has_exited] = fds.map(|fd| !fd.revents().is_empty());
         if is_signalled && let Some(signal) = signals.read_signal()? {
             match (signal.ssi_signo as i32, &terminal) {
@@ -209,11 +214,8 @@ fn raise_unblocked(signal: Signal) -> io::Result<()> {
 
 /// As `nohup` left them. Rust has ignored `SIGPIPE` for us by itself.
 fn ignored_signals() -> Vec<i32> {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status
-        .lines()
-        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    let is_ignored = |number: &i32| mask.is_some_and(|mask| mask >> (number - 1) & 1 == 1);
+    let mask = proc::own_status().map_or(0, |status| status.sigign);
+    let is_ignored = |number: &i32| mask >> (number - 1) & 1 == 1;
     (1..32)
         .filter(|number| *number != libc::SIGPIPE)
         .filter(is_ignored)

@@ -1,5 +1,6 @@
 //! Between `sandbox` and its init, over init's standard input. Init is inside, and so not trusted.
 
+use agentrt_protocol::Fd;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -14,8 +15,8 @@ pub(super) enum ToInit {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum FromInit {
-    /// Carries the master of the command's terminal, or the writing end of its standard input.
-    Input,
+    /// The master of the command's terminal, or the writing end of its standard input.
+    Input(Fd),
     Stopped,
     /// The command died of `SIGINT`.
     Interrupted,

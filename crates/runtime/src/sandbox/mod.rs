@@ -13,7 +13,9 @@ use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
+use agentrt_backend::Streams;
 use agentrt_harden::{Engine, SYSTEM_DIRECTORIES, is_system_directory};
+use agentrt_linux::{Context, idmap};
 use agentrt_sys::namespace::{UnshareFlags, unshare};
 use rustix::process::{getegid, geteuid};
 use serde_json::{Value, json};
@@ -22,23 +24,16 @@ pub use job::{Ended, Job};
 
 use crate::bundle::Bundle;
 use crate::container::{Container, Status};
-use crate::create::{Options, create_for};
-use crate::error::{Context, Error, Result};
+use crate::create::create_for;
+use crate::error::{Error, Result};
 use crate::host::caller::Caller;
-use crate::launch::Streams;
+use crate::options::Options;
 use crate::prepare::Settings;
 
 /// This program again, as pid 1. The command there would ignore Ctrl-C, and leave zombies.
-pub(crate) const INIT: [&str; 3] = ["/dev/init", "init", "--"];
+const INIT: [&str; 3] = ["/dev/init", "init", "--"];
 /// The directory that stands in for an image, in the data directory.
 const ROOTFS: &str = "sandbox-root";
-
-/// `argv` without our init in front.
-pub(crate) fn own_command(argv: &[String]) -> &[String] {
-    argv.split_at_checked(INIT.len())
-        .filter(|(front, _)| *front == INIT)
-        .map_or(argv, |(_, rest)| rest)
-}
 
 /// Makes an ordinary user uid 0 of a new user namespace, and runs this program again in it: until
 /// an `execve`, the kernel would not let the warden look into our children.
@@ -46,32 +41,30 @@ pub fn become_root() -> Result<()> {
     if geteuid().is_root() {
         return Ok(());
     }
-    enter_user_namespace().map_err(|error| Error::Host {
-        action: "make a user namespace".into(),
-        cause: format!(
+    enter_user_namespace().map_err(|error| Error::cannot(
+        "make a user namespace",
+        format!(
             "{error}; on Ubuntu install agentrt's AppArmor profile, which its package ships; elsewhere see that the sysctls \
              user.max_user_namespaces and kernel.unprivileged_userns_clone are not 0; `agentrt doctor` says which"
         ),
-    })?;
+    ))?;
     let mut arguments = env::args_os();
     let failed = std::process::Command::new("/proc/self/exe")
         .arg0(arguments.next().unwrap_or_default())
         .args(arguments)
         .exec();
-    Err(failed).or_cannot("run agentrt in its user namespace")
+    Err(Error::cannot("run agentrt in its user namespace", failed))
 }
 
 /// Makes the caller uid 0 of a new user namespace, unless it is root. Also tries a capability, as
 /// AppArmor can allow the namespace and refuse those.
 pub fn enter_user_namespace() -> io::Result<()> {
-    let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
-    if uid == 0 {
+    let outside = (geteuid().as_raw(), getegid().as_raw());
+    if geteuid().is_root() {
         return Ok(());
     }
     unshare(UnshareFlags::NEWUSER)?;
-    fs::write("/proc/self/setgroups", "deny")?;
-    fs::write("/proc/self/uid_map", format!("0 {uid} 1"))?;
-    fs::write("/proc/self/gid_map", format!("0 {gid} 1"))?;
+    idmap::map_self((0, 0), outside)?;
     unshare(UnshareFlags::NEWUTS)
 }
 
@@ -83,15 +76,7 @@ pub struct Sandbox {
 }
 
 pub fn create(command: &[String], streams: Streams, settings: &Settings) -> Result<Sandbox> {
-    // Those whose `sandbox` was killed.
-    for old in Container::all(&settings.root)
-        .iter()
-        .filter(|it| it.state.bundle.ends_with(ROOTFS))
-    {
-        if old.status() == Status::Stopped {
-            let _ = crate::delete(&settings.root, &old.dir.id, false);
-        }
-    }
+    remove_abandoned(&settings.root);
     let id = crate::random_hex::<6>()?;
     let rootfs = settings.data_dir.join(ROOTFS);
     let mut mounts = lay_out(&rootfs).at("create", &rootfs)?;
@@ -111,7 +96,8 @@ pub fn create(command: &[String], streams: Streams, settings: &Settings) -> Resu
             .map(String::from)
             .ok_or_else(|| Error::Usage(format!("{} is not UTF-8; rename it", path.display())))
     };
-    let (home, start) = (text(&home)?, text(workspace.as_ref().unwrap_or(&home))?);
+    let start = text(workspace.as_ref().unwrap_or(&home))?;
+    let home = text(&home)?;
     mounts.extend(workspace.as_ref().map(|_| bind(&start, &start, "rw")));
     mounts.push(bind(
         &text(&env::current_exe().or_cannot("find this program")?)?,
@@ -123,7 +109,10 @@ pub fn create(command: &[String], streams: Streams, settings: &Settings) -> Resu
             .map(|(at, kind)| json!({"destination": at, "type": kind})),
     );
 
-    let mut caller = Caller::plain(Engine::Sandbox);
+    let mut caller = Caller {
+        wrapper: &INIT,
+        ..Caller::plain(Engine::Sandbox)
+    };
     let mut env = Vec::new();
     for (name, value) in env::vars_os() {
         match name.to_str().zip(value.to_str()) {
@@ -171,6 +160,16 @@ pub fn create(command: &[String], streams: Streams, settings: &Settings) -> Resu
         container,
         workspace,
     })
+}
+
+/// Removes the containers whose `sandbox` was killed.
+fn remove_abandoned(root: &Path) {
+    for old in Container::all(root) {
+        if old.state.bundle.ends_with(ROOTFS) && old.status() == Status::Stopped {
+            // Another `sandbox` may be doing the same, and the next one will try again.
+            let _ = crate::delete(root, &old.dir.id, false);
+        }
+    }
 }
 
 /// Mirrors the host's symlinks, such as `/bin`, in `rootfs`. Returns the mounts of its directories.

@@ -6,19 +6,17 @@ mod nss;
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::fd::AsFd;
 use std::os::unix::fs::fchown;
 use std::path::{Path, PathBuf};
 
 use agentrt_harden::{SYSTEM_ROOTS, TrustStores};
-use agentrt_protocol::control::Request;
+use agentrt_linux::fd::proc_path;
+use agentrt_linux::{Context, Root};
 use agentrt_protocol::inside::{AUTHORITY, TRUST_BUNDLE, TRUST_EXTRAS, TRUST_STORE};
-use agentrt_sys::fd::proc_path;
 
-use crate::container::ask_with;
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::files::{self, put};
-use crate::host::image::Root;
+use crate::gate;
 use certificates::{Certificate, find, to_pem};
 
 /// So many files of a directory that a variable names are read.
@@ -62,7 +60,7 @@ impl Site<'_> {
         // An image without roots has clients that bring their own, which the variables will displace.
         let system = image
             .and_then(system_roots)
-            .or_else(|| system_roots(&Root::open("/".as_ref()).ok()?));
+            .or_else(|| system_roots(&Root::open("/").ok()?));
         let javas = stores.java.iter().flat_map(|store| in_image(store));
         let all = distinct(
             extras
@@ -79,14 +77,12 @@ impl Site<'_> {
         let (bundle, key_store) = self.write_bundles(&all, &extras)?;
         // In place, as they are mounted already.
         let cover = |store: &PathBuf| self.own_dir.join(store.strip_prefix("/").unwrap_or(store));
-        stores
-            .system
-            .iter()
-            .try_for_each(|store| put(&cover(store), bundle.as_bytes()))?;
-        stores
-            .java
-            .iter()
-            .try_for_each(|store| put(&cover(store), &key_store))?;
+        if let Some(store) = &stores.system {
+            put(&cover(store), bundle.as_bytes())?;
+        }
+        for store in &stores.java {
+            put(&cover(store), &key_store)?;
+        }
         if let Some(directory) = &stores.nss {
             write_nss(&view, directory, &browsers).at("write roots to", directory)?;
         }
@@ -100,20 +96,24 @@ impl Site<'_> {
         }
         let view = self.view()?;
         let read = |name| fs::read(self.file(name)).ok().map(|file| find(&file));
-        let (known, named) = (read(TRUST_EXTRAS), read_named(&view, named));
+        let known = read(TRUST_EXTRAS);
+        let named = read_named(&view, named);
         if known
             .as_ref()
             .is_some_and(|known| named.iter().all(|root| known.contains(root)))
         {
             return Ok(());
         }
-        // A container that the first release started may have none of the files, and its gate takes no roots.
+        // A container that the first release started may have none of the files.
         let all = read(TRUST_BUNDLE)
             .or_else(|| system_roots(&view))
             .unwrap_or_default();
         let extras = distinct([known.or(read(AUTHORITY)).unwrap_or_default(), named].concat());
         self.write_bundles(&distinct([all, extras.clone()].concat()), &extras)?;
-        let _ = self.tell_the_gate();
+        // Such a container's gate takes no roots, and goes on with those that it has.
+        if let Err(error) = self.tell_the_gate() {
+            tracing::debug!(%error, "the gate did not take the roots");
+        }
         Ok(())
     }
 
@@ -123,7 +123,8 @@ impl Site<'_> {
         all: &[Certificate],
         extras: &[Certificate],
     ) -> Result<(String, Vec<u8>)> {
-        let (bundle, key_store) = (to_pem(all), java::key_store(all));
+        let bundle = to_pem(all);
+        let key_store = java::key_store(all);
         files::replace(&self.file(TRUST_BUNDLE), bundle.as_bytes())?;
         files::replace(&self.file(TRUST_STORE), &key_store)?;
         files::replace(&self.file(TRUST_EXTRAS), to_pem(extras).as_bytes())?;
@@ -131,8 +132,7 @@ impl Site<'_> {
     }
 
     fn tell_the_gate(&self) -> Result<()> {
-        let bundle = File::open(self.file(TRUST_BUNDLE)).at("open", self.file(TRUST_BUNDLE))?;
-        ask_with(self.gate, &Request::Trust, &[bundle.as_fd()]).map(drop)
+        gate::trust(self.gate, &self.file(TRUST_BUNDLE))
     }
 
     fn file(&self, name: &str) -> PathBuf {
@@ -141,7 +141,7 @@ impl Site<'_> {
 
     /// What the workload sees, mounts and all.
     fn view(&self) -> Result<Root> {
-        Root::open(format!("/proc/{}/root", self.pid).as_ref()).or_cannot("look into the container")
+        Ok(Root::of_process(self.pid).or_cannot("look into the container")?)
     }
 }
 

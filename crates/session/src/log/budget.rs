@@ -93,7 +93,8 @@ impl Budget {
         match event {
             Event::Start { .. } | Event::Exit { .. } | Event::Policy { .. } => true,
             Event::Limit { reason, .. } => {
-                self.limits_seen.len() < LIMIT_REASONS && self.limits_seen.insert(reason.clone())
+                self.limits_seen.len() < LIMIT_REASONS
+                    && self.limits_seen.insert(reason.to_string())
             }
             _ => false,
         }

@@ -3,15 +3,13 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use crate::members::Members;
-
-/// While this file is in a container's state directory, being frozen does not mean being paused.
-pub const MEASURING: &str = "measuring";
+use agentrt_linux::cgroup::Cgroup;
+use agentrt_linux::processes::Processes;
+use agentrt_protocol::warden::MEASURING;
 
 /// Dropping it thaws the container.
 pub(super) struct Frozen {
-    file: PathBuf,
-    thawed: &'static str,
+    cgroup: Cgroup,
     mark: PathBuf,
     /// On the state directory. `pause` waits for it.
     _lock: File,
@@ -19,28 +17,28 @@ pub(super) struct Frozen {
 
 impl Frozen {
     /// `None` if the container has no cgroup, is paused, or is being paused or deleted.
-    pub fn new(members: &Members, state_dir: &Path) -> Option<Self> {
-        let cgroup = members.cgroup()?;
-        let (file, frozen, thawed) = cgroup.freezer()?;
+    pub fn new(processes: &Processes, state_dir: &Path) -> Option<Self> {
+        let cgroup = processes.cgroup()?;
         let lock = File::open(state_dir).ok()?;
-        lock.try_lock().ok()?;
-        (fs::read_to_string(&file).ok()?.trim() == thawed).then_some(())?;
+        if lock.try_lock().is_err() || cgroup.is_frozen() {
+            return None;
+        }
         let mark = state_dir.join(MEASURING);
         File::create(&mark).ok()?;
-        let held = Self {
-            file,
-            thawed,
+        let frozen = Self {
+            cgroup,
             mark,
             _lock: lock,
         };
-        fs::write(&held.file, frozen).ok().map(|()| held)
+        frozen.cgroup.begin_freezing().ok()?;
+        Some(frozen)
     }
 }
 
 impl Drop for Frozen {
     fn drop(&mut self) {
         // These fail only once the container is gone.
-        let _ = fs::write(&self.file, self.thawed);
+        let _ = self.cgroup.thaw();
         let _ = fs::remove_file(&self.mark);
     }
 }

@@ -7,10 +7,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use agentrt_linux::Root;
+use agentrt_linux::fd::open_path;
+use agentrt_linux::processes::Processes;
 use agentrt_protocol::warden::Disk;
-use rustix::fs::{FileType, FsWord, Mode, OFlags, ResolveFlags, Stat};
-
-use crate::members::Members;
+use rustix::fs::{FileType, FsWord, Stat};
 
 /// What is kept there counts as memory.
 const TMPFS_MAGIC: FsWord = 0x0102_1994;
@@ -60,27 +61,24 @@ impl Usage {
     }
 
     /// In bytes. `meanwhile` is called for each file.
-    pub fn measure(&mut self, members: &Members, mut meanwhile: impl FnMut()) -> io::Result<u64> {
+    pub fn measure(
+        &mut self,
+        processes: &Processes,
+        mut meanwhile: impl FnMut(),
+    ) -> io::Result<u64> {
         // On first use, as most containers are gone before it.
         if let Some(upper) = self.disk.rootfs.as_deref().and_then(upper_layer) {
             self.disk.rootfs = None;
             self.disk.uppers.push(upper);
             self.disk.writable.clear();
         }
-        let mut total = deleted_but_open(members);
+        let mut total = deleted_but_open(processes);
         for upper in &self.disk.uppers {
-            total += size(&open(upper)?, &mut meanwhile, |_| true)?;
+            total += size(&open_path(upper)?, &mut meanwhile, |_| true)?;
         }
         // Without an upper layer, the image's files lie among the workload's, and are older.
         for directory in &self.disk.writable {
-            let root = open(format!("/proc/{}/root", members.pid()).as_ref())?;
-            let directory = rustix::fs::openat2(
-                root,
-                directory,
-                OFlags::PATH | OFlags::CLOEXEC,
-                Mode::empty(),
-                ResolveFlags::IN_ROOT,
-            )?;
+            let directory = Root::of_process(processes.init_pid())?.follow(directory)?;
             total += size(&directory, &mut meanwhile, |status| {
                 status.st_ctime >= self.since
             })?;
@@ -91,20 +89,16 @@ impl Usage {
 
 /// The bytes that the living processes, and the children that they reaped, have sent to a disk. A
 /// kernel without I/O accounting gives 0, and `fallocate` is not counted.
-pub(super) fn dirtied(members: &Members) -> u64 {
-    let of = |pid: i32| {
-        let counters = fs::read_to_string(format!("/proc/{pid}/io")).ok()?;
-        let mut lines = counters.lines();
-        let bytes = lines.find_map(|line| line.strip_prefix("write_bytes: "))?;
-        bytes.parse::<u64>().ok()
-    };
-    members.list().into_iter().filter_map(of).sum()
+pub(super) fn dirtied(processes: &Processes) -> u64 {
+    let pids = processes.list().into_iter();
+    pids.filter_map(|pid| agentrt_linux::proc::bytes_written(pid).ok())
+        .sum()
 }
 
 /// The bytes of the files that have no name left, and that a process holds open or has mapped.
-fn deleted_but_open(members: &Members) -> u64 {
+fn deleted_but_open(processes: &Processes) -> u64 {
     let (mut seen, mut total) = (HashSet::new(), 0);
-    let lists = members
+    let lists = processes
         .list()
         .into_iter()
         .flat_map(|pid| ["fd", "map_files"].map(|list| format!("/proc/{pid}/{list}")));
@@ -128,21 +122,13 @@ fn deleted_but_open(members: &Members) -> u64 {
     total
 }
 
-fn open(path: &Path) -> io::Result<OwnedFd> {
-    Ok(rustix::fs::open(
-        path,
-        OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
-        Mode::empty(),
-    )?)
-}
-
 fn size(
     top: &OwnedFd,
     meanwhile: &mut impl FnMut(),
     counts: impl Fn(&Stat) -> bool,
 ) -> io::Result<u64> {
     let mut total = 0;
-    agentrt_sys::tree::walk(top.as_fd(), |_, _, status| {
+    agentrt_linux::tree::walk(top.as_fd(), |_, _, status| {
         meanwhile();
         let is_directory = FileType::from_raw_mode(status.st_mode) == FileType::Directory;
         #[allow(clippy::useless_conversion, reason = "it has 32 bits on aarch64")]
@@ -162,7 +148,7 @@ fn size(
 /// The upper directory of the overlay that is mounted at `rootfs`.
 fn upper_layer(rootfs: &Path) -> Option<PathBuf> {
     let table = std::fs::read("/proc/self/mountinfo").ok()?;
-    let mount = agentrt_sys::mountinfo::parse(&table).rfind(|mount| mount.point() == rootfs)?;
+    let mount = agentrt_linux::mountinfo::parse(&table).rfind(|mount| mount.point() == rootfs)?;
     mount
         .path_option("upperdir=")
         .filter(|upper| upper.is_absolute() && upper.is_dir())

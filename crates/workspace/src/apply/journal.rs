@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use crate::error::{Error, Result, if_present};
-use crate::fs::remove::remove_tree;
+use crate::fs::remove_tree;
 use crate::fs::{Tree, path, write_durably};
 use crate::layer::{self, Layer, baseline, release};
 use crate::plan::Plan;

@@ -47,7 +47,7 @@ pub struct Transaction<'a> {
 /// It is the same in every run for one layer, so that one run can clear up after another.
 fn tag_of(view: &View) -> String {
     let digest = Source::digest(path::bytes(view.store.root()));
-    format!(".agentrt-{}", crate::hex(&digest[..8]))
+    format!(".agentrt-{}", hex::encode(&digest[..8]))
 }
 
 impl<'a> Transaction<'a> {

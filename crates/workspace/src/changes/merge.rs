@@ -1,5 +1,6 @@
 //! Bringing together what both sides did to one path.
 
+use agentrt_linux::child::memory_file;
 use std::fs::File;
 
 use gix_imara_diff::InternedInput;
@@ -158,7 +159,7 @@ impl Changes<'_> {
 }
 
 fn as_file(bytes: &[u8], change: &Change) -> Result<File> {
-    content::in_memory(bytes).map_err(Error::at("read", path::native(&change.path)))
+    memory_file(bytes).map_err(Error::at("read", path::native(&change.path)))
 }
 
 fn read(file: &File, limit: u64, change: &Change) -> Result<Option<Vec<u8>>> {

@@ -128,7 +128,7 @@ impl fmt::Display for Summary {
         let counts: Vec<_> = (kinds.iter().filter(|(paths, _)| !paths.is_empty()))
             .map(|(paths, word)| format!("{} {word}", paths.len()))
             .collect();
-        let files = crate::count(self.files(), "file");
+        let files = agentrt_session::text::counted(self.files(), "file");
         write!(out, "{files} changed ({})", counts.join(", "))?;
         if !self.repositories.is_empty() {
             out.write_str(", and git's own files")?;

@@ -1,7 +1,6 @@
 //! Letting an ordinary user past the modes of that user's own files.
 
 use std::path::Path;
-use std::{fs, io};
 
 use agentrt_sys::namespace::{UnshareFlags, unshare};
 use rustix::process::{getegid, geteuid};
@@ -17,11 +16,9 @@ pub fn gain_access() -> Result<()> {
     if uid.is_root() || unshare(UnshareFlags::NEWUSER).is_err() {
         return Ok(());
     }
-    let (uid, own) = (uid.as_raw(), Path::new("/proc/self"));
-    let map = || -> io::Result<()> {
-        fs::write(own.join("setgroups"), "deny")?;
-        fs::write(own.join("uid_map"), format!("{uid} {uid} 1"))?;
-        fs::write(own.join("gid_map"), format!("{gid} {gid} 1"))
-    };
-    map().map_err(Error::at("set up a user namespace in", own))
+    let owner = (uid.as_raw(), gid);
+    agentrt_linux::idmap::map_self(owner, owner).map_err(Error::at(
+        "set up a user namespace in",
+        Path::new("/proc/self"),
+    ))
 }

@@ -1,11 +1,11 @@
 //! Copying and comparing files, at a cost that follows their data and not their holes.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read, Seek};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use rustix::fs::{MemfdFlags, SeekFrom, memfd_create, seek};
+use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
 const CHUNK: u64 = 64 * 1024;
@@ -84,12 +84,4 @@ pub fn read_bounded(mut file: &File, limit: u64) -> io::Result<Option<Vec<u8>>> 
 pub fn read_whole(file: &File, limit: u64) -> io::Result<Vec<u8>> {
     let too_long = || io::Error::other(format!("it is past the limit of {} MiB", limit >> 20));
     read_bounded(file, limit)?.ok_or_else(too_long)
-}
-
-/// A file with no name that holds `bytes`.
-pub fn in_memory(bytes: &[u8]) -> io::Result<File> {
-    let mut file = File::from(memfd_create(c"agentrt", MemfdFlags::CLOEXEC)?);
-    file.write_all(bytes)?;
-    file.rewind()?;
-    Ok(file)
 }

@@ -3,14 +3,10 @@
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{
-    AtFlags, FileType, Mode, OFlags, RawDir, ResolveFlags, Stat, fstat, fsync, openat2, readlinkat,
-    statat, syncfs,
-};
+use rustix::fs::{Mode, OFlags, ResolveFlags, Stat, fstat, fsync, openat2, readlinkat, syncfs};
 use rustix::io::Errno;
 
 use super::{Kind, Stamp, content, path};
@@ -158,28 +154,5 @@ impl Tree {
 
 /// The entries of a freshly opened directory.
 pub fn list(dir: impl AsFd) -> rustix::io::Result<Vec<(CString, Kind)>> {
-    let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
-    let mut reader = RawDir::new(&dir, &mut buffer);
-    let mut entries = Vec::new();
-    while let Some(entry) = reader.next() {
-        let entry = entry?;
-        let name = entry.file_name();
-        if name == c"." || name == c".." {
-            continue;
-        }
-        let kind = match entry.file_type() {
-            FileType::Unknown => match statat(&dir, name, AtFlags::SYMLINK_NOFOLLOW) {
-                Err(Errno::NOENT) => continue,
-                stat => FileType::from_raw_mode(stat?.st_mode),
-            },
-            kind => kind,
-        };
-        entries.push((name.into(), kind.into()));
-    }
-    Ok(entries)
-}
-
-/// A short path to exactly this open file, for calls that take no descriptor.
-pub fn proc_path(fd: impl AsFd) -> String {
-    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd())
+    agentrt_linux::tree::list(dir)
 }

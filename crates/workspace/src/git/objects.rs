@@ -1,6 +1,7 @@
 //! Reading git's objects, loose and packed. Each is checked against its name, so a forged or cyclic
 //! one counts as missing.
 
+use agentrt_linux::child::memory_file;
 use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -144,7 +145,7 @@ fn openable(file: File) -> io::Result<File> {
     if File::open(proc_path(&file)).is_ok() {
         return Ok(file);
     }
-    let copy = content::in_memory(b"")?;
+    let copy = memory_file(b"")?;
     content::copy(&file, &copy)?;
     Ok(copy)
 }

@@ -17,7 +17,7 @@ use rustix::io::Errno;
 use super::release::whiteout;
 use super::view::{Node, Place, View};
 use crate::error::Result;
-use crate::fs::remove::remove_tree;
+use crate::fs::remove_tree;
 use crate::fs::{Kind, Tree, content, path, timestamps};
 
 /// The name, in the store, under which an entry is made before it is moved into the upper layer.

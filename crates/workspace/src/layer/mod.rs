@@ -27,12 +27,13 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, XattrFlags, getxattr, openat2,
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
+use crate::Parser;
 use crate::apply::journal::Journal;
 use crate::error::{Error, Result, if_present};
-use crate::fs::remove::remove_tree;
+use crate::fs::remove_tree;
 use crate::fs::{Tree, path, write_durably};
 use crate::hide::Patterns;
-use crate::{Parser, Staging};
+use crate::lower::Staging;
 use base::Bases;
 use baseline::Baseline;
 use view::View;
@@ -116,7 +117,7 @@ impl Layer {
         staging: &Staging,
     ) -> Result<(Self, Option<baseline::Kept>)> {
         let key = [path::bytes(source), path::bytes(destination)].join(&0);
-        let dir = workspace_dir.join(crate::hex(&digest(&SHA256, &key).as_ref()[..8]));
+        let dir = workspace_dir.join(hex::encode(&digest(&SHA256, &key).as_ref()[..8]));
         let mut layer = Self {
             dir: dir.clone(),
             description: Description {
@@ -310,7 +311,7 @@ impl Layer {
 }
 
 /// Opens an upper directory and an empty work directory under `store`.
-pub(crate) fn upper_and_work(store: &Path, mode: u32, owner: (u32, u32)) -> Result<[Tree; 2]> {
+pub fn upper_and_work(store: &Path, mode: u32, owner: (u32, u32)) -> Result<[Tree; 2]> {
     let (upper, work) = (store.join(UPPER), store.join(WORK));
     remove_tree(&work)?;
     private_dir(&work)?;

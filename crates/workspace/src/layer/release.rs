@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 use super::view::View;
 use crate::error::{Error, Result};
-use crate::fs::remove::remove_tree;
+use crate::fs::remove_tree;
 use crate::fs::{Kind, Tree, path};
 
 /// The name, in the store, of what is about to enter the upper layer or has just left it.

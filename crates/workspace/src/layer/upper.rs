@@ -272,7 +272,7 @@ impl View {
     fn add_from_index(&mut self, at: &[u8], lower: &[u8]) -> Result<bool> {
         let entry = (self.baseline.records.get(lower))
             .filter(|record| record.stamp.linked)
-            .and_then(|record| self.index.get(crate::hex(&record.identity).as_bytes()));
+            .and_then(|record| self.index.get(hex::encode(&record.identity).as_bytes()));
         let Some(entry) = entry.cloned() else {
             return Ok(false);
         };

@@ -2,6 +2,7 @@
 //!
 //! Only what differs from the baseline, or may, is listed.
 
+use agentrt_linux::child::memory_file;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::path::PathBuf;
@@ -182,7 +183,7 @@ impl View {
 
     pub fn file(&self, at: &[u8], node: &Node) -> Result<File> {
         if let Some(bytes) = self.recovered_for(node) {
-            return content::in_memory(bytes).map_err(self.store.failed("recover", at));
+            return memory_file(bytes).map_err(self.store.failed("recover", at));
         }
         let (tree, at) = self.locate(at, node)?;
         tree.file(at)
@@ -199,8 +200,9 @@ impl View {
     /// The file, or the target of the link as a file.
     pub fn content(&self, at: &[u8], node: &Node) -> Result<File> {
         match node.stamp.kind {
-            Kind::Symlink => content::in_memory(&self.link_target(at, node)?)
-                .map_err(self.store.failed("read", at)),
+            Kind::Symlink => {
+                memory_file(&self.link_target(at, node)?).map_err(self.store.failed("read", at))
+            }
             _ => self.file(at, node),
         }
     }

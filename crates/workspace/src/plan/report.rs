@@ -151,6 +151,6 @@ fn sum_up(ignored: &BTreeMap<&[u8], usize>) -> Option<String> {
     if roots.len() > NAMED {
         names.push(format!("and {} more", roots.len() - NAMED));
     }
-    let files = crate::count(ignored.values().sum(), "file");
+    let files = agentrt_session::text::counted(ignored.values().sum::<usize>(), "file");
     (!ignored.is_empty()).then(|| format!("{} ({files})", names.join(", ")))
 }

@@ -8,10 +8,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use agentrt_policy::credential::Detector;
+use agentrt_stage::host::{Staged, copy_on_write};
 use agentrt_sys::namespace::{UnshareFlags, unshare};
+use agentrt_workspace::lower::Staging;
 use agentrt_workspace::{
-    Changes, Error, Layer, Parser, Patch, Report, Request, Staged, Staging, Undone, apply,
-    copy_on_write, discard, holds_changes, undo,
+    Changes, Error, Layer, Parser, Patch, Report, Request, Undone, apply, discard, holds_changes,
+    undo,
 };
 use rustix::fs::CWD;
 use rustix::mount::{
@@ -90,7 +92,10 @@ impl Bench {
     }
 
     /// Stages a mount and attaches it at `inside`. The result's descriptor is closed.
-    pub fn mount(&self, stage: impl FnOnce(&Path, &Staging) -> Result<Staged, Error>) -> Mounted {
+    pub fn mount(
+        &self,
+        stage: impl FnOnce(&Path, &Staging) -> agentrt_stage::Result<Staged>,
+    ) -> Mounted {
         let scratch = self.path("scratch");
         tmpfs(&scratch);
         let staging = Staging {
@@ -116,10 +121,10 @@ impl Bench {
         unmount(&scratch, UnmountFlags::DETACH).unwrap();
         Mounted {
             at,
-            hidden: (staged.withheld.iter())
+            hidden: (staged.findings.withheld.iter())
                 .map(|(path, _)| path.display().to_string())
                 .collect(),
-            notes: staged.notes.join("\n"),
+            notes: staged.findings.notes.join("\n"),
         }
     }
 

@@ -1,7 +1,8 @@
 //! What git does not have, and holds a credential, never reaches the workload, and is never harmed.
 
 use agentrt_policy::Profile;
-use agentrt_workspace::{Request, read_only, write_through};
+use agentrt_stage::host::{read_only, write_through};
+use agentrt_workspace::Request;
 
 use crate::bench::{ALL, BOUND, Bench, REPOSITORY, lines};
 

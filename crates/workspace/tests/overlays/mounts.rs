@@ -3,7 +3,8 @@
 use std::io::ErrorKind;
 use std::os::unix::net::{UnixListener, UnixStream};
 
-use agentrt_workspace::{Parser, private_layer, read_only, summary, write_through};
+use agentrt_stage::host::{private_layer, read_only, write_through};
+use agentrt_workspace::{Parser, summary};
 
 use crate::bench::{Bench, REPOSITORY};
 
@@ -119,7 +120,7 @@ fn nothing_spares_the_data_directory_within_a_source() {
     bench.hide = vec!["/state/[x]".into()];
     let store = bench.path("host/state/[x]/workspace");
     let _mounted = bench.mount(|host, staging| {
-        agentrt_workspace::copy_on_write(host, "/w".as_ref(), &store, staging)
+        agentrt_stage::host::copy_on_write(host, "/w".as_ref(), &store, staging)
     });
     assert_eq!(bench.agent("echo >new; ls -A state"), "");
     assert_eq!(

@@ -7,16 +7,17 @@ use std::time::Duration;
 
 use agentrt_policy::{Rule, parse_duration};
 use agentrt_protocol::Event;
+use agentrt_report::{Filter, Line, Tone, times};
 use agentrt_session::text::{self, counted};
-use agentrt_session::{FORMAT_VERSION, Record, Session, Store};
+use agentrt_session::{FORMAT_VERSION, Session, Store};
 use anyhow::Result;
 use clap::Args;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::describe::{Line, times};
-use super::output::{Output, Tone, tracked};
-use crate::verbs::progress::{showing, showing_beside_output};
+use super::records::{note_unreadable, tracked};
+use crate::output::Output;
+use crate::output::progress::{showing, showing_beside_output};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -31,9 +32,9 @@ pub struct Log {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    filter: Filter,
+    wanted: Wanted,
     /// Verify the hash chain, and print its head
-    #[arg(long, conflicts_with_all = ["follow", "Filter"])]
+    #[arg(long, conflicts_with_all = ["follow", "Wanted"])]
     check: bool,
     /// With --check: a head that you kept elsewhere, which must be part of the chain
     #[arg(long, value_name = "HASH", requires = "check")]
@@ -41,7 +42,7 @@ pub struct Log {
 }
 
 #[derive(Args)]
-struct Filter {
+struct Wanted {
     /// Only what was refused
     #[arg(long)]
     denied: bool,
@@ -60,37 +61,27 @@ fn ago(duration: &str) -> Result<Timestamp> {
     Ok(Timestamp::now().checked_sub(parse_duration(duration)?)?)
 }
 
-impl Filter {
-    fn passes(&self, record: &Record) -> bool {
-        let event = &record.event;
-        let is_about = |rule: &Rule| {
-            let port = match event {
-                Event::Connect { port, .. } | Event::Http { port, .. } => Some(*port),
-                _ => None,
-            };
-            let host = event.host().and_then(|host| host.parse().ok());
-            host.is_some_and(|host| rule.matches_host(&host))
-                && rule
-                    .port()
-                    .zip(port)
-                    .is_none_or(|(wanted, port)| wanted == port)
-        };
-        (!self.denied || record.is_refusal())
-            && (self.kind.is_empty() || self.kind.iter().any(|kind| kind == event.kind()))
-            && self.since.is_none_or(|since| record.time >= since)
-            && self.host.as_ref().is_none_or(is_about)
-    }
-}
-
 impl Log {
     pub fn run(self, store: &Store, out: &mut Output) -> Result<ExitCode> {
         let session = store.find(&self.id)?;
         if self.check {
             return self.check(&session, out);
         }
+        let Wanted {
+            denied,
+            kind,
+            host,
+            since,
+        } = self.wanted;
+        let filter = Filter {
+            only_refusals: denied,
+            kinds: kind,
+            host,
+            since,
+        };
         let mut records = session.records();
         // Each start has dozens, which would push all else off a screen.
-        let fold_rewrites = self.filter.kind.is_empty() && io::stdout().is_terminal();
+        let fold_rewrites = filter.kinds.is_empty() && io::stdout().is_terminal();
         let mut unshown_drops = 0_u64;
         loop {
             // Asked before reading, so that nothing written before the end is missed.
@@ -99,7 +90,7 @@ impl Log {
                 let mut waiting = None::<Line>;
                 for entry in tracked(&mut records, progress) {
                     let entry = entry?;
-                    if !self.filter.passes(&entry.record) {
+                    if !filter.passes(&entry.record) {
                         if let Event::Dropped { records, .. } = entry.record.event {
                             unshown_drops = unshown_drops.saturating_add(records);
                         }
@@ -128,7 +119,7 @@ impl Log {
             out.flush()?;
             thread::sleep(FOLLOW_INTERVAL);
         }
-        out.note_unreadable(&records);
+        note_unreadable(&records, out);
         if session.is_blank() && !session.is_running() {
             out.note("this container never started; its engine was told why");
         } else if let Some(why) = session.log_failure() {
@@ -203,15 +194,12 @@ fn print(out: &mut Output, line: Option<Line>) -> io::Result<()> {
     else {
         return Ok(());
     };
-    let (time, label) = (format!("{time:.3}"), format!("{kind:7} {verdict:5}"));
-    let (time, label) = (out.paint(Tone::Faint, &time), out.paint(tone, &label));
-    let text = out.paint(
-        if tone == Tone::Faint {
-            tone
-        } else {
-            Tone::Plain
-        },
-        &text,
-    );
+    let time = out.paint(Tone::Faint, &format!("{time:.3}"));
+    let label = out.paint(tone, &format!("{kind:7} {verdict:5}"));
+    let text = if tone == Tone::Faint {
+        out.paint(tone, &text)
+    } else {
+        text
+    };
     writeln!(out, "{time} {label} {text}{}", times(count))
 }

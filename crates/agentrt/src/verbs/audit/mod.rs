@@ -1,11 +1,9 @@
 //! Verbs that read what sessions recorded.
 
-pub(super) mod describe;
 mod learn;
 mod log;
-pub(super) mod output;
-mod process_tree;
 mod prune;
+mod records;
 mod report;
 mod sessions;
 mod tree;
@@ -16,6 +14,7 @@ use agentrt_session::Store;
 use clap::Subcommand;
 
 use crate::cli::Globals;
+use crate::output::to_stdout;
 
 #[derive(Subcommand)]
 pub enum Verb {
@@ -36,7 +35,7 @@ pub enum Verb {
 impl Verb {
     pub fn run(self, globals: &Globals) -> anyhow::Result<ExitCode> {
         let store = Store::new(&globals.data_dir());
-        output::to_stdout(|out| match self {
+        to_stdout(|out| match self {
             Self::Sessions(verb) => verb.run(&store, out),
             Self::Log(verb) => verb.run(&store, out),
             Self::Tree(verb) => verb.run(&store, out),

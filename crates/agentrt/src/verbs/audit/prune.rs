@@ -4,16 +4,15 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use agentrt_admin::prune;
 use agentrt_policy::parse_duration;
-use agentrt_runtime::volumes;
+use agentrt_session::Store;
 use agentrt_session::text::counted;
-use agentrt_session::{Retention, Spared, Store};
-use agentrt_workspace::{Parser, can_undo, holds_changes};
 use anyhow::Result;
 use clap::Args;
 
-use super::output::Output;
-use crate::verbs::progress::showing;
+use crate::output::Output;
+use crate::output::progress::showing;
 
 #[derive(Args)]
 pub struct Prune {
@@ -36,13 +35,7 @@ impl Prune {
         let sessions = if self.all {
             store.list()?
         } else if self.ids.is_empty() {
-            let age = self.older_than.unwrap_or(Retention::STANDARD.age);
-            let mut expired = store.expired(Retention {
-                age,
-                ..Retention::STANDARD
-            })?;
-            expired.retain(|it| self.older_than.is_some() || !can_undo(&it.workspace_dir()));
-            expired
+            prune::expired(store, self.older_than)?
         } else {
             self.ids
                 .iter()
@@ -50,29 +43,13 @@ impl Prune {
                 .collect::<Result<_, _>>()?
         };
         let pruned = showing("removing", |_| {
-            store.remove(sessions, |session| {
-                !self.discard_changes
-                    && (volumes::are_in_use(session.dir())
-                        || holds_changes(&session.workspace_dir(), Parser::Confined))
-            })
+            prune::remove(store, sessions, self.discard_changes)
         })?;
-        for (session, why) in &pruned.spared {
-            let why = match why {
-                Spared::InUse => "it is in use",
-                Spared::HoldsChanges if volumes::are_in_use(session.dir()) => {
-                    "it holds what was written to a volume; remove that, or add --discard-changes"
-                }
-                Spared::HoldsChanges => {
-                    "it holds changes; apply or discard them, or add --discard-changes"
-                }
-            };
+        for (session, spared) in &pruned.spared {
+            let why = prune::why_spared(session, spared);
             writeln!(out, "kept {}: {why}", session.short_id())?;
         }
-        writeln!(
-            out,
-            "removed {}",
-            counted(pruned.removed.len() as u64, "session")
-        )?;
+        writeln!(out, "removed {}", counted(pruned.removed.len(), "session"))?;
         let as_asked = self.ids.is_empty() || pruned.spared.is_empty();
         Ok(if as_asked {
             ExitCode::SUCCESS

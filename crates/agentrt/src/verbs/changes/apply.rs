@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use agentrt_workspace::{Parser, Report, Request, count};
+use agentrt_report::changes::applied;
+use agentrt_workspace::find::Seeking;
+use agentrt_workspace::{Parser, Request};
 use clap::Args;
 
-use super::output::{ignored_line, say};
-use super::target::{Seeking, Target, shown};
+use super::target::{Target, search};
 use crate::cli::Globals;
-use crate::verbs::progress::showing;
+use crate::output::progress::showing;
+use crate::output::say;
 
 #[derive(Args)]
 pub struct Apply {
@@ -46,7 +48,8 @@ impl Apply {
             Some(_) => None,
             None => Some(found.session.exclusive()?),
         };
-        let (mut has_conflicts, mut has_changes) = (false, false);
+        let mut has_conflicts = false;
+        let mut has_changes = false;
         for (layer, paths) in found.workspaces()? {
             if self.branch.is_some() && !paths.is_empty() {
                 anyhow::bail!("--branch takes all of the work, and no paths");
@@ -66,60 +69,14 @@ impl Apply {
             })?;
             has_conflicts |= !report.conflicts.is_empty();
             if !report.is_empty() {
-                self.tell(&report, &shown(layer.source()), found.id());
+                applied(&report, &layer, request).iter().for_each(say);
                 has_changes = true;
             }
         }
         if !has_changes {
-            found.suggest_another(globals);
+            found.suggest_another(&search(globals));
             say(format_args!("Session {} holds no changes.", found.id()));
         }
         Ok(ExitCode::from(u8::from(has_conflicts)))
-    }
-
-    fn tell(&self, report: &Report, source: &str, id: &str) {
-        let mut line = format!("Applied {} to {source}", count(report.files, "file"));
-        if report.merged > 0 {
-            line += &format!(", {} merged with the host's edits", report.merged);
-        }
-        if report.others > 0 {
-            let others = count(report.others, "change");
-            line += &format!(", and {others} to directories or git's own files");
-        }
-        match self.branch {
-            Some(_) => say(format_args!("The checkout in {source} stays as it is.")),
-            None => say(line + "."),
-        }
-        report.refs.iter().chain(&report.commits).for_each(say);
-        for (label, remarks) in [
-            ("held back", &report.held_back),
-            ("conflict", &report.conflicts),
-            ("waits", &report.waiting),
-            ("left out", &report.left_out),
-        ] {
-            for remark in remarks {
-                say(format_args!("{label}: {remark}"));
-            }
-        }
-        ignored_line(report, id).into_iter().for_each(say);
-        if !report.held_back.is_empty() {
-            say(format_args!(
-                "Read what is held back with `agentrt diff {id} PATH`, and take it with \
-                 `agentrt apply {id} --include-held`, all of it or a PATH."
-            ));
-        }
-        if report.has_both_sides {
-            say(format_args!(
-                "The host's side of each conflict is untouched. `agentrt apply {id} --both` writes \
-                 both sides, for you to choose."
-            ));
-        }
-        if report.remaining > 0 && self.branch.is_none() {
-            let remaining = count(report.remaining, "change");
-            say(format_args!(
-                "The session still holds {remaining}; `agentrt discard {id}` drops that."
-            ));
-        }
-        report.notes.iter().for_each(say);
     }
 }

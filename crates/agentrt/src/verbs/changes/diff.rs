@@ -4,13 +4,16 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use agentrt_report::changes::{left_out, outlook};
+use agentrt_session::text::shown;
+use agentrt_workspace::find::Seeking;
 use agentrt_workspace::{Changes, Error, Parser, Patch, Request};
 use clap::Args;
 
-use super::output::{Printer, ignored_line, left_out, warn, warnings};
-use super::target::{Seeking, Target, shown};
+use super::target::{Target, search};
 use crate::cli::Globals;
-use crate::verbs::progress::showing;
+use crate::output::progress::showing;
+use crate::output::{Printer, warn};
 
 #[derive(Args)]
 pub struct Diff {
@@ -39,7 +42,8 @@ impl Diff {
         let chosen = found.workspaces()?;
         let mut has_changes = false;
         for (layer, paths) in &chosen {
-            let (inside, host) = (shown(layer.destination()), shown(layer.source()));
+            let inside = shown(layer.destination());
+            let host = shown(layer.source());
             let title = format!("workspace {inside}, which is {host} on the host");
             let title = Some(title.as_str()).filter(|_| chosen.len() > 1);
             has_changes |= showing("comparing", |progress| {
@@ -51,7 +55,7 @@ impl Diff {
             })?;
         }
         if !has_changes {
-            found.suggest_another(globals);
+            found.suggest_another(&search(globals));
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -92,23 +96,8 @@ impl Diff {
             // The files have been shown, whatever is wrong with the repository.
             Err(error) => return out.finish().and(Err(error)),
         };
-        let refs: Vec<_> = report
-            .refs
-            .iter()
-            .map(|line| format!("with apply, {line}"))
-            .collect();
-        let ignored = ignored_line(&report, id);
-        for line in [&report.commits, &refs, &warnings(&report)]
-            .into_iter()
-            .flatten()
-            .chain(&ignored)
-        {
-            out.comment(line)?;
-        }
-        if report.has_both_sides {
-            out.comment(&format!(
-                "`agentrt apply {id} --both` writes both sides of each conflict"
-            ))?;
+        for line in outlook(&report, id) {
+            out.comment(&line)?;
         }
         out.finish()?;
         left_out(changes).for_each(warn);

@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use agentrt_session::text::shown;
+use agentrt_workspace::find::{self, Seeking};
 use agentrt_workspace::{Error, Parser};
 use clap::Args;
 
-use super::output::say;
-use super::target::{Seeking, Target, shown};
+use super::target::{Target, search};
 use crate::cli::Globals;
-use crate::verbs::progress::showing;
+use crate::output::progress::showing;
+use crate::output::say;
 
 #[derive(Args)]
 pub struct Discard {
@@ -25,11 +27,8 @@ impl Discard {
         let _lock = found.session.exclusive()?;
         let chosen = match found.workspaces() {
             // What can no longer be read must still be possible to delete.
-            Err(error)
-                if matches!(error.downcast_ref(), Some(Error::Damaged(_)))
-                    && found.is_whole_session() =>
-            {
-                agentrt_workspace::remove_tree(&found.session.workspace_dir())?;
+            Err(find::Error::Workspace(Error::Damaged(_))) if found.is_whole_session() => {
+                agentrt_linux::tree::remove(&found.session.workspace_dir())?;
                 say("Discarded the session's damaged workspace.");
                 return Ok(ExitCode::SUCCESS);
             }
@@ -55,7 +54,7 @@ impl Discard {
             had_changes |= was_touched;
         }
         if !had_changes {
-            found.suggest_another(globals);
+            found.suggest_another(&search(globals));
             say(format_args!("Session {} holds no changes.", found.id()));
         }
         Ok(ExitCode::SUCCESS)

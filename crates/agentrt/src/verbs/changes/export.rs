@@ -1,20 +1,23 @@
 //! `agentrt export`
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal};
 use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use agentrt_linux::file::Draft;
+use agentrt_report::changes::{left_out, warnings};
+use agentrt_session::text::shown;
+use agentrt_workspace::find::{Seeking, names};
 use agentrt_workspace::{Changes, Error, Parser, Patch, Request};
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 
-use super::output::{Printer, left_out, warn, warnings};
-use super::target::{Seeking, Target, names, shown};
+use super::target::{Target, search};
 use crate::cli::Globals;
-use crate::verbs::progress::showing;
+use crate::output::progress::showing;
+use crate::output::{Printer, warn};
 
 #[derive(Args)]
 pub struct Export {
@@ -88,7 +91,7 @@ impl Export {
             Some(remarks) => remarks.iter().for_each(warn),
             None => {
                 warn(format_args!("session {} holds no changes", found.id()));
-                found.suggest_another(globals);
+                found.suggest_another(&search(globals));
             }
         }
         Ok(ExitCode::SUCCESS)
@@ -116,12 +119,9 @@ impl Export {
         if name.symlink_metadata().is_ok_and(|it| !it.is_file()) {
             return write(File::create(name).with_context(failed)?);
         }
-        let mut new = tempfile::Builder::new();
-        let new = new.permissions(Permissions::from_mode(0o666));
-        let dir = name.parent().unwrap_or(name);
-        let new = new.tempfile_in(dir).with_context(failed)?;
-        write(new.as_file().try_clone()?)?;
-        new.persist(name).with_context(failed).map(drop)
+        let draft = Draft::new(name, 0o666).with_context(failed)?;
+        write(draft.file().try_clone()?)?;
+        draft.commit().with_context(failed)
     }
 
     /// Returns what the reader must know.

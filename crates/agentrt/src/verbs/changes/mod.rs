@@ -4,9 +4,6 @@ mod apply;
 mod diff;
 mod discard;
 mod export;
-mod lookup;
-mod notice;
-mod output;
 mod target;
 mod undo;
 
@@ -15,8 +12,6 @@ use std::process::ExitCode;
 use clap::Subcommand;
 
 use crate::cli::Globals;
-
-pub use notice::notice;
 
 #[derive(Subcommand)]
 pub enum Verb {

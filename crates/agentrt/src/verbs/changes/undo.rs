@@ -2,14 +2,16 @@
 
 use std::process::ExitCode;
 
-use agentrt_workspace::{Parser, count, last_applied};
+use agentrt_session::text::{counted, shown};
+use agentrt_workspace::find::Seeking;
+use agentrt_workspace::{Parser, last_applied};
 use anyhow::bail;
 use clap::Args;
 
-use super::output::say;
-use super::target::{Seeking, Target, shown};
+use super::target::Target;
 use crate::cli::Globals;
-use crate::verbs::progress::showing;
+use crate::output::progress::showing;
+use crate::output::say;
 
 #[derive(Args)]
 pub struct Undo {
@@ -20,7 +22,8 @@ pub struct Undo {
 impl Undo {
     pub fn run(self, globals: &Globals) -> anyhow::Result<ExitCode> {
         let found = self.target.find(globals, Seeking::LatestApply, &[], None)?;
-        let (id, _lock) = (found.id(), found.session.exclusive()?);
+        let id = found.id();
+        let _lock = found.session.exclusive()?;
         let mut workspaces = found.workspaces()?;
         workspaces.retain(|(layer, _)| last_applied(layer).is_some());
         if workspaces.is_empty() {
@@ -34,8 +37,8 @@ impl Undo {
             let undone = undone.unwrap_or_default();
             say(format_args!(
                 "Put back {} and {} in {}.",
-                count(undone.files, "file"),
-                count(undone.refs, "ref"),
+                counted(undone.files, "file"),
+                counted(undone.refs, "ref"),
                 shown(layer.source())
             ));
             for remark in &undone.left {

@@ -1,17 +1,17 @@
 //! Talking to the warden that keeps a session's network.
 
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use agentrt_policy::Rule;
 use agentrt_protocol::Channel;
-use agentrt_protocol::control::{Reply, Request};
+use agentrt_protocol::control::{self, Request};
 use agentrt_session::{Session, Store};
 use anyhow::{Context, Result, bail};
 
 use crate::cli::Globals;
-use crate::verbs::audit::output::Output;
+use crate::output::Output;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -31,25 +31,15 @@ impl Control {
     /// Makes one request, and gives the channel on which it was granted.
     pub fn ask(&self, request: &Request) -> Result<Channel> {
         let id = self.id();
-        let channel = match Channel::connect(&self.0.meta().control) {
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::NotFound | ErrorKind::ConnectionRefused
-                ) =>
-            {
-                bail!(
-                    "session {id} is not running; `agentrt learn {id}` prints a profile for its next run"
-                )
+        match control::ask::<()>(&self.0.meta().control, request, Some(PATIENCE)) {
+            Ok((_, channel)) => Ok(channel),
+            Err(control::Error::Refused(why)) => bail!(why),
+            Err(control::Error::Gone) => bail!(
+                "session {id} is not running; `agentrt learn {id}` prints a profile for its next run"
+            ),
+            Err(control::Error::Failed(error)) => {
+                Err(error).with_context(|| format!("cannot reach session {id}"))
             }
-            connected => connected.with_context(|| format!("cannot reach session {id}"))?,
-        };
-        channel.stream().set_read_timeout(Some(PATIENCE))?;
-        let reply = channel.send(request).and_then(|()| channel.receive());
-        match reply.with_context(|| format!("session {id} does not answer"))? {
-            Some(Reply::Done) => Ok(channel),
-            Some(Reply::Refused(why)) => bail!("{why}"),
-            _ => bail!("session {id} ended before it answered"),
         }
     }
 

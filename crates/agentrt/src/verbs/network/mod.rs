@@ -9,8 +9,8 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 
-use super::audit::output::to_stdout;
 use crate::cli::Globals;
+use crate::output::to_stdout;
 
 #[derive(Subcommand)]
 pub enum Verb {

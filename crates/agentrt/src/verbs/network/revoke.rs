@@ -8,7 +8,7 @@ use clap::Args;
 
 use super::control::Control;
 use crate::cli::Globals;
-use crate::verbs::audit::output::Output;
+use crate::output::Output;
 
 #[derive(Args)]
 pub struct Revoke {

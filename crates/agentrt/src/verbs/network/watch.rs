@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use agentrt_policy::Rule;
 use agentrt_protocol::Event;
 use agentrt_protocol::control::{Reply, Request};
+use agentrt_report::{Line, Tone, times};
 use agentrt_session::{FORMAT_VERSION, Record};
 use anyhow::Result;
 use clap::Args;
@@ -21,8 +22,7 @@ use rustix::termios::{
 
 use super::control::Control;
 use crate::cli::Globals;
-use crate::verbs::audit::describe::{Line, times};
-use crate::verbs::audit::output::{Output, Tone};
+use crate::output::Output;
 
 /// The workload chooses how many hosts it asks for. Past this many it only gets shown.
 const QUESTIONS: usize = 64;
@@ -62,7 +62,7 @@ impl Watch {
                 }
                 continue;
             }
-            match feed.receive()? {
+            match feed.receive::<Reply>()? {
                 Some(Reply::Seen(event, count)) => show(event, count, out)?,
                 Some(Reply::Held { host, port }) => {
                     questions.add(Rule::for_target(&host.parse()?, port.unwrap_or(443)), out)?;
@@ -86,10 +86,9 @@ fn show(event: Event, count: u64, out: &mut Output) -> io::Result<()> {
         truncated: false,
         event,
     });
-    let (time, kind) = (line.time.strftime("%T"), line.kind);
-    let verdict = out
-        .paint(line.tone, &format!("{:5}", line.verdict))
-        .into_owned();
+    let time = line.time.strftime("%T");
+    let kind = line.kind;
+    let verdict = out.paint(line.tone, &format!("{:5}", line.verdict));
     writeln!(
         out,
         "{time} {kind:7} {verdict} {}{}",
@@ -177,6 +176,7 @@ impl Keyboard {
 impl Drop for Keyboard {
     fn drop(&mut self) {
         if let Some(saved) = &self.saved {
+            // This fails only if the terminal has hung up.
             let _ = tcsetattr(stdin(), OptionalActions::Now, saved);
         }
     }

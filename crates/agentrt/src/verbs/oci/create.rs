@@ -28,11 +28,9 @@ pub fn create(arguments: liboci_cli::Create, globals: &Globals) -> anyhow::Resul
 
 pub fn run(arguments: liboci_cli::Run, globals: &Globals) -> anyhow::Result<ExitCode> {
     refuse_flags(arguments.no_pivot, arguments.preserve_fds)?;
-    let (mut bundle, settings, id) = (
-        Bundle::read(&arguments.bundle)?,
-        globals.settings(),
-        &arguments.container_id,
-    );
+    let mut bundle = Bundle::read(&arguments.bundle)?;
+    let settings = globals.settings();
+    let id = &arguments.container_id;
     let (relay, streams) = streams(
         arguments.detach,
         arguments.console_socket.as_deref(),
@@ -40,13 +38,14 @@ pub fn run(arguments: liboci_cli::Run, globals: &Globals) -> anyhow::Result<Exit
     )?;
     let options = options(streams, arguments.pid_file, arguments.no_new_keyring)?;
     let container = agentrt_runtime::create(id, &bundle, options, &settings)?;
-    let ended = container
-        .start()
-        .and_then(|()| relay.map(|relay| relay.attend(container.pid())).transpose());
+    let ended = container.start().and_then(|()| match relay {
+        Some(relay) => relay.attend(container.pid()),
+        None => Ok(0),
+    });
     if ended.is_err() || !arguments.detach && !arguments.keep {
         agentrt_runtime::delete(&settings.root, id, true)?;
     }
-    Ok(ended?.unwrap_or(0).into())
+    Ok(ended?.into())
 }
 
 pub(super) fn refuse_flags(no_pivot: bool, preserve_fds: i32) -> anyhow::Result<()> {

@@ -1,5 +1,6 @@
 //! `events`.
 
+use std::io::Write;
 use std::time::{Duration, Instant};
 
 use agentrt_runtime::{Container, Status};
@@ -7,8 +8,8 @@ use anyhow::ensure;
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::print;
 use crate::cli::Globals;
+use crate::output::Output;
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -24,26 +25,32 @@ pub struct Events {
 }
 
 impl Events {
-    pub fn run(self, globals: &Globals) -> anyhow::Result<()> {
+    pub fn run(self, globals: &Globals, out: &mut Output) -> anyhow::Result<()> {
         let id = &self.container_id;
         let container = Container::open(&globals.root(), id)?;
         ensure!(
             container.status() != Status::Stopped,
             agentrt_runtime::Error::NotRunning
         );
-        let (mut kills, mut due) = (container.oom_kills(), Instant::now());
+        let mut kills = container.oom_kills();
+        let mut due = Instant::now();
         loop {
             let stopped = container.status() == Status::Stopped;
             if std::mem::replace(&mut kills, container.oom_kills()) < kills {
-                print(json!({"type": "oom", "id": id}))?;
+                writeln!(out, "{}", json!({"type": "oom", "id": id}))?;
             }
             if !stopped && Instant::now() >= due {
-                print(json!({"type": "stats", "id": id, "data": figures(&container)?}))?;
+                writeln!(
+                    out,
+                    "{}",
+                    json!({"type": "stats", "id": id, "data": figures(&container)?})
+                )?;
                 due = Instant::now() + self.interval;
             }
             if stopped || self.stats {
                 return Ok(());
             }
+            out.flush()?;
             std::thread::sleep(POLL.min(self.interval));
         }
     }
@@ -64,7 +71,8 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
 /// Under runc's names.
 fn figures(container: &Container) -> anyhow::Result<Value> {
     let stats = container.stats()?;
-    let (usage, throttling) = (&stats.cpu.usage, &stats.cpu.throttling);
+    let usage = &stats.cpu.usage;
+    let throttling = &stats.cpu.throttling;
     let [memory, swap] = [&stats.memory.memory, &stats.memory.memswap]
         .map(|it| json!({"limit": it.limit, "usage": it.usage, "max": it.max_usage, "failcnt": it.fail_count}));
     Ok(json!({

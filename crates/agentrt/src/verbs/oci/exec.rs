@@ -30,11 +30,10 @@ pub fn run(container: &Container, arguments: Exec) -> anyhow::Result<ExitCode> {
     )?;
     let options = create::options(streams, arguments.pid_file, false)?;
     let pid = container.exec(process, options, arguments.ignore_paused)?;
-    Ok(relay
-        .map(|relay| relay.attend(pid))
-        .transpose()?
-        .unwrap_or(0)
-        .into())
+    match relay {
+        Some(relay) => Ok(relay.attend(pid)?.into()),
+        None => Ok(ExitCode::SUCCESS),
+    }
 }
 
 /// `--cap` and `--no-new-privs` make no difference: hardening decides both.

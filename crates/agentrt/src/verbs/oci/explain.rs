@@ -1,5 +1,6 @@
 //! `explain`.
 
+use std::io::Write;
 use std::path::PathBuf;
 
 use agentrt_runtime::bundle::Bundle;
@@ -7,8 +8,8 @@ use agentrt_session::text;
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::print;
 use crate::cli::Globals;
+use crate::output::Output;
 
 const WIDTH: usize = 100;
 
@@ -23,33 +24,32 @@ pub struct Explain {
 }
 
 impl Explain {
-    pub fn run(self, globals: &Globals) -> anyhow::Result<()> {
+    pub fn run(self, globals: &Globals, out: &mut Output) -> anyhow::Result<()> {
         let hardened = agentrt_runtime::explain(&Bundle::read(&self.bundle)?, &globals.settings())?;
         let changes = hardened.process().changes();
         if self.json {
-            return Ok(print(text::json(
-                &json!({"spec": hardened.spec(), "changes": changes}).to_string(),
-            ))?);
+            let both = json!({"spec": hardened.spec(), "changes": changes});
+            return Ok(writeln!(out, "{}", text::json(&both.to_string()))?);
         }
         if changes.is_empty() {
-            print("Nothing needs to change.")?;
+            writeln!(out, "Nothing needs to change.")?;
         }
         for (index, alike) in changes
             .chunk_by(|one, other| one.reason == other.reason)
             .enumerate()
         {
-            print(format_args!(
-                "{}{}:",
-                if index == 0 { "" } else { "\n" },
-                text::plain(&alike[0].reason)
-            ))?;
+            if index > 0 {
+                writeln!(out)?;
+            }
+            writeln!(out, "{}:", text::plain(&alike[0].reason))?;
             for change in alike {
-                print(text::plain(&format!(
-                    "  {}: {} -> {}",
+                let line = format!(
+                    "{}: {} -> {}",
                     change.path,
                     show(&change.from),
                     show(&change.to)
-                )))?;
+                );
+                writeln!(out, "  {}", text::plain(&line))?;
             }
         }
         Ok(())

@@ -1,8 +1,10 @@
 //! `features`. Engines call it with no flags and no privileges.
 
+use std::io::{self, Write};
+
 use serde_json::json;
 
-pub fn run() -> std::io::Result<()> {
+pub fn run(out: &mut impl Write) -> io::Result<()> {
     let features = json!({
         "ociVersionMin": "1.0.0",
         "ociVersionMax": "1.2.1",
@@ -32,5 +34,5 @@ pub fn run() -> std::io::Result<()> {
             "mountExtensions": {"idmap": {"enabled": false}},
         },
     });
-    super::print(format_args!("{features:#}"))
+    writeln!(out, "{features:#}")
 }

@@ -1,14 +1,13 @@
 //! `list`.
 
-use std::process::ExitCode;
+use std::io::Write;
 
 use agentrt_runtime::Container;
 use clap::Args;
 use serde_json::Value;
 
-use super::print;
 use crate::cli::Globals;
-use crate::verbs::audit::output::to_stdout;
+use crate::output::Output;
 
 #[derive(Args)]
 pub struct List {
@@ -20,7 +19,7 @@ pub struct List {
 }
 
 impl List {
-    pub fn run(self, globals: &Globals) -> anyhow::Result<()> {
+    pub fn run(self, globals: &Globals, out: &mut Output) -> anyhow::Result<()> {
         let all: Vec<_> = Container::all(&globals.root())
             .iter()
             .map(Container::describe)
@@ -29,21 +28,15 @@ impl List {
         if self.quiet {
             return Ok(all
                 .iter()
-                .try_for_each(|container| print(cell(&container["id"])))?);
+                .try_for_each(|container| writeln!(out, "{}", cell(&container["id"])))?);
         }
         if self.format == "json" {
-            return Ok(print(Value::from(all))?);
+            return Ok(writeln!(out, "{}", Value::from(all))?);
         }
         let row = |container: &Value| {
             ["id", "pid", "status", "bundle", "created"].map(|key| cell(&container[key]))
         };
-        to_stdout(|out| {
-            out.table(
-                ["ID", "PID", "STATUS", "BUNDLE", "CREATED"],
-                &all.iter().map(row).collect::<Vec<_>>(),
-            )?;
-            Ok(ExitCode::SUCCESS)
-        })
-        .map(drop)
+        let rows: Vec<_> = all.iter().map(row).collect();
+        Ok(out.table(["ID", "PID", "STATUS", "BUNDLE", "CREATED"], &rows)?)
     }
 }

@@ -12,7 +12,7 @@ mod spec;
 mod update;
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io::Write;
 use std::process::ExitCode;
 
 use agentrt_runtime::Container;
@@ -21,6 +21,7 @@ use clap::{Args, Command, Subcommand};
 use liboci_cli as runc;
 
 use crate::cli::Globals;
+use crate::output::Output;
 
 #[derive(Subcommand)]
 pub enum Verb {
@@ -81,40 +82,32 @@ pub struct Anything {
 }
 
 impl Verb {
-    pub fn run(self, globals: &Globals) -> anyhow::Result<ExitCode> {
+    pub fn run(self, globals: &Globals, out: &mut Output) -> anyhow::Result<ExitCode> {
         let open = |id: &str| Container::open(&globals.root(), id);
         match self {
             Self::Run(arguments) => return create::run(arguments, globals),
             Self::Exec(arguments) => return exec::run(&open(&arguments.container_id)?, *arguments),
-            Self::Explain(verb) => verb.run(globals)?,
+            Self::Explain(verb) => verb.run(globals, out)?,
             Self::Create(arguments) => create::create(arguments, globals)?,
             Self::Start(it) => open(&it.container_id)?.start()?,
-            Self::State(it) => print(format_args!("{:#}", open(&it.container_id)?.describe()))?,
+            Self::State(it) => writeln!(out, "{:#}", open(&it.container_id)?.describe())?,
             Self::Kill(verb) => verb.run(globals)?,
             Self::Delete(it) => {
                 agentrt_runtime::delete(&globals.root(), &it.container_id, it.force)?
             }
-            Self::Ps(arguments) => ps::run(&open(&arguments.container_id)?, &arguments)?,
+            Self::Ps(arguments) => ps::run(&open(&arguments.container_id)?, &arguments, out)?,
             Self::Pause(it) => open(&it.container_id)?.pause()?,
             Self::Resume(it) => open(&it.container_id)?.resume()?,
             Self::Update(arguments) => update::run(&open(&arguments.container_id)?, *arguments)?,
-            Self::List(verb) => verb.run(globals)?,
-            Self::Events(verb) => verb.run(globals)?,
+            Self::List(verb) => verb.run(globals, out)?,
+            Self::Events(verb) => verb.run(globals, out)?,
             Self::Spec(arguments) => spec::run(arguments)?,
-            Self::Features => features::run()?,
+            Self::Features => features::run(out)?,
             Self::Checkpoint(_) => bail!(
                 "checkpoint and restore are not supported: a restored process would come back \
                  without its guards; stop the container and start it again"
             ),
         }
         Ok(ExitCode::SUCCESS)
-    }
-}
-
-/// One line, or several, on stdout. A reader that has had enough is no error.
-fn print(text: impl std::fmt::Display) -> io::Result<()> {
-    match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
-        written => written,
     }
 }

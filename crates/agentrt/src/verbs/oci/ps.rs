@@ -1,24 +1,29 @@
 //! `ps`.
 
+use std::io::Write;
 use std::process::Command;
 
 use agentrt_runtime::Container;
 use agentrt_session::text;
 use anyhow::{Context, bail, ensure};
 
-use super::print;
+use crate::output::Output;
 
-pub fn run(container: &Container, arguments: &liboci_cli::Ps) -> anyhow::Result<()> {
+pub fn run(
+    container: &Container,
+    arguments: &liboci_cli::Ps,
+    out: &mut Output,
+) -> anyhow::Result<()> {
     let pids = container.pids();
     match arguments.format.as_str() {
-        "json" => Ok(print(serde_json::json!(pids))?),
-        "table" => table(&pids, &arguments.ps_options),
+        "json" => Ok(writeln!(out, "{}", serde_json::json!(pids))?),
+        "table" => table(&pids, &arguments.ps_options, out),
         other => bail!("there is no format {other:?}; use table or json"),
     }
 }
 
 /// The host's `ps`, cut down to the container's processes.
-fn table(pids: &[i32], options: &[String]) -> anyhow::Result<()> {
+fn table(pids: &[i32], options: &[String], out: &mut Output) -> anyhow::Result<()> {
     let default = ["-ef".into()];
     let output = Command::new("ps")
         .args(if options.is_empty() {
@@ -45,5 +50,5 @@ fn table(pids: &[i32], options: &[String]) -> anyhow::Result<()> {
     Ok([heading]
         .into_iter()
         .chain(rows)
-        .try_for_each(|line| print(text::plain(line)))?)
+        .try_for_each(|line| writeln!(out, "{}", text::plain(line)))?)
 }

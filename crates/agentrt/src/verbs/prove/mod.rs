@@ -7,10 +7,8 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 
-pub use verify::probe::run as probe;
-
-use super::audit::output::to_stdout;
 use crate::cli::Globals;
+use crate::output::to_stdout;
 
 #[derive(Subcommand)]
 pub enum Verb {
@@ -27,11 +25,4 @@ impl Verb {
             Self::Verify(verb) => to_stdout(|out| verb.run(globals, out)),
         }
     }
-}
-
-/// The profile that a container would start from.
-fn profile(globals: &Globals) -> Result<agentrt_policy::Profile, agentrt_policy::Error> {
-    globals
-        .settings()
-        .profile(agentrt_harden::Engine::None, &Default::default())
 }

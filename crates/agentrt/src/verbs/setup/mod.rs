@@ -1,6 +1,6 @@
 //! Verbs that set a host up.
 
-pub(super) mod install;
+mod install;
 mod manual;
 mod profile;
 
@@ -8,8 +8,8 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 
-use super::audit::output::to_stdout;
 use crate::cli::Globals;
+use crate::output::to_stdout;
 
 #[derive(Subcommand)]
 pub enum Verb {

@@ -10,7 +10,9 @@ use super::{Line, Sink, emit};
 use crate::changes::merge::{MAX_TEXT, MergedContent};
 use crate::changes::{Change, Changes, Outcome};
 use crate::error::{Error, Result, if_present};
-use crate::fs::content::{in_memory, read_bounded};
+use agentrt_linux::child::memory_file;
+
+use crate::fs::content::read_bounded;
 use crate::fs::{Stamp, path};
 use crate::git;
 
@@ -56,7 +58,7 @@ impl<'a> Blob<'a> {
             MergedContent::Workloads => changes.workloads_content(change),
             MergedContent::Hosts => changes.hosts_content(change),
             MergedContent::Text(text) => {
-                in_memory(text).map_err(Error::at("merge", path::native(&change.path)))
+                memory_file(text).map_err(Error::at("merge", path::native(&change.path)))
             }
         };
         let mode = merged.mode;

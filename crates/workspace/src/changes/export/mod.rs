@@ -131,7 +131,7 @@ fn tally(changes: &[&Change]) -> String {
         .clone()
         .filter(|change| change.new_file().is_none())
         .count();
-    let written = crate::count(files.count() - deleted, "file");
+    let written = agentrt_session::text::counted(files.count() - deleted, "file");
     match deleted {
         0 => format!("{written} written"),
         _ => format!("{written} written, {deleted} deleted"),

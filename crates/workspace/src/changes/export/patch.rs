@@ -266,10 +266,13 @@ fn write_stat(rows: &[(String, Size)], sink: Sink) -> Result<()> {
             format!(" {name:width$} | {}", figures.trim_end()),
         )?;
     }
-    let mut total = format!(" {} changed", crate::count(rows.len(), "file"));
+    let mut total = format!(
+        " {} changed",
+        agentrt_session::text::counted(rows.len(), "file")
+    );
     for (lines, noun, sign) in [(insertions, "insertion", '+'), (deletions, "deletion", '-')] {
         if lines > 0 {
-            total += &format!(", {}({sign})", crate::count(lines, noun));
+            total += &format!(", {}({sign})", agentrt_session::text::counted(lines, noun));
         }
     }
     emit(sink, Line::Context, total)

@@ -135,7 +135,7 @@ impl Planner<'_> {
                     "{}{} loses {}, up to {}",
                     describe(&edit.name),
                     repository.place(),
-                    crate::count(dropped, "commit"),
+                    agentrt_session::text::counted(dropped, "commit"),
                     old.to_hex_with_len(12)
                 ));
             }

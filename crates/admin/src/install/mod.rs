@@ -1,0 +1,231 @@
+//! Registering agentrt with an engine, and taking it out. Each engine's module edits text, and `file` stores it.
+
+mod containerd;
+mod docker;
+mod file;
+mod podman;
+mod tables;
+
+use std::env;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use agentrt_policy::{Kind, Library};
+use agentrt_runtime::Settings;
+use anyhow::{Context, Result, bail, ensure};
+
+use self::file::ConfigFile;
+
+/// The runtime's name in every engine.
+const NAME: &str = "agentrt";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Engine {
+    Docker,
+    Containerd,
+    Podman,
+}
+
+/// The configuration to edit.
+pub struct Target {
+    pub engine: Engine,
+    pub dry_run: bool,
+    /// In place of the engine's usual one.
+    pub file: Option<PathBuf>,
+}
+
+pub struct Request {
+    /// Where the engine finds agentrt, unless it is this program.
+    pub binary: Option<PathBuf>,
+    /// Whether agentrt becomes the engine's default runtime.
+    pub default: bool,
+    /// Whether Docker also gets a runtime for each profile.
+    pub per_profile: bool,
+    /// The flags for the engine to pass.
+    pub settings: Settings,
+    /// Those of its directories that are not the default ones, each with its flag.
+    pub directories: Vec<(&'static str, PathBuf)>,
+}
+
+/// What was done, in words.
+pub struct Done {
+    /// The change as a diff, and what to do next.
+    pub report: String,
+    pub notes: Vec<String>,
+}
+
+/// What an engine is to be told.
+struct Registration {
+    binary: String,
+    default: bool,
+}
+
+fn absolute(path: &Path) -> Result<String> {
+    let text = std::path::absolute(path)?.into_os_string().into_string();
+    text.ok().with_context(|| {
+        format!(
+            "{} is not UTF-8, as engines need; rename it",
+            path.display()
+        )
+    })
+}
+
+impl Target {
+    pub fn install(self, request: &Request) -> Result<Done> {
+        let binary = absolute(&request.binary.clone().map_or_else(env::current_exe, Ok)?)?;
+        let warning = self.check_binary(binary.as_ref())?;
+        let registration = Registration {
+            binary,
+            default: request.default,
+        };
+        let flags = runtime_flags(request, request.settings.profile.as_deref())?;
+        let mut notes = Vec::new();
+        let file = self.open()?;
+        let edited = match self.engine {
+            Engine::Docker => {
+                let mut runtimes = vec![(NAME.to_owned(), flags)];
+                let profiles = Library::new(&request.settings.config_dir).list(Kind::Profile);
+                for profile in profiles.iter().filter(|_| request.per_profile) {
+                    let flags = runtime_flags(request, Some(&profile.name))?;
+                    runtimes.push((format!("{NAME}-{}", profile.name), flags));
+                }
+                docker::check_words(&runtimes)?;
+                docker::install(file.text(), &registration, &runtimes)
+            }
+            _ if request.per_profile || !flags.is_empty() => bail!(
+                "only Docker's configuration can hold agentrt's flags; put the settings in the \
+                 profile `default` (for Kubernetes, `kubernetes`), or use Podman's --runtime-flag"
+            ),
+            Engine::Containerd => containerd::install(file.text(), &registration, &mut notes),
+            Engine::Podman => podman::install(file.text(), &registration),
+        };
+        let report = self.finish(&file, edited)?;
+        Ok(Done {
+            report,
+            notes: notes.into_iter().map(String::from).chain(warning).collect(),
+        })
+    }
+
+    pub fn uninstall(self) -> Result<Done> {
+        let file = self.open()?;
+        let edited = match self.engine {
+            _ if file.text().trim().is_empty() => Ok(file.text().into()),
+            Engine::Docker => docker::uninstall(file.text(), &file.backups()),
+            Engine::Containerd => containerd::uninstall(file.text(), &file.backups()),
+            Engine::Podman => podman::uninstall(file.text()),
+        };
+        let mut done = Done {
+            report: self.finish(&file, edited)?,
+            notes: Vec::new(),
+        };
+        if self.engine == Engine::Podman {
+            done.notes.push("Podman cannot stop or remove agentrt's containers without the runtime; if any are left, install it again first".into());
+        }
+        Ok(done)
+    }
+
+    /// A file given with `--file` may be for another root, where the binary is.
+    fn check_binary(&self, binary: &Path) -> Result<Option<String>> {
+        ensure!(
+            self.file.is_some() || binary.is_file(),
+            "there is no program at {}; correct --binary",
+            binary.display()
+        );
+        Ok(replaceable(binary))
+    }
+
+    fn open(&self) -> Result<ConfigFile> {
+        if let Some(path) = &self.file {
+            return ConfigFile::read(path);
+        }
+        let name = match self.engine {
+            Engine::Docker => "docker/daemon.json",
+            Engine::Containerd => "containerd/config.toml",
+            Engine::Podman => "containers/containers.conf.d/50-agentrt.conf",
+        };
+        if rustix::process::geteuid().is_root() {
+            return ConfigFile::read(&Path::new("/etc").join(name));
+        }
+        ensure!(
+            self.engine == Engine::Podman || self.dry_run,
+            "/etc/{name} is root's; run this as root, or name a rootless engine's file with --file"
+        );
+        let own = env::var_os("XDG_CONFIG_HOME")
+            .filter(|dir| !dir.is_empty())
+            .map(PathBuf::from);
+        let base = match self.engine {
+            Engine::Podman => own
+                .or_else(|| Some(env::home_dir()?.join(".config")))
+                .context("set HOME")?,
+            _ => "/etc".into(),
+        };
+        ConfigFile::read(&base.join(name))
+    }
+
+    fn finish(&self, file: &ConfigFile, edited: Result<String>) -> Result<String> {
+        let path = file.path().display();
+        let edited =
+            edited.with_context(|| format!("{path} was left as it is; mend it, and try again"))?;
+        if edited == file.text() {
+            return Ok(format!("{path} needs no change\n"));
+        }
+        let mut report = file.diff(&edited);
+        if self.dry_run {
+            report += "Nothing was changed.\n";
+        } else {
+            if let Some(backup) = file.replace(&edited)? {
+                report += &format!("The earlier file is now {}.\n", backup.display());
+            }
+            report += match self.engine {
+                Engine::Docker if self.file.is_none() && docker::reload(&edited) => {
+                    "Docker has reloaded its configuration.\n"
+                }
+                Engine::Docker => "Now reload Docker: systemctl reload docker\n",
+                Engine::Containerd => {
+                    "Now restart containerd, which leaves containers running: systemctl restart containerd\n"
+                }
+                Engine::Podman => "Podman reads this at its next command.\n",
+            };
+        }
+        Ok(report)
+    }
+}
+
+/// A warning, if someone other than root and the caller could replace `binary`.
+pub(crate) fn replaceable(binary: &Path) -> Option<String> {
+    let trusted = [0, rustix::process::geteuid().as_raw()];
+    let is_open = |it: std::fs::Metadata| !trusted.contains(&it.uid()) || it.mode() & 0o1002 == 0o2;
+    let open = binary
+        .ancestors()
+        .find(|path| path.metadata().is_ok_and(is_open))?;
+    Some(format!(
+        "another user can change {}, and so the program that the engine runs; install agentrt in /usr/local/bin",
+        open.display()
+    ))
+}
+
+/// The global flags, checked, as the engine must pass them from whatever directory it runs in.
+fn runtime_flags(request: &Request, profile: Option<&str>) -> Result<Vec<String>> {
+    let settings = &request.settings;
+    crate::profiles::flagged(settings, profile)?;
+    let mut flags = Vec::new();
+    let mut add = |flag: &str, value: String| flags.extend([flag.into(), value]);
+    match profile {
+        Some(path) if Library::is_path(path) => add("--profile", absolute(path.as_ref())?),
+        Some(name) => add("--profile", name.into()),
+        None => {}
+    }
+    for rule in &settings.allow {
+        add("--allow", rule.clone());
+    }
+    for rule in &settings.end_to_end {
+        add("--end-to-end", rule.clone());
+    }
+    if let Some(timeout) = &settings.timeout {
+        add("--timeout", timeout.clone());
+    }
+    for (flag, directory) in &request.directories {
+        add(flag, absolute(directory)?);
+    }
+    Ok(flags)
+}

@@ -1,0 +1,65 @@
+//! Another process, in the container's namespaces and under the same seal.
+
+use std::os::fd::AsFd;
+
+use agentrt_linux::Context;
+use agentrt_protocol::Fd;
+use agentrt_protocol::control::{self, Reply, Request};
+use agentrt_sys::namespace::{UnshareFlags, unshare};
+use rustix::thread::{ThreadNameSpaceType as Namespaces, move_into_thread_name_spaces};
+
+use super::executor::{Ruleset, Sealing};
+use super::launch::Launch;
+use super::messages::{Admission, Entered};
+use super::{State, rlimits, translate};
+use crate::{CgroupEntry, Child, Error, Exec, Result};
+
+pub(super) fn exec(state: &State, exec: Exec<'_>) -> Result<Child> {
+    let process = exec.hardened.process();
+    let (reply, warden) =
+        control::ask::<Admission>(exec.control_socket, &Request::Exec(exec.rewrites), None)?;
+    let Reply::Admitted(admission) = reply else {
+        return Err(Error::NotRunning);
+    };
+
+    let launch = Launch {
+        spec: translate::for_exec(exec.hardened, exec.context),
+        first: None,
+        state_dir: exec.state_dir,
+        cgroup: exec
+            .cgroup
+            .map_or(CgroupEntry::NoCgroup, CgroupEntry::Existing),
+        options: exec.options,
+        sealing: Sealing {
+            process: process.clone(),
+            inner_network: admission.inner_network,
+            user_namespace: admission.user_namespace,
+            ruleset: Ruleset::Kept(admission.ruleset),
+            filter: state.filter.as_slice().into(),
+            rlimits: rlimits::of(process, state.rlimit_fallback),
+        },
+        warden: Some(&warden),
+    };
+    let launched = launch.spawn(|| {
+        // The network and the user namespace are left to the seal.
+        let mut namespaces = Namespaces::MOUNT
+            | Namespaces::PROCESS_ID
+            | Namespaces::INTER_PROCESS_COMMUNICATION
+            | Namespaces::HOST_NAME_AND_NIS_DOMAIN_NAME;
+        namespaces.set(Namespaces::TIME, state.has_time_namespace);
+        move_into_thread_name_spaces(admission.init.as_fd(), namespaces)
+            .or_cannot("enter the container")?;
+        // It shows the same as init's. No workload can leave it, so the recorder tells by it which
+        // exec a process comes from, even a daemon.
+        Ok(unshare(UnshareFlags::NEWCGROUP).or_cannot("make a cgroup namespace")?)
+    })?;
+
+    let entered = Entered {
+        pid: launched.child.pid,
+        pidfd: launched.child.pidfd.clone(),
+        channel: Fd::new(launched.channel),
+    };
+    warden.send(&entered).map_err(control::Error::from)?;
+    control::next_reply::<()>(&warden)?;
+    Ok(launched.child)
+}

@@ -1,0 +1,98 @@
+//! The workload as processes of the host's kernel.
+//!
+//! libcontainer makes the namespaces, mounts /proc and the devices, changes the root and takes the user.
+//! Then the process waits for the warden, and [seals](agentrt_seal) itself. This is the only module
+//! that names libcontainer.
+
+mod create;
+mod exec;
+mod executor;
+mod launch;
+mod messages;
+mod monitor;
+mod recorder;
+mod rlimits;
+mod translate;
+
+use agentrt_linux::Context;
+use agentrt_linux::cgroup::Cgroup;
+use agentrt_linux::processes::{Processes, signal_listed};
+use agentrt_seal::filter::ExecNotice;
+use serde::{Deserialize, Serialize};
+
+pub use messages::Handover;
+pub use monitor::NativeMonitor;
+#[cfg(feature = "fuzz")]
+pub use recorder::fuzz;
+
+use crate::{Backend, Blueprint, Child, Created, Error, Exec, Instance, Result, Wall};
+
+/// What is lost where no fanotify group can be had, as it cannot without root.
+const WITHOUT_FANOTIFY: &str = match ExecNotice::WITHOUT_FANOTIFY {
+    ExecNotice::OnStartup => {
+        "without fanotify, a command is recorded as it starts up, and a script by its interpreter"
+    }
+    _ => {
+        "without fanotify, commands are recorded through seccomp, where a signal can fail an execve with EINTR"
+    }
+};
+
+pub struct Native;
+
+impl Backend for Native {
+    fn walls(&self) -> &'static [Wall] {
+        &Wall::ALL
+    }
+
+    fn check_host(&self) -> Result<()> {
+        agentrt_seal::landlock::require()?;
+        Ok(())
+    }
+
+    fn recording_shortfall(&self) -> Option<&'static str> {
+        recorder::new_group().is_none().then_some(WITHOUT_FANOTIFY)
+    }
+
+    fn create(&self, blueprint: Blueprint<'_>) -> Result<Created> {
+        create::create(blueprint)
+    }
+}
+
+/// What each exec is sealed with, besides the descriptors that the warden keeps.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct State {
+    /// The compiled seccomp filter.
+    filter: Vec<(u16, u8, u8, u32)>,
+    has_time_namespace: bool,
+    /// The memory and pids limits, where no cgroup keeps them.
+    rlimit_fallback: Option<(u64, u64)>,
+}
+
+impl Instance for State {
+    fn exec(&self, exec: Exec<'_>) -> Result<Child> {
+        exec::exec(self, exec)
+    }
+
+    fn signal(&self, processes: &Processes, signal: i32, to_all: bool) -> Result<()> {
+        if to_all {
+            signal_listed(|| processes.list(), signal);
+            return Ok(());
+        }
+        match agentrt_sys::process::signal(processes.init(), signal) {
+            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Err(Error::NotRunning),
+            sent => Ok(sent.or_cannot(format_args!("send signal {signal}"))?),
+        }
+    }
+
+    fn pids(&self, processes: &Processes) -> Vec<i32> {
+        processes.list()
+    }
+
+    fn pause(&self, cgroup: &Cgroup) -> Result<()> {
+        Ok(cgroup.freeze().or_cannot("pause the container")?)
+    }
+
+    fn resume(&self, cgroup: &Cgroup) -> Result<()> {
+        Ok(cgroup.thaw().or_cannot("resume the container")?)
+    }
+}

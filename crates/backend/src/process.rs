@@ -1,0 +1,125 @@
+//! A process that a backend starts: its streams, and the handle on it.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use agentrt_linux::fd::file_type;
+use agentrt_linux::processes;
+use agentrt_protocol::Fd;
+use oci_spec::runtime::Process;
+use rustix::fs::FileType;
+use rustix::process::{WaitId, WaitIdOptions, waitid};
+use rustix::stdio::{stderr, stdin, stdout};
+
+use crate::{Error, Result};
+
+/// The standard streams of a new process.
+#[derive(Default)]
+pub enum Streams {
+    /// Ours.
+    #[default]
+    Inherited,
+    /// A new terminal, whose master is sent over this socket.
+    Console(OwnedFd),
+    Given([OwnedFd; 3]),
+}
+
+impl Streams {
+    /// Refuses streams that do not suit `process`, or that would be a way out.
+    pub fn check(&self, process: &Process) -> Result<()> {
+        let is_directory = |stream| file_type(stream) == Ok(FileType::Directory);
+        match (self, process.terminal() == Some(true)) {
+            (Self::Console(_), true) => Ok(()),
+            (Self::Console(_), false) => Err(Error::Usage(
+                "--console-socket needs a process with `terminal: true`",
+            )),
+            (_, true) => Err(Error::Usage(
+                "the process asks for a terminal; give --console-socket, or run it in the foreground",
+            )),
+            // Through a directory's descriptor, `/proc/self/fd/0/..` would lead out of the container.
+            (Self::Inherited, false)
+                if [stdin(), stdout(), stderr()].into_iter().any(is_directory) =>
+            {
+                Err(Error::Usage(
+                    "refused a directory as a standard stream; give a pipe, a file or a terminal",
+                ))
+            }
+            (_, false) => Ok(()),
+        }
+    }
+}
+
+/// What a new process gets besides its hardened spec.
+pub struct ProcessOptions {
+    pub streams: Streams,
+    pub oom_score_adj: Option<i32>,
+    /// Whether it gets a session keyring of its own, and not the caller's.
+    pub new_keyring: bool,
+    /// Printed on its standard error just before its command runs.
+    pub greeting: String,
+}
+
+/// A child of ours. Dropping it before [`Self::release`] kills it.
+pub struct Child {
+    pub pid: i32,
+    pub pidfd: Fd,
+    is_released: bool,
+}
+
+impl Child {
+    /// Until we have waited for the child `pid`, no other process can have that number.
+    pub(crate) fn new(pid: i32) -> std::io::Result<Self> {
+        Ok(Self {
+            pid,
+            pidfd: Fd::new(processes::open_pidfd(pid)?),
+            is_released: false,
+        })
+    }
+
+    /// Lets the process outlive this value, and returns its pid.
+    pub fn release(mut self) -> i32 {
+        self.is_released = true;
+        self.pid
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        if !self.is_released {
+            processes::kill(&self.pidfd);
+            // Nobody wants its status. This only keeps it from staying a zombie.
+            let _ = waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use agentrt_linux::fd::is_readable;
+
+    use super::*;
+
+    #[test]
+    fn a_terminal_and_a_console_socket_go_together() {
+        let console = || Streams::Console(std::io::pipe().unwrap().0.into());
+        let mut process = Process::default();
+        assert!(Streams::Inherited.check(&process).is_ok());
+        assert!(console().check(&process).is_err());
+        process.set_terminal(Some(true));
+        assert!(Streams::Inherited.check(&process).is_err());
+        assert!(console().check(&process).is_ok());
+    }
+
+    #[test]
+    fn a_child_outlives_its_handle_only_if_it_was_released() {
+        let sleeper =
+            || Child::new(Command::new("sleep").arg("600").spawn().unwrap().id() as i32).unwrap();
+        let (dropped, released) = (sleeper(), sleeper());
+        let pidfds = [dropped.pidfd.clone(), released.pidfd.clone()];
+        drop(dropped);
+        let pid = released.release();
+        assert_eq!(pidfds.each_ref().map(is_readable), [true, false]);
+        drop(Child::new(pid).unwrap());
+    }
+}

@@ -1,0 +1,20 @@
+//! Linux's mechanisms, each in one place: /proc, cgroups, mounts, id maps, trees and files.
+//!
+//! Nothing here knows about containers or decides any policy.
+
+pub mod cgroup;
+pub mod child;
+mod error;
+pub mod fd;
+pub mod file;
+pub mod idmap;
+pub mod mount;
+pub mod mountinfo;
+pub mod proc;
+pub mod processes;
+pub mod quota;
+mod root;
+pub mod tree;
+
+pub use error::{Context, Error, neutral, unless_gone};
+pub use root::Root;

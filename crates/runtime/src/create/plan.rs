@@ -1,0 +1,236 @@
+//! All that is settled about a container before it has a root or a process, and the steps that follow from it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use agentrt_harden::Engine;
+use agentrt_linux::cgroup::Cgroup;
+use agentrt_linux::{Context, file, tree};
+use agentrt_policy::credential::Detector;
+use agentrt_session::{Meta, Session, Store};
+use agentrt_stage::{Report, Site, StagedRoot};
+use oci_spec::runtime::{ContainerState, Hooks};
+use tracing::debug;
+
+use super::warden::Warden;
+use crate::bundle::Bundle;
+use crate::cgroup::Placement;
+use crate::error::Result;
+use crate::host::caller::Caller;
+use crate::network::{self, Network, PendingPair};
+use crate::prepare::{Prepared, Settings, Subject, prepare};
+use crate::state::{Claim, StateDir};
+use crate::{files, gate, hooks, trust};
+
+/// In a session's directory: what its secrets' placeholders are derived from.
+const SALT: &str = "salt";
+
+pub(super) struct Plan<'a> {
+    pub dir: &'a StateDir,
+    pub bundle: &'a Bundle,
+    pub annotations: BTreeMap<String, String>,
+    pub prepared: Prepared,
+    pub session: Session,
+    /// `None` for a rootless runtime that was delegated no cgroup.
+    pub placement: Option<Placement>,
+    pub network: Network,
+    /// Whether the session had an earlier start.
+    pub is_restart: bool,
+    /// Whether the rootfs may be written: it goes with the container.
+    pub rootfs_is_the_engines: bool,
+}
+
+impl<'a> Plan<'a> {
+    /// Also starts the warden's process, which waits to be set up.
+    pub fn prepare(
+        caller: Caller,
+        dir: &'a StateDir,
+        bundle: &'a Bundle,
+        settings: &Settings,
+    ) -> Result<(Self, Warden)> {
+        let pending_pair = PendingPair::begin(&bundle.spec)?;
+
+        // A placeholder that the workload has saved must still work after a restart.
+        let store = Store::new(&settings.data_dir);
+        let earlier = store.session(&dir.id).ok();
+        let salt = match earlier
+            .as_ref()
+            .map(|session| fs::read_to_string(session.dir().join(SALT)))
+        {
+            Some(Ok(kept)) => kept,
+            _ => crate::random_hex::<16>()?,
+        };
+        let subject = Subject {
+            id: &dir.id,
+            own_dir: dir.own_dir(),
+            salt: salt.clone(),
+            lenient: false,
+        };
+        let prepared = prepare(bundle, caller, subject, settings)?;
+        let placement = Placement::choose(
+            &bundle.spec,
+            &dir.id,
+            settings.systemd_cgroup,
+            prepared.rootless,
+        )?;
+        let joined = network::join(&prepared)?;
+        debug!(
+            ?placement,
+            joins_a_network = joined.is_some(),
+            "chose the cgroup and the network"
+        );
+
+        // Nothing has been refused, so the container gets a session.
+        let session = store.begin(Meta {
+            id: dir.id.clone(),
+            name: prepared.caller.name.clone(),
+            engine: prepared.caller.engine.to_string(),
+            argv: prepared.command().into(),
+            profile: prepared.profile.name.clone(),
+            control: dir.socket(),
+            network: joined.as_ref().map(|it| it.shared.session.clone()),
+        })?;
+        if !prepared.profile.secrets.is_empty() {
+            let path = session.dir().join(SALT);
+            file::replace(&path, salt.as_bytes(), 0o600).at("write", &path)?;
+        }
+        // Start the warden only now: on two cores it would compete with the thread that makes the namespaces.
+        let warden = Warden::spawn(&dir.id)?;
+        let plan = Self {
+            dir,
+            bundle,
+            annotations: bundle.annotations(),
+            network: Network::set_up(&prepared, joined, pending_pair)?,
+            is_restart: earlier.is_some(),
+            rootfs_is_the_engines: agentrt_stage::is_the_engines(
+                &prepared.rootfs,
+                &bundle.dir,
+                prepared.caller.engine,
+            ),
+            prepared,
+            session,
+            placement,
+        };
+        // From here on things are made outside the state directory, so `delete` must be able to find them.
+        dir.write_claim(&Claim::new(plan.placement.clone(), plan.scratch()))?;
+        Ok((plan, warden))
+    }
+
+    /// A cgroup of version 1 is made before the root, which shows its directories.
+    pub fn make_cgroup_v1(&self) -> Result<Option<&Cgroup>> {
+        let cgroup = self.placement.as_ref().and_then(Placement::v1);
+        if let Some(cgroup) = cgroup {
+            cgroup.make_v1()?;
+        }
+        Ok(cgroup)
+    }
+
+    pub fn stage(&self, cgroup_v1: Option<&Cgroup>) -> Result<(StagedRoot, Report)> {
+        let hardened = &self.prepared.hardened;
+        let process = hardened.process().process();
+        // The state of an earlier start may have gone with a reboot, and left its layers.
+        let scratch = self.scratch();
+        if scratch.exists() {
+            tree::remove(&scratch).at("remove", &scratch)?;
+        }
+        files::write(&self.dir.own_dir(), hardened, &self.policy())?;
+        let stage = self.dir.path.join("stage");
+        fs::create_dir(&stage).at("create", &stage)?;
+
+        let loans = hardened.process().loans().iter();
+        let detector =
+            Detector::new(loans.map(|loan| (loan.value.as_str(), loan.placeholder.as_str())));
+        let owner = hardened.context().outside_user(process.user());
+        let sysfs = self.network.sysfs.as_ref().map(AsFd::as_fd);
+        Ok(agentrt_stage::stage(&Site {
+            mounts: &hardened.mounts().mounts,
+            rootfs: &self.prepared.rootfs,
+            rootfs_is_the_engines: self.rootfs_is_the_engines,
+            stage: &stage,
+            scratch: &scratch,
+            session_dir: self.session.dir(),
+            workspace_dir: &self.session.workspace_dir(),
+            detector: &detector,
+            is_sandbox: self.prepared.caller.engine == Engine::Sandbox,
+            own_program: self.prepared.caller.wrapper.first().map(Path::new),
+            rootless: self.prepared.rootless,
+            owner: (owner.uid(), owner.gid()),
+            user: (process.user().uid(), process.user().gid()),
+            cwd: process.cwd(),
+            sysfs,
+            cgroup_v1: cgroup_v1.filter(|_| sysfs.is_some()),
+        })?)
+    }
+
+    /// Runs the hooks with which an engine sets up the namespaces of the process `pid`.
+    pub fn run_early_hooks(&self, pid: i32) -> std::result::Result<(), agentrt_linux::Error> {
+        let spec = self.prepared.hardened.spec();
+        let subject = hooks::Subject {
+            id: &self.dir.id,
+            status: ContainerState::Creating,
+            pid: Some(pid),
+            bundle: &self.bundle.dir,
+            annotations: &self.annotations,
+        };
+        hooks::run("prestart", &hooks::listed(spec, Hooks::prestart), &subject)?;
+        hooks::run(
+            "createRuntime",
+            &hooks::listed(spec, Hooks::create_runtime),
+            &subject,
+        )
+    }
+
+    /// Has the clients in the container `pid` trust the gate. `authority` is that of its own gate, if it has one.
+    pub fn connect_to_gate(&self, pid: i32, mut authority: Option<String>) -> Result<()> {
+        let hardened = &self.prepared.hardened;
+        // A gate of its own has had the secrets from the warden.
+        if let Some(joined) = &self.network.joined {
+            authority.clone_from(&joined.shared.authority);
+            gate::lend(&joined.socket, hardened.process().loans())?;
+        }
+        let site = trust::Site {
+            own_dir: &self.dir.own_dir(),
+            pid,
+            gate: &self.gate_socket(),
+        };
+        let named_roots = self
+            .bundle
+            .spec
+            .process()
+            .as_ref()
+            .map(agentrt_harden::named_roots);
+        site.furnish(
+            &authority.unwrap_or_default(),
+            self.prepared.files.as_ref(),
+            &hardened.mounts().stores,
+            &named_roots.unwrap_or_default(),
+        )
+    }
+
+    /// What the policy file says of the network.
+    pub fn policy(&self) -> String {
+        match &self.network.joined {
+            Some(joined) => joined.shared.policy.clone(),
+            None => self
+                .prepared
+                .profile
+                .network
+                .describe(self.session.short_id()),
+        }
+    }
+
+    /// The control socket of the warden that has the gate.
+    pub fn gate_socket(&self) -> PathBuf {
+        match &self.network.joined {
+            Some(joined) => joined.socket.clone(),
+            None => self.dir.socket(),
+        }
+    }
+
+    /// For the layers that are thrown away with the container.
+    fn scratch(&self) -> PathBuf {
+        self.session.dir().join("scratch")
+    }
+}

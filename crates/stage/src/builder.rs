@@ -1,0 +1,253 @@
+//! Makes the planned mounts, one after another.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use agentrt_harden::{MountKind, PlannedMount};
+use agentrt_linux::fd::{file_type, open_path};
+use agentrt_linux::mount::{self, Attributes, INERT, READ_ONLY};
+use agentrt_linux::{Context, Root};
+use rustix::fs::{AtFlags, FileType, Gid, Uid, chownat};
+use tracing::debug;
+
+use crate::ownership::{self, Owners};
+use crate::{Error, Report, Result, Site, StagedRoot, rootfs, special};
+
+pub(crate) struct Builder<'a> {
+    pub site: &'a Site<'a>,
+    pub report: Report,
+    /// The rootfs with nothing mounted on it.
+    image: Root,
+    /// The tree so far.
+    root: Root,
+    owners: Owners,
+    /// The destinations of the mounts so far, resolved.
+    done: Vec<(PathBuf, &'a MountKind)>,
+    writable: Vec<OwnedFd>,
+}
+
+/// The calling thread is in `mount_namespace`, which is private.
+pub(crate) fn build(site: &Site<'_>, mount_namespace: OwnedFd) -> Result<(StagedRoot, Report)> {
+    // On this tmpfs lie the masks and the places to mount on, so that none is left on the host.
+    let stage = special::tmpfs(["mode=700"], INERT)
+        .and_then(|tmpfs| mount::attach(tmpfs, open_path(site.stage)?));
+    stage.at("mount on", site.stage)?;
+
+    let mut report = Report::default();
+    let mut owners = Owners::new(site.owner, site.rootless);
+    let image = rootfs::open(site, &mut report)?;
+    let is_all_writable = site
+        .mounts
+        .iter()
+        .any(|it| it.destination == Path::new("/"));
+    let root = match is_all_writable {
+        true => owners.hand_over(image.as_fd(), "/".as_ref(), &mut report),
+        false => mount::bind(&image, INERT),
+    };
+    let root = Root::from(root.at("mount", site.rootfs)?);
+    let path = site.stage.join("root");
+    attach_at_new_directory(&root, &path).at("mount", site.rootfs)?;
+
+    let mut builder = Builder {
+        site,
+        report,
+        image,
+        root,
+        owners,
+        done: Vec::new(),
+        writable: Vec::new(),
+    };
+    for (index, planned) in site.mounts.iter().enumerate() {
+        builder.add(index, planned)?;
+    }
+    builder.make_cwd()?;
+    Ok((
+        StagedRoot {
+            mount_namespace,
+            path,
+            writable: builder.writable,
+        },
+        builder.report,
+    ))
+}
+
+pub(crate) fn attach_at_new_directory(detached: impl AsFd, path: &Path) -> io::Result<()> {
+    fs::create_dir(path)?;
+    mount::attach(detached, open_path(path)?)
+}
+
+/// Opens a source of the host's as `O_PATH`. Its path is canonical, so a symlink in it has been put
+/// there since it was judged, and is refused.
+pub(crate) fn open_source(source: &Path) -> io::Result<OwnedFd> {
+    Ok(Root::open("/")?.handle(source)?)
+}
+
+impl<'a> Builder<'a> {
+    fn add(&mut self, index: usize, planned: &'a PlannedMount) -> Result<()> {
+        debug!(destination = ?planned.destination, "staging a mount");
+        let target = self.resolve(planned)?;
+        if let Some(detached) = self.make(index, planned, &target)? {
+            self.attach(&detached, planned, &target)
+                .at("mount at", &planned.destination)?;
+            if planned.kind.is_writable() {
+                self.writable.push(detached);
+            }
+        }
+        self.done.push((target, &planned.kind));
+        Ok(())
+    }
+
+    fn attach(&self, detached: &OwnedFd, planned: &PlannedMount, target: &Path) -> io::Result<()> {
+        if planned.noexec {
+            mount::restrict(detached.as_fd(), Attributes::MOUNT_ATTR_NOEXEC, true)?;
+        }
+        let is_directory = file_type(detached)? == FileType::Directory;
+        mount::attach(detached, self.mount_point(target, is_directory)?)?;
+        match (&planned.kind, self.site.cgroup_v1) {
+            (MountKind::Cgroup, Some(cgroup)) => special::show_cgroup_v1(detached, cgroup),
+            _ => Ok(()),
+        }
+    }
+
+    /// Where the mount lands once symlinks are followed. None may lead it onto the guards' files.
+    fn resolve(&self, planned: &PlannedMount) -> Result<PathBuf> {
+        let destination = &planned.destination;
+        let target = match (&planned.kind, destination.parent(), destination.file_name()) {
+            // The image's /etc/passwd can be a symlink too. It is covered, not followed.
+            (MountKind::Generated { .. }, Some(parent), Some(name)) => {
+                self.root.resolve(parent).map(|it| it.join(name))
+            }
+            _ => self.root.resolve(destination),
+        };
+        let target = target.at("mount at", destination)?;
+        let guarded = |path: &Path| {
+            path == Path::new("/")
+                || ["/proc", "/sys", "/dev"]
+                    .iter()
+                    .any(|it| path.starts_with(it))
+        };
+        if target != *destination && (guarded(&target) || guarded(destination)) {
+            return Err(Error::Diverted {
+                destination: destination.clone(),
+                target,
+            });
+        }
+        Ok(target)
+    }
+
+    /// The detached mount, or `None` if there is nothing for us to attach.
+    fn make(
+        &mut self,
+        index: usize,
+        planned: &PlannedMount,
+        target: &Path,
+    ) -> Result<Option<OwnedFd>> {
+        let site = self.site;
+        let made = match &planned.kind {
+            MountKind::Namespaced => self.mount_point(target, true).map(|_| None),
+            MountKind::Dev => {
+                special::tmpfs(["mode=755", "size=64k"], Attributes::MOUNT_ATTR_NOSUID).map(Some)
+            }
+            MountKind::Sysfs => site
+                .sysfs
+                .map(|sysfs| sysfs.try_clone_to_owned())
+                .transpose(),
+            MountKind::Cgroup if site.cgroup_v1.is_some() => {
+                special::tmpfs(["mode=755"], INERT).map(Some)
+            }
+            MountKind::Cgroup => Ok(None),
+            MountKind::Tmpfs {
+                options,
+                copy_up,
+                writable,
+            } => {
+                let content = self.root.handle(target).ok().filter(|_| *copy_up);
+                special::scratch_tmpfs(options, site.owner, content, *writable).map(Some)
+            }
+            MountKind::Writable => self.make_writable(target),
+            MountKind::Generated { source } => open_path(source)
+                .map_err(Into::into)
+                .and_then(|file| mount::bind(file, READ_ONLY))
+                .map(Some),
+            MountKind::Plain { source, writable } => {
+                let attributes = if *writable { INERT } else { READ_ONLY };
+                open_source(source)
+                    .and_then(|file| mount::bind(file, attributes))
+                    .map(Some)
+            }
+            _ => return self.make_host_mount(index, planned).map(Some),
+        };
+        Ok(made.at("mount at", &planned.destination)?)
+    }
+
+    /// For a directory of the image that the sandbox user may write to.
+    fn make_writable(&mut self, target: &Path) -> io::Result<Option<OwnedFd>> {
+        if target == Path::new("/") {
+            self.writable.push(self.root.as_fd().try_clone_to_owned()?);
+            return Ok(None);
+        }
+        // One mount is better than two where it serves: no rename crosses from one to another.
+        let in_writable = matches!(self.enclosing(target), Some(MountKind::Writable));
+        let is_new = self.root.handle(target).is_err();
+        let seen = self.mount_point(target, true)?;
+        if in_writable && rustix::fs::fstat(seen)?.st_uid == self.site.owner.0 {
+            return Ok(None);
+        }
+        let directory = self.image.handle(target)?;
+        if is_new && target.ends_with("tmp") {
+            ownership::set_mode(&directory, 0o1777)?;
+        }
+        self.owners
+            .hand_over(directory.as_fd(), target, &mut self.report)
+            .map(Some)
+    }
+
+    fn enclosing(&self, path: &Path) -> Option<&MountKind> {
+        self.done
+            .iter()
+            .rfind(|(mounted, _)| path.starts_with(mounted))
+            .map(|(_, kind)| *kind)
+    }
+
+    /// Opens `target`, and makes it if it is missing. Directories made in a writable place are the
+    /// user's: `-v cache:/root/.cache/pip` must not cost it the rest of `~/.cache`.
+    fn mount_point(&self, target: &Path, is_directory: bool) -> io::Result<OwnedFd> {
+        let (uid, gid) = self.site.owner;
+        let is_users = self.enclosing(target).is_some_and(MountKind::is_writable);
+        let mut made = |parent: BorrowedFd<'_>, name: &OsStr| match is_users {
+            true => chownat(
+                parent,
+                name,
+                Some(Uid::from_raw(uid)),
+                Some(Gid::from_raw(gid)),
+                AtFlags::SYMLINK_NOFOLLOW,
+            ),
+            false => Ok(()),
+        };
+        Ok(self.root.make(target, is_directory, &mut made)?)
+    }
+
+    /// As runc does. What cannot be made here, the backend reports when it goes there.
+    fn make_cwd(&self) -> Result<()> {
+        let cwd = self
+            .root
+            .resolve(self.site.cwd)
+            .at("use as the working directory", self.site.cwd)?;
+        if !matches!(self.enclosing(&cwd), Some(MountKind::Namespaced)) {
+            self.mount_point(&cwd, true)
+                .at("create the working directory", self.site.cwd)?;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn is_directory(kind: &MountKind) -> bool {
+    match kind {
+        MountKind::Generated { source } | MountKind::Plain { source, .. } => source.is_dir(),
+        MountKind::ReadOnlyFile { .. } => false,
+        _ => true,
+    }
+}

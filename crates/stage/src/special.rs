@@ -1,0 +1,85 @@
+//! The mounts that have no source: a tmpfs, and the view of the container's cgroup.
+
+use std::fs;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{lchown, symlink};
+use std::path::Path;
+
+use agentrt_linux::Root;
+use agentrt_linux::cgroup::{self, Cgroup};
+use agentrt_linux::fd::{open_path, proc_path};
+use agentrt_linux::mount::{self, Attributes, INERT, READ_ONLY, attach, bind, restrict};
+
+/// Deeper than any image's /tmp or /run.
+const COPY_DEPTH: usize = 64;
+
+pub(crate) fn tmpfs<'a>(
+    options: impl IntoIterator<Item = &'a str>,
+    attributes: Attributes,
+) -> io::Result<OwnedFd> {
+    Ok(mount::create("tmpfs", options, attributes)?)
+}
+
+/// A tmpfs of the spec's. It is `owner`'s unless `options` say otherwise, and starts with a copy
+/// of the directory `content`.
+pub(crate) fn scratch_tmpfs(
+    options: &[String],
+    owner: (u32, u32),
+    content: Option<OwnedFd>,
+    writable: bool,
+) -> io::Result<OwnedFd> {
+    let ownership = [format!("uid={}", owner.0), format!("gid={}", owner.1)];
+    let mount = tmpfs(ownership.iter().chain(options).map(String::as_str), INERT)?;
+    if let Some(content) = content {
+        copy(&proc_path(&content), &proc_path(&mount), owner, COPY_DEPTH)?;
+    }
+    if !writable {
+        restrict(mount.as_fd(), READ_ONLY, false)?;
+    }
+    Ok(mount)
+}
+
+/// No workload runs yet, so nothing changes under it. Devices, sockets and FIFOs are left out.
+fn copy(from: &Path, to: &Path, owner: (u32, u32), depth: usize) -> io::Result<()> {
+    let depth = depth.checked_sub(1).ok_or(rustix::io::Errno::LOOP)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let (status, from, to) = (entry.metadata()?, entry.path(), to.join(entry.file_name()));
+        if status.is_dir() {
+            fs::create_dir(&to)?;
+            copy(&from, &to, owner, depth)?;
+            fs::set_permissions(&to, status.permissions())?;
+        } else if status.is_file() {
+            fs::copy(from, &to)?;
+        } else if status.is_symlink() {
+            symlink(fs::read_link(from)?, &to)?;
+        } else {
+            continue;
+        }
+        lchown(to, Some(owner.0), Some(owner.1))?;
+    }
+    Ok(())
+}
+
+/// Fills the attached tmpfs `mount` with the container's own directories, from which runtimes read
+/// their limits. libcontainer would mount the hierarchies writable.
+pub(crate) fn show_cgroup_v1(mount: &OwnedFd, cgroup: &Cgroup) -> io::Result<()> {
+    let shown = Root::from(mount.try_clone()?);
+    for directory in cgroup.directories() {
+        let relative = directory.strip_prefix(cgroup::ROOT).unwrap_or(directory);
+        let hierarchy = relative.iter().next().unwrap_or_default().to_string_lossy();
+        let point = shown.make(&Path::new("/").join(&*hierarchy), true, &mut |_, _| Ok(()))?;
+        attach(
+            bind(
+                open_path(directory)?,
+                READ_ONLY | Attributes::MOUNT_ATTR_NOEXEC,
+            )?,
+            point,
+        )?;
+        for controller in hierarchy.split(',').filter(|it| *it != hierarchy) {
+            rustix::fs::symlinkat(&*hierarchy, mount, controller)?;
+        }
+    }
+    restrict(mount.as_fd(), READ_ONLY, false)
+}
