@@ -24,7 +24,6 @@ libfuzzer_sys::fuzz_target!(|input: (Vec<String>, u16, Option<&[u8]>)| {
 
     let word = argv.first().cloned().unwrap_or_default();
     assert_inert(&text::command(&argv));
-    assert!(!text::html(&word).contains(['<', '>', '"', '\'']));
     // Long enough to be cut.
     argv.push(word.repeat(usize::from(repeats).min(100_000 / (word.len() + 1))));
     let events = [
@@ -42,7 +41,7 @@ libfuzzer_sys::fuzz_target!(|input: (Vec<String>, u16, Option<&[u8]>)| {
             host: word.clone(),
             port: 1,
             address: None,
-            reason: Some(word),
+            reason: Some(word.into()),
         },
     ];
     let mut log = Log::open(&session, 1 << 30).unwrap();

@@ -3,10 +3,10 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    agentrt_warden::fuzz::execve(bytes, bytes.len() % 2 == 1);
-    agentrt_warden::fuzz::program(bytes);
-    agentrt_warden::fuzz::name(&bytes[..bytes.len().min(15)]);
-    for mount in agentrt_sys::mountinfo::parse(bytes) {
+    agentrt_backend::fuzz::execve(bytes, bytes.len() % 2 == 1);
+    agentrt_backend::fuzz::program(bytes);
+    agentrt_backend::fuzz::name(&bytes[..bytes.len().min(15)]);
+    for mount in agentrt_linux::mountinfo::parse(bytes) {
         assert!(mount.point().as_os_str().len() < bytes.len());
         let _ = (
             mount.id(),

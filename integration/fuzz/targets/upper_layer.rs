@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use agentrt_sys::namespace::{UnshareFlags, unshare};
-use agentrt_workspace::{Layer, Parser, Patch, Request, Staging, apply, copy_on_write, undo};
+use agentrt_stage::host::copy_on_write;
+use agentrt_workspace::lower::Staging;
+use agentrt_workspace::{Layer, Parser, Patch, Request, apply, undo};
 use libfuzzer_sys::arbitrary::{self, Arbitrary};
 use rustix::fs::{CWD, FileType, Mode, XattrFlags, lsetxattr, mknodat};
 use rustix::mount::{

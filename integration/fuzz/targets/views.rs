@@ -9,8 +9,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use agentrt_policy::Library;
-use agentrt_protocol::event::{NO_HTTP_RULE, NOT_ALLOWED};
-use agentrt_protocol::{Event, Verdict};
+use agentrt_protocol::{Event, Reason, Verdict};
 use agentrt_session::{Log, Meta, Store};
 
 /// All that the report is made of.
@@ -27,21 +26,21 @@ fn event(line: &str) -> Option<Event> {
         true => Verdict::Deny,
         false => Verdict::Allow,
     };
-    let why = |reason: &str| kind.is_uppercase().then(|| reason.to_owned() + &text(5));
+    let why = |reason: Reason| kind.is_uppercase().then(|| format!("{reason}{}", text(5)).into());
     let (host, port) = (text(1), number(2).unwrap_or(443));
     Some(match kind {
         'd' | 'D' => Event::Dns {
             verdict,
             host,
             record: text(2),
-            reason: why(NOT_ALLOWED),
+            reason: why(Reason::NotAllowed),
         },
         'c' | 'C' => Event::Connect {
             verdict,
             host,
             port,
             address: None,
-            reason: why(NOT_ALLOWED),
+            reason: why(Reason::NotAllowed),
         },
         'h' | 'H' => Event::Http {
             verdict,
@@ -52,7 +51,7 @@ fn event(line: &str) -> Option<Event> {
             status: number(5),
             bytes_sent: 0,
             bytes_received: 0,
-            reason: why(NO_HTTP_RULE),
+            reason: why(Reason::NoHttpRule),
         },
         'K' => Event::Secret {
             verdict,
@@ -92,12 +91,12 @@ fn event(line: &str) -> Option<Event> {
             reason: text(4),
         },
         'l' => Event::Limit {
-            reason: text(1),
+            reason: text(1).into(),
             detail: fields.get(2).cloned(),
         },
         'x' => Event::Exit {
             status: number(1).map(i32::from),
-            reason: fields.get(2).cloned(),
+            reason: fields.get(2).cloned().map(Into::into),
         },
         _ => return None,
     })
