@@ -304,3 +304,19 @@ fn git_runs_when_one_of_its_numbered_settings_held_a_token() {
         .says("insteadof")
         .never_says(MARK);
 }
+
+#[test]
+fn a_proxy_setting_that_gives_way_to_the_gate_is_on_record() {
+    let names = ["HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
+    let withheld = |run: Run| {
+        let ended = run.sh("true");
+        ended.log().has(json!({"kind": "exit"}));
+        let denied = agentrt(["log", ended.id(), "--denied"]).ok();
+        names.map(|name| denied.contains(name))
+    };
+    let with_proxy = names
+        .iter()
+        .fold(Run::busybox(), |run, name| run.env(name, "corp.test"));
+    assert_eq!(withheld(with_proxy), [true; 3]);
+    assert_eq!(withheld(Run::busybox()), [false; 3]);
+}

@@ -3,9 +3,10 @@
 use std::sync::{Arc, LazyLock};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use rustls::ServerConfig;
 use rustls::crypto::ring;
 use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig};
 
 static AUTHORITY: LazyLock<CertifiedIssuer<KeyPair>> = LazyLock::new(|| {
     let mut params = CertificateParams::default();
@@ -25,15 +26,28 @@ pub fn authority_pem() -> String {
     deprecated,
     reason = "the other provider needs more than a C compiler to build"
 )]
-pub(super) fn server_config(name: &str, protocols: &[&str]) -> Arc<ServerConfig> {
+pub(super) fn server_config(
+    name: &str,
+    protocols: &[&str],
+    verifies_clients: bool,
+) -> Arc<ServerConfig> {
+    let provider = Arc::new(ring::default_provider());
+    let mut clients = WebPkiClientVerifier::no_client_auth();
+    if verifies_clients {
+        let mut roots = RootCertStore::empty();
+        roots.add(AUTHORITY.der().clone()).unwrap();
+        clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
+            .build()
+            .unwrap();
+    }
     let key = KeyPair::generate().unwrap();
     let mut params = CertificateParams::new([name.to_owned()]).unwrap();
     params.distinguished_name.push(DnType::CommonName, name);
     let certificate = params.signed_by(&key, &AUTHORITY).unwrap();
-    let config = ServerConfig::builder_with_provider(ring::default_provider().into())
+    let config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .unwrap()
-        .with_no_client_auth()
+        .with_client_cert_verifier(clients)
         .with_single_cert(
             vec![certificate.into()],
             PrivatePkcs8KeyDer::from(key.serialize_der()).into(),

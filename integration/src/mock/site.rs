@@ -56,7 +56,7 @@ impl Site {
         });
         let server = serve(
             listeners,
-            authority::server_config(name, &["h2", "http/1.1"]).into(),
+            authority::server_config(name, &["h2", "http/1.1"], false).into(),
             shared.clone(),
             dropped,
         );

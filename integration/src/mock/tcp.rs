@@ -49,7 +49,7 @@ impl Tcp {
     /// Says [`Tcp::BANNER`] in TLS, as the application `protocol`, and then echoes.
     pub fn echo_in_tls(listener: TcpListener, protocol: &str) -> Self {
         let name = name();
-        let config = authority::server_config(&name, &[protocol]);
+        let config = authority::server_config(&name, &[protocol], false);
         Self::named(name, listener, move |stream| {
             let session = rustls::ServerConnection::new(config.clone()).unwrap();
             let mut stream = rustls::StreamOwned::new(session, stream);
@@ -59,6 +59,20 @@ impl Tcp {
                 stream.write_all(&piece[..length])?;
             }
             Ok(())
+        })
+    }
+
+    /// Speaks TLS, and turns away a client that has no certificate.
+    pub fn demanding_a_certificate(listener: TcpListener) -> Self {
+        let name = name();
+        let config = authority::server_config(&name, &[], true);
+        Self::named(name, listener, move |stream| {
+            let session = rustls::ServerConnection::new(config.clone()).unwrap();
+            writeln!(
+                rustls::StreamOwned::new(session, stream),
+                "{}",
+                Self::BANNER
+            )
         })
     }
 

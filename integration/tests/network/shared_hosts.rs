@@ -73,26 +73,32 @@ fn a_client_need_not_announce_http_to_have_its_host_checked() {
     ]);
     let program = r#"
 import socket, ssl, sys, time
-name, port, host = sys.argv[1:]
+name, port, host, pause = sys.argv[1:]
 link = socket.create_connection((name, int(port)))
 if port == "9443":
     link = ssl.create_default_context().wrap_socket(link, server_hostname=name)
 for piece in ["\r\n", "G", "ET / HT", f"TP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n"]:
     link.sendall(piece.encode())
-    time.sleep(0.02)
+    time.sleep(float(pause))
 print(link.makefile().read())
 "#;
-    for port in ["9443", "9080"] {
-        python(&sealed, program, &[&site.name, port, "other.test"])
+    // After the longer pause, the gate has begun to relay it as another protocol.
+    for (port, pause) in [
+        ("9443", "0.02"),
+        ("9080", "0.02"),
+        ("9443", "0.4"),
+        ("9080", "0.4"),
+    ] {
+        python(&sealed, program, &[&site.name, port, "other.test", pause])
             .says("Host is other.test")
             .never_says(Site::GREETING);
         python(
             &sealed,
             program,
-            &[&site.name, port, &format!("{}:{port}", site.name)],
+            &[&site.name, port, &format!("{}:{port}", site.name), pause],
         )
         .says(Site::GREETING);
-        python(&control, program, &[&site.name, port, "other.test"]).says(Site::GREETING);
+        python(&control, program, &[&site.name, port, "other.test", pause]).says(Site::GREETING);
     }
     let node = |host: &str| {
         format!(
@@ -324,4 +330,46 @@ fn a_secret_that_is_a_word_corrupts_no_download() {
     };
     assert_eq!(with("none"), "display: none; tok_Zq7Xv2Kj9Wm4");
     assert!(with("tok_Zq7Xv2Kj9Wm4").starts_with("display: none; agentrt-placeholder-"));
+}
+
+#[test]
+fn a_first_message_with_no_end_of_line_gets_its_answer() {
+    let listener = outside(|| TcpListener::bind((mock::public_address(), 7007)).unwrap());
+    let server = Tcp::on(listener, |client| {
+        io::copy(&mut &client, &mut &client).map(drop)
+    });
+    let (sealed, _) = allowing(&[&server.rule()]);
+    let program = r#"
+import socket, sys
+link = socket.create_connection((sys.argv[1], 7007), timeout=30)
+for message in [b"PING", b"PONG", b" / HTTP/1.1\r\n"]:
+    link.sendall(message)
+    print(link.recv(99))
+"#;
+    python(&sealed, program, &[&server.name])
+        .says("b'PING'\nb'PONG'\n")
+        .never_says("HTTP/1.1");
+    sealed
+        .log()
+        .has(json!({"kind": "connect", "verdict": "deny", "port": 7007}));
+}
+
+#[test]
+fn a_server_that_wants_a_client_certificate_leaves_the_exact_cure() {
+    let listener = outside(|| TcpListener::bind((mock::public_address(), 8883)).unwrap());
+    let server = Tcp::demanding_a_certificate(listener);
+    let (sealed, _) = allowing(&[&server.rule()]);
+    let program = r#"
+import socket, ssl, sys
+ssl.create_default_context().wrap_socket(socket.create_connection((sys.argv[1], 8883)), server_hostname=sys.argv[1]).recv(1)
+"#;
+    python(&sealed, program, &[&server.name]).never_says("CERTIFICATE_VERIFY_FAILED");
+    let reason = format!(
+        "the server asks for a client certificate, which the gate cannot pass on; \
+         to leave its TLS closed, list {} in network.end_to_end",
+        server.rule()
+    );
+    sealed
+        .log()
+        .has(json!({"kind": "connect", "reason": reason}));
 }

@@ -39,7 +39,10 @@ pub enum Refusal {
     Distrusted(String),
     #[error("too many {0} at once")]
     Busy(&'static str),
-    /// Policy allowed it, but the server could not be reached, verified or understood.
+    /// The gate does not take the server's certificate.
+    #[error("{0}")]
+    Unverified(String),
+    /// Policy allowed it, but the server could not be reached or understood.
     #[error("{0}")]
     Upstream(String),
 }
@@ -62,7 +65,7 @@ impl Refusal {
 
     pub fn status(&self) -> StatusCode {
         match self {
-            Self::Upstream(_) => StatusCode::BAD_GATEWAY,
+            Self::Upstream(_) | Self::Unverified(_) => StatusCode::BAD_GATEWAY,
             Self::Busy(_) | Self::HostUnknown => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::FORBIDDEN,
         }

@@ -6,12 +6,12 @@ use std::rc::Rc;
 use tokio::time::timeout;
 
 use super::relay;
-use super::sniff::sniff;
-use crate::decide::Refusal;
+use super::sniff::{Sniffed, sniff};
 use crate::decide::opening::{Protocol, Scrutiny};
 use crate::decide::request::check_server_name;
+use crate::decide::{Destination, Refusal};
 use crate::peeked::Peeked;
-use crate::state::{Connection, Dialled, End, Limit};
+use crate::state::{Connection, Dialled, End, Limit, Purpose};
 use crate::tls::hello::{self, Hello};
 use crate::{http, limits};
 
@@ -29,9 +29,20 @@ pub async fn tunnel(connection: &Rc<Connection>, mut client: Peeked, mut server:
     };
     let protocol = match scrutiny {
         Scrutiny::None => Protocol::Other,
-        Scrutiny::IfWeb => sniff(&mut client, &mut server.stream)
-            .await
-            .unwrap_or(Protocol::Other),
+        Scrutiny::IfWeb => match Box::pin(sniff(&mut client, &mut server.stream)).await {
+            Sniffed::Carries(protocol) => protocol,
+            Sniffed::Late(protocol) => {
+                // A refusal has been recorded.
+                let Ok(another) = dial_again(connection, &server.destination).await else {
+                    return;
+                };
+                server = another;
+                protocol
+            }
+            // The server may still have something to say.
+            Sniffed::Nothing => Protocol::Other,
+            Sniffed::Refused(refusal) => return gate.record_refusal(&server.destination, &refusal),
+        },
         Scrutiny::Name | Scrutiny::Requests => {
             match timeout(limits::PATIENCE, web_protocol(&mut client, port)).await {
                 Ok(Ok(protocol)) => protocol,
@@ -133,12 +144,34 @@ async fn open_and_look(
     };
     let mut client = Peeked::from(client);
     let mut server = Peeked::from(server);
-    match sniff(&mut client, &mut server).await {
-        Some(protocol @ (Protocol::Http1 | Protocol::Http2)) => {
+    let protocol = match sniff(&mut client, &mut server).await {
+        Sniffed::Carries(protocol) => protocol,
+        Sniffed::Late(protocol) => {
+            // A failure of either step has been recorded.
+            let Ok(another) = dial_again(connection, &destination).await else {
+                return;
+            };
+            let Ok(another) = gate.connect_tls(another, &offered).await else {
+                return;
+            };
+            server = Peeked::from(another);
+            protocol
+        }
+        Sniffed::Nothing => return gate.record_silent_client(&destination),
+        Sniffed::Refused(refusal) => return gate.record_refusal(&destination, &refusal),
+    };
+    match protocol {
+        Protocol::Http1 | Protocol::Http2 => {
             let version2 = protocol == Protocol::Http2;
             http::serve_decrypted(connection, client, server, destination, version2).await;
         }
-        Some(Protocol::Tls | Protocol::Other) => relay::decrypted(client, server).await,
-        None => gate.record_silent_client(&destination),
+        Protocol::Tls | Protocol::Other => relay::decrypted(client, server).await,
     }
+}
+
+async fn dial_again(
+    connection: &Rc<Connection>,
+    destination: &Destination,
+) -> Result<Dialled, Refusal> {
+    Box::pin(connection.reach(destination, Purpose::of_tunnel(destination))).await
 }

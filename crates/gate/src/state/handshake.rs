@@ -11,7 +11,7 @@ use super::{Dialled, Gate};
 use crate::decide::{Destination, Refusal};
 use crate::limits;
 use crate::peeked::Peeked;
-use crate::tls::Trust;
+use crate::tls::{Trust, noting_certificate_request};
 
 impl Gate {
     /// Verifies the server, and offers it the application `protocols`.
@@ -28,9 +28,17 @@ impl Gate {
         let handshake = self
             .tls
             .connect(&destination.host, trust, protocols, server.stream);
-        handshake
-            .await
-            .map_err(|error| self.record_failed_handshake(&destination, &error))
+        let (stream, was_asked) = noting_certificate_request(handshake).await;
+        let stream = stream.map_err(|error| self.record_failed_handshake(&destination, &error))?;
+        // Under TLS 1.3 a server that insists says so only after the handshake, by ending the connection.
+        if was_asked {
+            let cure = self.end_to_end_cure(&destination);
+            let why = format!(
+                "the server asks for a client certificate, which the gate cannot pass on{cure}"
+            );
+            self.record_refusal(&destination, &Refusal::Upstream(why));
+        }
+        Ok(stream)
     }
 
     /// Presents the gate to a client as `destination`, which speaks the application `protocols`.
@@ -67,7 +75,13 @@ impl Gate {
     }
 
     pub fn record_failed_handshake(&self, destination: &Destination, error: &io::Error) -> Refusal {
-        let refusal = Refusal::Upstream(describe(error) + self.end_to_end_cure(destination));
+        let cure = self.end_to_end_cure(destination);
+        let refusal = match certificate_flaw(error) {
+            Some(flaw) => Refusal::Unverified(flaw + &cure),
+            None => Refusal::Upstream(format!(
+                "the handshake with the server failed: {error}{cure}"
+            )),
+        };
         self.record_refusal(destination, &refusal);
         refusal
     }
@@ -82,23 +96,24 @@ impl Gate {
     }
 }
 
-fn describe(error: &io::Error) -> String {
-    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-        Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
+/// What is wrong with the server's certificate, if that is why the handshake failed.
+fn certificate_flaw(error: &io::Error) -> Option<String> {
+    let rustls::Error::InvalidCertificate(flaw) = error.get_ref()?.downcast_ref()? else {
+        return None;
+    };
+    Some(match flaw {
+        rustls::CertificateError::UnknownIssuer => {
             "the server's certificate has an unknown issuer, so nothing was sent; \
              the operator can add its root to network.ca_file"
                 .into()
         }
-        Some(rustls::Error::InvalidCertificate(rustls::CertificateError::Other(flaw))) => format!(
+        rustls::CertificateError::Other(flaw) => format!(
             "the server's certificate is bad, perhaps self-signed, so nothing was sent: {:.300}",
             flaw.to_string()
         ),
-        Some(rustls::Error::InvalidCertificate(flaw)) => {
-            format!(
-                "the server's certificate is bad, so nothing was sent: {:.300}",
-                flaw.to_string()
-            )
-        }
-        _ => format!("the handshake with the server failed: {error}"),
-    }
+        _ => format!(
+            "the server's certificate is bad, so nothing was sent: {:.300}",
+            flaw.to_string()
+        ),
+    })
 }

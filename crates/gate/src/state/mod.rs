@@ -148,11 +148,12 @@ impl Gate {
     }
 
     /// What to add to the account of a failure that opening the TLS of `destination` may have caused.
-    pub fn end_to_end_cure(&self, destination: &Destination) -> &'static str {
-        match self.inspects(destination) {
-            true => "",
-            false => "; to leave its TLS closed, list the host in network.end_to_end",
+    pub fn end_to_end_cure(&self, destination: &Destination) -> String {
+        if self.inspects(destination) {
+            return String::new();
         }
+        let rule = agentrt_policy::Rule::for_target(&destination.host, destination.port);
+        format!("; to leave its TLS closed, list {rule} in network.end_to_end")
     }
 
     pub fn record(&self, event: Event) {

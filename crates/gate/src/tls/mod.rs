@@ -1,6 +1,7 @@
 //! Keys and roots for the connections that the gate opens. Nothing is parsed before its first use.
 
 mod authority;
+mod client_auth;
 pub mod hello;
 mod verifier;
 
@@ -26,6 +27,7 @@ use crate::limits;
 use crate::peeked::Peeked;
 use crate::shared_file::read_whole;
 use authority::Authority;
+pub use client_auth::noting_certificate_request;
 
 pub const HTTP1: &[u8] = b"http/1.1";
 pub const HTTP1_0: &[u8] = b"http/1.0";
@@ -176,7 +178,7 @@ fn client_config(roots: RootCertStore) -> Result<ClientConfig, rustls::Error> {
     Ok(ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
-        .with_no_client_auth())
+        .with_client_cert_resolver(Arc::new(client_auth::NoCertificate)))
 }
 
 fn certificates(pem: &File) -> Vec<CertificateDer<'static>> {

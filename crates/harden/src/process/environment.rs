@@ -6,7 +6,7 @@ use agentrt_protocol::inside;
 use oci_spec::runtime::Process;
 
 use super::Context;
-use crate::change::Changes;
+use crate::change::{Changes, Loss};
 use crate::trust::{BUNDLE_VARIABLES, JAVA_OPTION, NODE_VARIABLE, RARE_BUNDLE_VARIABLES};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -62,9 +62,21 @@ impl Environment {
         }
     }
 
+    /// As [`Self::set`], where a value that was there is one that the workload may miss.
+    fn displace(&mut self, name: &str, value: &str, reason: &str, changes: &mut Changes) {
+        let is_lost = self
+            .get(name)
+            .is_some_and(|old| !old.is_empty() && old != value);
+        self.set(name, value, reason, changes);
+        if is_lost {
+            changes.mark(Loss::Routine);
+        }
+    }
+
     pub fn remove(&mut self, name: &str, reason: &str, changes: &mut Changes) {
         if self.get(name).is_some() {
             changes.record_variable(name, WITHHELD, (), reason);
+            changes.mark(Loss::Routine);
             self.0.retain(|(it, _)| it != name);
         }
     }
@@ -133,11 +145,11 @@ fn force_proxy(env: &mut Environment, hostname: &str, changes: &mut Changes) {
     let reason = "the gate is the only way out";
     let proxy = format!("http://{}", inside::PROXY);
     for name in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
-        env.set(name, &proxy, reason, changes);
+        env.displace(name, &proxy, reason, changes);
     }
     let direct = format!("{LOOPBACK},{hostname}");
     for name in ["NO_PROXY", "no_proxy"] {
-        env.set(
+        env.displace(
             name,
             &direct,
             "the container's own servers are reached directly",

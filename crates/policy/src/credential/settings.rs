@@ -5,6 +5,7 @@ use std::ops::Range;
 use memchr::memmem;
 
 use super::name::{self, Claim};
+use super::rules::RULES;
 use super::text::{LONGEST, Syntax, end_of, is_of_a_token};
 
 pub fn find_settings(text: &[u8], syntax: Syntax, found: &mut Vec<Range<usize>>) {
@@ -41,7 +42,10 @@ pub fn find_settings(text: &[u8], syntax: Syntax, found: &mut Vec<Range<usize>>)
         if matches!(name, b"name" | b"key") {
             announced = name::judge(content);
         }
-        if claim.condemns(content) && !is_prose(content) {
+        if claim.condemns(content)
+            && !is_prose(content)
+            && !is_an_example(text, name_place.start, content)
+        {
             let is_bare = matches!(value.form, Form::Word(_));
             if is_bare && syntax == Syntax::Settings && starts_a_line(text, name_place.start) {
                 place.end = end_of_the_line(text, place.end);
@@ -53,6 +57,11 @@ pub fn find_settings(text: &[u8], syntax: Syntax, found: &mut Vec<Range<usize>>)
             at = at.max(place.end);
         }
     }
+}
+
+/// As in `#BindPasswd: secret`: a setting that is commented out, with a word that stands for any value.
+fn is_an_example(text: &[u8], name: usize, value: &[u8]) -> bool {
+    follows(text, name, "#") && RULES.values.fillers.has(value)
 }
 
 /// A label or a sentence, as a translation has under `password`.

@@ -58,8 +58,12 @@ pub fn is_placeholder(value: &[u8]) -> bool {
         || words.clone().any(is_mark) && words.all(is_filler)
 }
 
-/// Or a version.
+/// Or a version, such as `^1.2.3-beta.1`.
 pub fn is_small_number(value: &[u8]) -> bool {
+    let value = match value.iter().position(|&byte| byte == b'-') {
+        Some(dash) if value[..dash].contains(&b'.') && !is_random(value) => &value[..dash],
+        _ => value,
+    };
     let digits = value.iter().filter(|byte| byte.is_ascii_digit()).count();
     digits <= 7
         && value

@@ -100,7 +100,7 @@ fn the_error_rates_are_the_manuals() {
         tuning.concat().join("\n")
     );
     let held_out = errors(include_str!("held-out.toml"));
-    assert_eq!(held_out.map(|errors| errors.len()), [5, 5]);
+    assert_eq!(held_out.map(|errors| errors.len()), [4, 5]);
 }
 
 #[test]
@@ -268,4 +268,43 @@ proptest! {
         let text = pieces.concat();
         prop_assert!(without_credentials(&text).len() <= text.len());
     }
+}
+
+#[test]
+fn a_databases_own_forms_of_password_are_found() {
+    for value in [
+        "mysqldump -u root -pTr0ub4dor app",
+        "mariadb-dump -h db -p'two words' app",
+        "CREATE USER app WITH PASSWORD 'Tr0ub4dor'",
+        "CREATE USER 'app'@'%' IDENTIFIED BY 'Tr0ub4dor'",
+        "scott/Tr0ub4dor@db:1521/orders",
+        "jdbc:oracle:thin:scott/Tr0ub4dor@//db:1521/orders",
+    ] {
+        assert!(is_credential("SETUP", value), "{value}");
+    }
+    for value in [
+        "mysql -u root -p app",
+        "mysql -u root -p$MYSQL_PASSWORD",
+        "docker run --name mysql -p3306:3306 mysql:8",
+        "CREATE USER app WITH PASSWORD '${PASSWORD}'",
+        "actions/checkout@v4",
+        "library/debian@sha256:1234abcd",
+        "ssh://git@code.test:2222/app",
+    ] {
+        assert!(!is_credential("SETUP", value), "{value}");
+    }
+}
+
+#[test]
+fn a_version_and_a_manuals_example_stay() {
+    let is_whole = |name: &str, text: &str| {
+        Detector::default().screen(name.as_bytes(), text.as_bytes(), b"") == Screened::Whole
+    };
+    assert!(is_whole(
+        "package.json",
+        r#"{"dependencies":{"secret":"1.2.3-beta.1"}}"#
+    ));
+    assert!(is_whole("debconf.conf", "#BindPasswd: secret\n"));
+    assert!(!is_whole("debconf.conf", "BindPasswd: secret\n"));
+    assert!(!is_whole("debconf.conf", "#BindPasswd: Tr0ub4dor\n"));
 }

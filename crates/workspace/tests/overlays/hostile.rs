@@ -3,7 +3,8 @@
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use agentrt_workspace::{GitIndex, Parser, Patch, read_only, summary};
+use agentrt_stage::host::read_only;
+use agentrt_workspace::{GitIndex, Parser, Patch, summary};
 use proptest::prelude::*;
 use rustix::fs::{CWD, Mode, OFlags, mkdirat, openat};
 
