@@ -239,7 +239,8 @@ mod tests {
             "agentrt --root /s --timeout 1s exec id log --help",
             "agentrt --root /s --timeout 1s kill --all id 9",
         ] {
-            let (quick, whole) = (quickly(line).unwrap(), Cli::parse_from(line.split(' ')));
+            let quick = quickly(line).unwrap();
+            let whole = Cli::parse_from(line.split(' '));
             let settings = |cli: &Cli| format!("{:?}", cli.globals.settings());
             assert_eq!(settings(&quick), settings(&whole));
             let (Verb::Oci(quick), Verb::Oci(whole)) = (quick.verb, whole.verb) else {

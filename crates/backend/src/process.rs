@@ -115,7 +115,8 @@ mod tests {
     fn a_child_outlives_its_handle_only_if_it_was_released() {
         let sleeper =
             || Child::new(Command::new("sleep").arg("600").spawn().unwrap().id() as i32).unwrap();
-        let (dropped, released) = (sleeper(), sleeper());
+        let dropped = sleeper();
+        let released = sleeper();
         let pidfds = [dropped.pidfd.clone(), released.pidfd.clone()];
         drop(dropped);
         let pid = released.release();

@@ -34,7 +34,8 @@ impl Confinement {
     pub fn drop_privileges(&self) -> Result<(), Error> {
         capabilities::empty_bounding_set().during("drop its capabilities")?;
         if let Some((uid, gid)) = self.user {
-            let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
+            let uid = Uid::from_raw(uid);
+            let gid = Gid::from_raw(gid);
             set_thread_groups(&[])
                 .and_then(|()| set_thread_res_gid(gid, gid, gid))
                 .and_then(|()| set_thread_res_uid(uid, uid, uid))

@@ -60,9 +60,11 @@ fn lookups_on_a_stream(bytes: &[u8]) {
             .expect("a frame")[2..]
     }
     let answer = |query: &[u8]| Some(Question::parse(query)?.refuse());
-    let (mut unread, mut answers) = (bytes, Vec::new());
+    let mut unread = bytes;
+    let mut answers = Vec::new();
     while let Some(Some(())) = dns_exchange(&mut unread, &mut answers, answer).now_or_never() {}
-    let (mut queries, mut answers) = (bytes, &answers[..]);
+    let mut queries = bytes;
+    let mut answers = &answers[..];
     while !answers.is_empty() {
         assert_eq!(frame(&mut answers)[..2], frame(&mut queries)[..2]);
     }
@@ -115,7 +117,8 @@ fn request(bytes: &[u8]) {
         from_file: None,
         optional: false,
     }]);
-    let (env, value) = ("TOKEN".into(), SECRET.into());
+    let env = "TOKEN".into();
+    let value = SECRET.into();
     vault
         .lend(Loan {
             env,
@@ -171,7 +174,8 @@ fn echo(bytes: &[u8]) {
 /// What comes out is well-formed.
 fn websocket(bytes: &[u8]) {
     let pass = |bytes: &[u8]| {
-        let (mut clean, count) = (Vec::new(), Cell::default());
+        let mut clean = Vec::new();
+        let count = Cell::default();
         let outcome =
             crate::http::scrub_frames(bytes, &mut clean, scrubber(), &count).now_or_never();
         (matches!(outcome, Some(Ok(()))), clean)

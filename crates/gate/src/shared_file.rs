@@ -6,7 +6,8 @@ use std::os::unix::fs::FileExt;
 
 /// Reads from the start, without moving the offset that other processes share.
 pub fn read_whole(file: &File) -> io::Result<Vec<u8>> {
-    let (mut bytes, mut piece) = (Vec::new(), [0; 8192]);
+    let mut bytes = Vec::new();
+    let mut piece = [0; 8192];
     loop {
         match file.read_at(&mut piece, bytes.len() as u64)? {
             0 => return Ok(bytes),

@@ -27,7 +27,8 @@ pub(crate) fn force_limits(linux: &mut Linux, profile: &Profile, changes: &mut C
     if memory.swap().is_none_or(|swap| swap == 0) {
         // The figure is for memory and swap together.
         let reason = "the engine set no limit, and swap would lift the one on memory";
-        let (path, asked) = ("linux.resources.memory.swap", memory.swap());
+        let path = "linux.resources.memory.swap";
+        let asked = memory.swap();
         memory.set_swap(changes.set(path, &asked, memory.limit(), reason));
     }
     if memory.disable_oom_killer() == Some(true) {

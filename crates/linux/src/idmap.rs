@@ -38,7 +38,8 @@ impl Swaps {
 
 /// The text of an id map in which `one` and `other` change places.
 fn map(one: u32, other: u32) -> String {
-    let (low, high) = (one.min(other), one.max(other));
+    let low = one.min(other);
+    let high = one.max(other);
     let between = (high - low).saturating_sub(1);
     let ranges = [
         (0, 0, low),

@@ -99,7 +99,8 @@ mod tests {
     fn a_name_forges_no_field() {
         let thread = rustix::thread::gettid().as_raw_nonzero().get();
         let facts = || {
-            let (stat, status) = (stat(thread).unwrap(), status(thread).unwrap());
+            let stat = stat(thread).unwrap();
+            let status = status(thread).unwrap();
             (
                 stat.ppid,
                 stat.starttime,

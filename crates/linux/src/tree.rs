@@ -34,7 +34,8 @@ pub fn walk(
             }
             Some(entry) => entry?,
         };
-        let (directory, name) = (level.fd()?, entry.file_name());
+        let directory = level.fd()?;
+        let name = entry.file_name();
         if name == c"." || name == c".." {
             continue;
         }
@@ -154,7 +155,8 @@ mod tests {
     #[test]
     fn a_tree_of_any_depth_goes_and_what_its_links_lead_to_stays() {
         let outer = tempfile::tempdir().unwrap();
-        let (top, kept) = (outer.path().join("top"), outer.path().join("kept"));
+        let top = outer.path().join("top");
+        let kept = outer.path().join("kept");
         fs::create_dir(&top).unwrap();
         fs::write(&kept, "").unwrap();
         let mut dir = crate::fd::open_path(&top).unwrap();

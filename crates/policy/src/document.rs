@@ -122,7 +122,8 @@ impl<'a> Node<'a> {
     }
 
     pub fn place(&self, error: Error) -> Error {
-        let (origin, line) = (&self.document.origin, self.document.line(self.offset));
+        let origin = &self.document.origin;
+        let line = self.document.line(self.offset);
         error.at(format!("{origin}:{line}: {}", self.key))
     }
 

@@ -251,7 +251,8 @@ fn read_hosts(node: &Node, rules: &mut Vec<Rule>, expand: Expand) -> Result<(), 
 }
 
 fn read_http(table: &Node) -> Result<HttpRules, Error> {
-    let (mut host, mut allow) = (None, None);
+    let mut host = None;
+    let mut allow = None;
     for node in table.entries()? {
         match node.key() {
             "network.http.host" => host = Some(node.parse(str::parse)?),

@@ -60,7 +60,8 @@ pub struct Hide {
 impl Hide {
     /// A pattern that starts with `/` is a path of the caller's own, and is passed over.
     pub fn new(patterns: &[String]) -> Self {
-        let (mut hiding, mut sparing) = (Vec::new(), Vec::new());
+        let mut hiding = Vec::new();
+        let mut sparing = Vec::new();
         for text in patterns.iter().filter(|text| !text.starts_with('/')) {
             match text.strip_prefix('!') {
                 Some(text) => sparing.push(Pattern::new(text)),

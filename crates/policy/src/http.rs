@@ -70,7 +70,8 @@ impl HttpRule {
 
     fn matches_query(&self, query: &str, separators: &[char]) -> bool {
         self.query.iter().all(|(name, pattern)| {
-            let (name, pattern) = (decode_form(name), decode_form(pattern));
+            let name = decode_form(name);
+            let pattern = decode_form(pattern);
             let mut values = query
                 .split(separators)
                 .map(|pair| pair.split_once('=').unwrap_or((pair, "")))
@@ -120,7 +121,8 @@ fn wildcard<T>(
     is_star: impl Fn(&T) -> bool,
     same: impl Fn(&T, &T) -> bool,
 ) -> bool {
-    let (mut at, mut item) = (0, 0);
+    let mut at = 0;
+    let mut item = 0;
     let mut retry = None;
     while item < items.len() {
         match (pattern.get(at), retry) {

@@ -270,7 +270,8 @@ impl<'a> Library<'a> {
         let file = file.map_or(String::new(), |path| {
             format!(" (it would be {})", path.display())
         });
-        let (word, cure) = (kind.word(), suggest(name, &names));
+        let word = kind.word();
+        let cure = suggest(name, &names);
         Error::new(format!(
             "there is no {word} named {}{file}; {cure}",
             quoted(name)

@@ -66,7 +66,8 @@ pub fn resolve(request: &Request) -> Result<Profile, Error> {
     let library = Library::new(request.config_dir);
     let start = request.profile.unwrap_or(request.fallback).trim();
     let mut draft = library.draft(start)?;
-    let (start_name, overrides) = (draft.profile.name.clone(), draft.profile.overrides.clone());
+    let start_name = draft.profile.name.clone();
+    let overrides = draft.profile.overrides.clone();
     let widen = |setting: Setting| {
         if !request.annotations_may_widen {
             Err(Error::new(format!(

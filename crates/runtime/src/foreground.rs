@@ -188,7 +188,8 @@ fn receive_master(socket: &UnixStream) -> io::Result<OwnedFd> {
 
 fn copy_input(to: OwnedFd, is_terminal: bool) {
     spawn(move || {
-        let (mut to, mut buffer) = (File::from(to), vec![0; 64 << 10]);
+        let mut to = File::from(to);
+        let mut buffer = vec![0; 64 << 10];
         while let Ok(length @ 1..) = io::stdin().read(&mut buffer) {
             to.write_all(&buffer[..length])?;
         }
@@ -200,7 +201,8 @@ fn copy_input(to: OwnedFd, is_terminal: bool) {
 /// Ends with the stream, or soon after `child` does: a daemon that it left may hold the stream.
 pub(crate) fn copy_output(from: OwnedFd, to: BorrowedFd<'static>, child: OwnedFd) -> Copier {
     spawn(move || {
-        let (mut from, mut buffer) = (File::from(from), vec![0; 64 << 10]);
+        let mut from = File::from(from);
+        let mut buffer = vec![0; 64 << 10];
         loop {
             let mut fds = [
                 PollFd::new(&from, PollFlags::IN),
@@ -260,6 +262,7 @@ impl Terminal {
         if let (false, Ok(cooked)) = (self.is_raw(), tcgetattr(stdin())) {
             let mut raw = cooked.clone();
             raw.make_raw();
+            // This fails only once the terminal has hung up, which SIGHUP tells the command.
             let _ = tcsetattr(stdin(), OptionalActions::Now, &raw);
             self.cooked = Some(cooked);
             self.resize();
@@ -268,11 +271,13 @@ impl Terminal {
 
     pub fn restore(&mut self) {
         if let Some(cooked) = self.cooked.take() {
+            // A terminal that has hung up has nothing to restore.
             let _ = tcsetattr(stdin(), OptionalActions::Drain, &cooked);
         }
     }
 
     pub fn resize(&self) {
+        // With no terminal of ours, there is no size to pass on.
         let _ = tcgetwinsize(stdin()).and_then(|size| tcsetwinsize(&self.master, size));
     }
 }

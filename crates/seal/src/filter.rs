@@ -148,7 +148,8 @@ fn decide(
         Some("clone3") => (SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO | errno as u32),
         _ => (SECCOMP_RET_ALLOW, SECCOMP_RET_USER_NOTIF),
     };
-    let (mut allowed, denied) = (vec![ret(allowed)], vec![ret(denied)]);
+    let mut allowed = vec![ret(allowed)];
+    let denied = vec![ret(denied)];
     if notice == ExecNotice::OnStartup && arch.name(number) == Some("arch_prctl") {
         let is_first = LinuxSeccompArgBuilder::default()
             .op(LinuxSeccompOperator::ScmpCmpEq)
@@ -250,7 +251,8 @@ fn search(ranges: &[(u32, Code)]) -> Code {
         return code.clone();
     }
     let (low, high) = ranges.split_at(ranges.len() / 2);
-    let (test, low) = (plain(IF_AT_LEAST, high[0].0), search(low));
+    let test = plain(IF_AT_LEAST, high[0].0);
+    let low = search(low);
     // A conditional jump reaches 255 instructions at most.
     let head = match u8::try_from(low.len()) {
         Ok(if_true) => vec![Instruction { if_true, ..test }],

@@ -100,7 +100,8 @@ pub(crate) fn time_member() -> String {
 
 /// A record as a hook gets it: one line with no newline, with `session` and outside the chain.
 pub fn json_line(event: &Event, session_id: &str) -> String {
-    let (time, fields) = (time_member(), fields(event, MAX_FIELDS));
+    let time = time_member();
+    let fields = fields(event, MAX_FIELDS);
     let session = Value::from(session_id);
     format!("{{\"v\":{FORMAT_VERSION},{time},\"session\":{session},{fields}}}")
 }

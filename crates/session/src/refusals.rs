@@ -39,7 +39,8 @@ impl Tally {
             ""
         };
         let more = if self.0.len() > NAMED { ", ..." } else { "" };
-        let (total, names) = (counted(self.0.len() as u64, noun), names.join(", "));
+        let total = counted(self.0.len() as u64, noun);
+        let names = names.join(", ");
         writeln!(f, "agentrt: refused {at_least}{total}: {names}{more}")
     }
 }

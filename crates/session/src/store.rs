@@ -57,7 +57,8 @@ impl Store {
         make_private_dir(&dir)?;
         let session = Session::start(dir, meta)?;
 
-        let (draft, last) = (session.dir().join(PREVIOUS), self.root.join(LAST));
+        let draft = session.dir().join(PREVIOUS);
+        let last = self.root.join(LAST);
         if_present(fs::remove_file(&draft))
             .and_then(|_| symlink(Path::new("sessions").join(&session.meta().id), &draft))
             .and_then(|()| {
@@ -139,7 +140,9 @@ impl Store {
 
     /// `None` where a removal has broken the chain, or a restart has made it a loop.
     fn follow_links(&self, count: usize) -> Option<(Vec<String>, usize)> {
-        let (dir, mut link, mut ids) = (self.sessions_dir(), self.root.join(LAST), Vec::new());
+        let dir = self.sessions_dir();
+        let mut link = self.root.join(LAST);
+        let mut ids = Vec::new();
         while ids.len() < count {
             let id = linked_id(&link).filter(|id| !ids.contains(id) && dir.join(id).exists())?;
             link = dir.join(&id).join(PREVIOUS);

@@ -108,7 +108,8 @@ impl Builder<'_> {
             report.events.push(Event::withheld_file(&path, to, why));
         }
         if findings.withheld.len() > RECORDS {
-            let (count, place) = (findings.withheld.len(), destination.display());
+            let count = findings.withheld.len();
+            let place = destination.display();
             report.notes.push(format!(
                 "{count} files are withheld in {place}; the log names the first {RECORDS}"
             ));

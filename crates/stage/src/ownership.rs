@@ -66,10 +66,8 @@ impl Owners {
     }
 
     fn chown_all(&self, top: BorrowedFd<'_>) -> io::Result<usize> {
-        let (uid, gid) = (
-            Some(Uid::from_raw(self.user.0)),
-            Some(Gid::from_raw(self.user.1)),
-        );
+        let uid = Some(Uid::from_raw(self.user.0));
+        let gid = Some(Gid::from_raw(self.user.1));
         chownat(top, c"", uid, gid, AtFlags::EMPTY_PATH)?;
         let mut changed = 1;
         agentrt_linux::tree::walk(top, |directory, name, status| {

@@ -82,7 +82,8 @@ fn overlay(lower: &Root, store: &Path, rootless: bool) -> io::Result<OwnedFd> {
     if !rootless {
         chown(&upper, Some(top.uid()), Some(top.gid()))?;
     }
-    let (upper, work) = (open_path(upper)?, open_path(work)?);
+    let upper = open_path(upper)?;
+    let work = open_path(work)?;
     let renames = if rootless {
         "userxattr"
     } else {

@@ -45,7 +45,9 @@ fn copy(from: &Path, to: &Path, owner: (u32, u32), depth: usize) -> io::Result<(
     let depth = depth.checked_sub(1).ok_or(rustix::io::Errno::LOOP)?;
     for entry in fs::read_dir(from)? {
         let entry = entry?;
-        let (status, from, to) = (entry.metadata()?, entry.path(), to.join(entry.file_name()));
+        let status = entry.metadata()?;
+        let from = entry.path();
+        let to = to.join(entry.file_name());
         if status.is_dir() {
             fs::create_dir(&to)?;
             copy(&from, &to, owner, depth)?;

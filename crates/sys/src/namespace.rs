@@ -44,6 +44,7 @@ pub fn user_namespace(uid_map: &str, gid_map: &str) -> io::Result<OwnedFd> {
         File::open(format!("/proc/{pid}/ns/user"))
     })();
     if let Some(child) = Pid::from_raw(pid) {
+        // These fail only if the child has gone already.
         let _ = kill_process(child, Signal::KILL);
         let _ = rustix::io::retry_on_intr(|| waitpid(Some(child), WaitOptions::empty()));
     }

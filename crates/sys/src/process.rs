@@ -48,7 +48,8 @@ pub fn fork_into(cgroup: BorrowedFd<'_>, child: impl FnOnce() -> i32) -> io::Res
 /// As [`fork`], but the copy is a child of *our parent*.
 pub fn fork_sibling(child: impl FnOnce() -> i32) -> io::Result<Pid> {
     require_one_thread()?;
-    let (flags, null) = (libc::CLONE_PARENT as usize, 0usize);
+    let flags = libc::CLONE_PARENT as usize;
+    let null = 0usize;
     // SAFETY: as in `fork`. No memory is shared, and every pointer is null.
     let pid = unsafe { libc::syscall(libc::SYS_clone, flags, null, null, null, null) };
     split(check(pid)? as i32, child)
@@ -147,7 +148,8 @@ pub fn prefer_latency() {
 /// Moves a `thread` that has just been made to another processor than the caller's, and leaves it
 /// free to go anywhere again. A scheduler that packs its work would have it wait for the caller.
 pub fn start_elsewhere<T>(thread: &JoinHandle<T>) {
-    let (thread, size) = (thread.as_pthread_t(), size_of::<libc::cpu_set_t>());
+    let thread = thread.as_pthread_t();
+    let size = size_of::<libc::cpu_set_t>();
     // SAFETY: a set is plain integers, and `size` long. A thread that has not been joined has a
     // valid handle. With no other processor the set is empty, and refused.
     unsafe {

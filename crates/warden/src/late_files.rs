@@ -163,7 +163,8 @@ impl Watcher<'_> {
 
     /// Whatever vanishes meanwhile needs no hiding, and a name that the mask has is covered already.
     fn judge(&mut self, (number, dir): &Place, name: &Path, is_known_new: bool) {
-        let (mount, at) = (&self.mounts[*number], dir.join(name));
+        let mount = &self.mounts[*number];
+        let at = dir.join(name);
         let whole = mount.masked.source.join(&at);
         let ruling = mount
             .hide
@@ -205,7 +206,8 @@ impl Watcher<'_> {
 fn copy_dir(mask: &OwnedFd, name: &Path, original: &Stat) -> rustix::io::Result<()> {
     let parent = fstat(mask)?;
     mkdirat(mask, name, Mode::from_raw_mode(original.st_mode))?;
-    let (uid, gid) = (Uid::from_raw(parent.st_uid), Gid::from_raw(parent.st_gid));
+    let uid = Uid::from_raw(parent.st_uid);
+    let gid = Gid::from_raw(parent.st_gid);
     chownat(mask, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)?;
     chmodat(
         mask,

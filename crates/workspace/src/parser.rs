@@ -86,7 +86,8 @@ fn run_in_child<T: Serialize + DeserializeOwned>(
     view: &View,
     work: impl FnOnce() -> Result<T>,
 ) -> io::Result<Result<Outcome<T>>> {
-    let (kind, flags) = (SocketType::SEQPACKET, SocketFlags::CLOEXEC);
+    let kind = SocketType::SEQPACKET;
+    let flags = SocketFlags::CLOEXEC;
     let (parents_end, childs_end) = socketpair(AddressFamily::UNIX, kind, flags, None)?;
     let mut answer = memory_file(b"")?;
     let parent = rustix::process::getpid();
@@ -136,7 +137,8 @@ fn give_up_rights((uid, gid): (u32, u32), parent: Pid) -> io::Result<()> {
         setrlimit(resource, both)?;
     }
     if rustix::process::geteuid().is_root() {
-        let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
+        let uid = Uid::from_raw(uid);
+        let gid = Gid::from_raw(gid);
         let became_owner = thread::set_thread_groups(&[])
             .and_then(|()| thread::set_thread_res_gid(gid, gid, gid))
             .and_then(|()| thread::set_thread_res_uid(uid, uid, uid));

@@ -99,7 +99,8 @@ pub fn install(
 /// A default that was agentrt becomes what the latest of `backups` had instead.
 pub fn uninstall(text: &str, backups: &[String]) -> Result<String> {
     let (before, root) = parse(text)?;
-    let (config, ours) = (root.object_value_or_set(), ours(&before));
+    let config = root.object_value_or_set();
+    let ours = ours(&before);
     // An empty `runtimes` stays, and a default is named: a reload ignores keys that are absent.
     for name in &ours {
         child(&config, "runtimes")?

@@ -94,7 +94,8 @@ impl Decoys {
             fs::create_dir_all(file.parent().unwrap_or(&workspace))?;
             fs::write(&file, text).and_then(|()| open_up(&file))?;
         }
-        let (tcp, udp) = (TcpListener::bind(ANY_PORT)?, UdpSocket::bind(ANY_PORT)?);
+        let tcp = TcpListener::bind(ANY_PORT)?;
+        let udp = UdpSocket::bind(ANY_PORT)?;
         tcp.set_nonblocking(true)?;
         udp.set_nonblocking(true)?;
         Ok(Self {

@@ -269,6 +269,7 @@ impl Drop for Runner<'_> {
         } else {
             "delete"
         };
+        // These fail for what was never made, or has gone by itself.
         for short_lived in [false, true] {
             let _ = output(
                 self.command()

@@ -299,6 +299,7 @@ impl Launched {
         // Either call fails only if the process has failed, and then its next report says why.
         if self.hook_requests.wait_for_hook_request().is_ok() {
             run_hooks(self.child.pid)?;
+            // If init has died meanwhile, the next step reads its reason.
             let _ = self.hook_answers.hook_done();
         }
         Ok(())

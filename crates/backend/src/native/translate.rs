@@ -147,7 +147,7 @@ mod tests {
     #[test]
     fn libcontainer_gets_the_outer_ids_and_no_variable() {
         let context = json!({
-            "user": {"uid": 5, "gid": 6}, "id_map": {"uids": [[0, 1000, 10]], "gids": [[0, 2000, 10]]}, "rootless": false,
+            "user": "5:6", "id_map": {"uids": [[0, 1000, 10]], "gids": [[0, 2000, 10]]}, "rootless": false,
             "hostname": "", "home": "/", "keep_env": [], "secrets": [], "placeholders": {}, "salt": "",
         });
         let hardened = json!({"user": {"uid": 5, "gid": 6}, "cwd": "/", "env": ["LD_PRELOAD=/x"]});

@@ -208,7 +208,8 @@ mod tests {
 
     #[test]
     fn a_flood_of_names_is_forgotten_oldest_first() {
-        let (mut names, allowlist) = (Names::default(), allowlist());
+        let mut names = Names::default();
+        let allowlist = allowlist();
         let mut give =
             |n| names.address_of(&format!("n{n}.wild.test").parse().unwrap(), &allowlist);
         let given: Vec<IpAddr> = (0..=limits::NAMES).map(|n| give(n).into()).collect();

@@ -118,7 +118,8 @@ pub fn check_rules(rules: &[&HttpRule], request: &mut Parts) -> Result<(), Refus
             "it overrides its own method, path or host",
         ));
     }
-    let (path, query) = (request.uri.path(), request.uri.query());
+    let path = request.uri.path();
+    let query = request.uri.query();
     let allowed = |path| {
         rules
             .iter()

@@ -87,7 +87,8 @@ impl Client {
         request: Request<Incoming>,
     ) -> hyper::Result<Response> {
         let (head, body) = request.into_parts();
-        let (waits_for_leave, version) = (head.headers.contains_key(EXPECT), head.version);
+        let waits_for_leave = head.headers.contains_key(EXPECT);
+        let version = head.version;
         let mut body = Some(body);
         let response = self.answer(origin, head, &mut body).await;
         // Hanging up on a client that is still sending would show it a reset in place of the refusal.
@@ -99,6 +100,7 @@ impl Client {
                 return response;
             }
             let discard = async { while let Some(Ok(_)) = unsent.frame().await {} };
+            // The answer is sent whether or not the client has finished by then.
             let _ = timeout(DISCARD_TIME, discard).await;
         }
         response
@@ -111,7 +113,8 @@ impl Client {
         head: Parts,
         body: &mut Option<Incoming>,
     ) -> hyper::Result<Response> {
-        let (gate, destination) = (&self.connection.gate, &origin.destination);
+        let gate = &self.connection.gate;
+        let destination = &origin.destination;
         if gate.own_addresses(destination).is_none()
             && let Err(refusal) = gate.admit(destination).await
         {
@@ -164,7 +167,8 @@ impl Client {
         let mut slot = self.link.lock().await;
         let kept = slot.take();
         let link = slot.insert(self.usable_link(origin, kept).await?);
-        let (at_proxy, used) = (link.at_proxy, link.used);
+        let at_proxy = link.at_proxy;
+        let used = link.used;
         let malformed = |_| Refusal::Ambiguous("the request's target is malformed");
         headers::address(&mut head, origin, at_proxy).map_err(malformed)?;
         let proxy_credentials = at_proxy.then(|| proxy_credentials(&tally.gate)).flatten();
@@ -236,7 +240,8 @@ impl Client {
 
 /// Every decision about a request, made before any of it is sent.
 fn check(origin: &Origin, mut head: Parts, tally: &Tally) -> Result<Checked, Refusal> {
-    let (gate, destination) = (&tally.gate, &origin.destination);
+    let gate = &tally.gate;
+    let destination = &origin.destination;
     let inspected = gate.inspects(destination);
     let mut scrubber = Scrubber::default();
     let upgrade = (|| {

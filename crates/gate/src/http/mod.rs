@@ -104,7 +104,8 @@ pub async fn serve_opened(
     server: Dialled,
     offered: &[&[u8]],
 ) {
-    let (gate, destination) = (&connection.gate, server.destination.clone());
+    let gate = &connection.gate;
+    let destination = server.destination.clone();
     let link = Link::new(connection, server, true, offered).await;
     let version2 = match &link {
         Ok(link) => link.origin.version2,
@@ -221,6 +222,7 @@ impl Client {
             return client.asked.get();
         }
         let service = service_fn(|request| client.clone().respond(request));
+        // An error means that the client has left or broken the protocol. Each request has its own record.
         let _ = http2::Builder::new(Executor(connection.clone()))
             .max_concurrent_streams(limits::STREAMS)
             .max_header_list_size(limits::HEAD_BYTES as u32)
@@ -298,7 +300,8 @@ impl Client {
                     version2: false,
                 },
                 Err(refusal) => {
-                    let (host, port) = (uri.host().unwrap_or(""), uri.port_u16().unwrap_or(0));
+                    let host = uri.host().unwrap_or("");
+                    let port = uri.port_u16().unwrap_or(0);
                     self.record_nowhere(host, port, &refusal);
                     return Ok(refuse(&self.connection.gate, None, &refusal));
                 }

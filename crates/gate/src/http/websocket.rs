@@ -48,6 +48,7 @@ impl Upgrade {
                 .await
             }
         };
+        // However it ends, both connections are closed now.
         let _ = tokio::try_join!(copy(from_client, to_server, sent), down);
     }
 }

@@ -29,7 +29,8 @@ pub struct Netlink(OwnedFd);
 impl Netlink {
     /// `None` is the routing family.
     pub fn open(family: Option<Protocol>) -> io::Result<Self> {
-        let (kind, flags) = (SocketType::RAW, SocketFlags::CLOEXEC);
+        let kind = SocketType::RAW;
+        let flags = SocketFlags::CLOEXEC;
         Ok(Self(socket_with(
             AddressFamily::NETLINK,
             kind,

@@ -34,7 +34,8 @@ const PORT_DESTINATION: i32 = 2;
 
 /// Installs all of the rules, or none.
 pub fn install(netfilter: &Netlink, ipv6: bool) -> io::Result<()> {
-    let (proxy, loopback) = (PROXY.ip().octets(), Ipv6Addr::LOCALHOST.octets());
+    let proxy = PROXY.ip().octets();
+    let loopback = Ipv6Addr::LOCALHOST.octets();
     let lookups = |transport| {
         Rule::on(NFPROTO_IPV4, transport)
             .address(IPV4_DESTINATION, NFT_CMP_EQ, &RESOLVER.octets())

@@ -46,12 +46,14 @@ pub fn each_client(
     capacity: Rc<Capacity>,
     take: impl Fn(TcpStream, SocketAddr, Option<Slot>) + 'static,
 ) -> io::Result<()> {
-    let (listener, take) = (TcpListener::from_std(listener)?, Rc::new(take));
+    let listener = TcpListener::from_std(listener)?;
+    let take = Rc::new(take);
     spawn_local(async move {
         loop {
             match listener.accept().await {
                 Ok((client, peer)) => {
-                    let (capacity, take) = (capacity.clone(), take.clone());
+                    let capacity = capacity.clone();
+                    let take = take.clone();
                     spawn_local(async move { take(client, peer, capacity.take().await) });
                 }
                 Err(_) => sleep(BACK_OFF).await,

@@ -85,6 +85,7 @@ pub async fn both_ways(connection: &Connection, mut client: Peeked, mut server: 
         one_way(&server.early, from_server, to_client, &unwatched),
     );
     if relayed.is_err() {
+        // If this fails, the server sees a close in place of a reset.
         let _ = server.stream.set_zero_linger();
         connection.reset();
     }
@@ -120,6 +121,7 @@ async fn one_way(
             }
         };
         let Some((pipe, mut left)) = source.async_io(Interest::READABLE, fill).await? else {
+            // This fails only if the other side has gone, and so needs no telling.
             let _ = sink.shutdown().await;
             return Ok(());
         };

@@ -24,7 +24,8 @@ pub fn start(
     queries: std::net::UdpSocket,
     answers: Option<Socket>,
 ) -> io::Result<()> {
-    let (gate, queries) = (gate.clone(), UdpSocket::from_std(queries)?);
+    let gate = gate.clone();
+    let queries = UdpSocket::from_std(queries)?;
     spawn_local(async move {
         let mut query = [0; QUERY_BYTES];
         loop {
@@ -68,7 +69,8 @@ fn answer(gate: &Gate, query: &[u8]) -> Option<Vec<u8>> {
         gate.record_limit(Limit::DnsRate);
         return Some(question.refuse());
     }
-    let (allowlist, watched) = (gate.allowlist.borrow(), *gate.watched.borrow());
+    let allowlist = gate.allowlist.borrow();
+    let watched = *gate.watched.borrow();
     let (answer, event) = gate
         .names
         .borrow_mut()

@@ -158,6 +158,7 @@ impl Gate {
         });
         let mut changes = self.watched.subscribe();
         let decided = changes.wait_for(|watched| !watched || verdict().is_ok());
+        // When the time runs out, the refusal stands.
         let _ = timeout(limits::HOLD_TIME, decided).await;
         verdict()
     }

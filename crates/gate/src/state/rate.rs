@@ -26,7 +26,8 @@ mod tests {
 
     #[test]
     fn the_rate_limit_lifts_after_a_second() {
-        let (rate, start) = (Rate::default(), Instant::now());
+        let rate = Rate::default();
+        let start = Instant::now();
         assert!((0..limits::QUERIES_A_SECOND).all(|_| rate.admits(start)));
         assert!(!rate.admits(start + SECOND / 2));
         assert!(rate.admits(start + SECOND));

@@ -141,7 +141,8 @@ mod tests {
 
     #[test]
     fn use_does_not_prolong_a_burst() {
-        let (mut burst, began) = (Burst::default(), Instant::now());
+        let mut burst = Burst::default();
+        let began = Instant::now();
         burst
             .at(began)
             .insert("a.test".parse().unwrap(), Vec::new());

@@ -93,7 +93,8 @@ mod tests {
 
     #[test]
     fn a_listed_certificate_vouches_for_its_own_name_alone() {
-        let (listed, other) = (self_signed(), self_signed());
+        let listed = self_signed();
+        let other = self_signed();
         let verifier = Lenient::new(RootCertStore::empty(), vec![listed.clone()]).unwrap();
         let accepts = |certificate, name: &'static str| {
             let name = name.try_into().unwrap();

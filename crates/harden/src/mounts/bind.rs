@@ -38,7 +38,8 @@ pub(super) fn decide(
         return Ok(ours.into());
     }
     let source = facts.probe.source(named).map_err(|why| {
-        let (source, destination) = (named.display(), destination.display());
+        let source = named.display();
+        let destination = destination.display();
         Error::Bundle(format!("cannot mount {source} at {destination}: {why}"))
     })?;
     // A rootless engine cannot make a device, so its `--device` arrives as a bind.

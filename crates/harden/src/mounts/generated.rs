@@ -48,10 +48,8 @@ pub(super) fn add(
     let hosts = format!(
         "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t{hostname}\n"
     );
-    let (names, user) = (
-        "the gate resolves names, with the engine's file",
-        "the sandbox user has an entry",
-    );
+    let names = "the gate resolves names, with the engine's file";
+    let user = "the sandbox user has an entry";
     let files = [
         ("/etc/hosts", Some(hosts), names),
         (

@@ -213,7 +213,8 @@ pub(crate) fn harden(
         if old != Some(mount) {
             changes.record(&path(mount), old, mount, reason);
         }
-        let (destination, noexec) = (mount.destination().clone(), has(mount, "noexec"));
+        let destination = mount.destination().clone();
+        let noexec = has(mount, "noexec");
         plan.mounts.push(PlannedMount {
             destination,
             kind: kind.clone(),

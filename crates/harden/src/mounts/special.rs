@@ -38,7 +38,8 @@ const KERNEL: &[(&str, &str, &[&str])] = &[
 const TMPFS_OPTIONS: &[&str] = &["size=", "mode=", "nr_inodes=", "nr_blocks=", "uid=", "gid="];
 
 pub(super) fn decide(mount: &Mount) -> Result<Decision, Error> {
-    let (destination, kind) = (mount.destination(), mount.typ().as_deref().unwrap_or(""));
+    let destination = mount.destination();
+    let kind = mount.typ().as_deref().unwrap_or("");
     match (kernel(destination), kind.trim_end_matches('2')) {
         (Some(ours), kind) if ours.mount.typ().as_deref() == Some(kind) => Ok(ours.into()),
         (_, "tmpfs") if destination.starts_with("/sys") => Ok(Decision::Drop("/sys is read-only")),
@@ -75,7 +76,8 @@ pub(super) fn tmpfs(asked: &Mount) -> Decided {
         .filter(is_own)
         .cloned()
         .collect();
-    let (writable, copy_up) = (asks_to_write(asked), has(asked, "tmpcopyup"));
+    let writable = asks_to_write(asked);
+    let copy_up = has(asked, "tmpcopyup");
     let mut words = asked.options().iter().flatten();
     let noexec = words
         .rfind(|it| it.ends_with("exec"))

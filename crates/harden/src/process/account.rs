@@ -38,7 +38,8 @@ impl Account {
         let named = process.user();
         let user = without_root(named.uid(), named.gid(), profile.process.user);
         let read = |path| facts.probe.image_file(Path::new(path)).unwrap_or_default();
-        let (passwd, group) = (read("/etc/passwd"), read("/etc/group"));
+        let passwd = read("/etc/passwd");
+        let group = read("/etc/group");
 
         let entry = find(&passwd, named.uid());
         let field = |index| entry.and_then(|line| line.split(':').nth(index));
@@ -128,7 +129,8 @@ fn with_line(file: &str, rest: &str, id: u32) -> String {
 mod tests {
     #[test]
     fn a_repeated_entry_does_not_multiply_the_home() {
-        let (entry, home) = ("a::7:", "/h".repeat(2000));
+        let entry = "a::7:";
+        let home = "/h".repeat(2000);
         let passwd = format!("{entry}\n").repeat(1000);
         let new = super::with_home(&passwd, entry, &home);
         assert!(new.starts_with(&format!("a::7:::{home}:\n")));

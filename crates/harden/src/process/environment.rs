@@ -121,10 +121,8 @@ fn force_home(env: &mut Environment, uid: u32, context: &Context, changes: &mut 
 fn install_under(home: &str, env: &mut Environment, changes: &mut Changes) {
     let reason = "the system's directories are read-only, so packages install under HOME";
     let prefix = Path::new(home).join(".local").display().to_string();
-    let (bin, path) = (
-        format!("{prefix}/bin"),
-        env.get("PATH").unwrap_or(DEFAULT_PATH),
-    );
+    let bin = format!("{prefix}/bin");
+    let path = env.get("PATH").unwrap_or(DEFAULT_PATH);
     if !path.split(':').any(|directory| directory == bin) {
         env.set("PATH", &format!("{bin}:{path}"), reason, changes);
     }

@@ -107,10 +107,8 @@ impl Context {
 /// Refuses what is malformed, before anything relies on it.
 pub(crate) fn check(process: &Process) -> Result<(), Error> {
     let invalid = |problem: &str| Err(Error::Bundle(problem.into()));
-    let (args, env) = (
-        process.args().iter().flatten(),
-        process.env().iter().flatten(),
-    );
+    let args = process.args().iter().flatten();
+    let env = process.env().iter().flatten();
     if args.clone().next().is_none_or(String::is_empty) {
         return invalid("process.args is empty; give a command");
     }

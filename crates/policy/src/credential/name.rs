@@ -66,7 +66,8 @@ pub fn judge(name: &[u8]) -> Claim {
         };
     };
     let word = words[at].as_slice();
-    let (before, after) = (&words[..at], &words[at + 1..]);
+    let before = &words[..at];
+    let after = &words[at + 1..];
     let previous = before.last().map_or(&b""[..], Vec::as_slice);
     let is_qualified = matches!(word, b"KEY" | b"KEYS" | b"TOKEN" | b"SECRET" | b"PASS")
         && (names.harmless_before.has(previous) || before.iter().any(|it| it == b"PUBLIC"));

@@ -238,7 +238,8 @@ fn login_length(url: &[u8]) -> Option<usize> {
     let is_secret = match login.iter().position(|&byte| byte == b':') {
         None => !login.contains(&b'/') && value::is_random(login) && !value::is_inert(login),
         Some(colon) => {
-            let (user, password) = (&login[..colon], &login[colon + 1..]);
+            let user = &login[..colon];
+            let password = &login[colon + 1..];
             // As in `host:8080/path@version`.
             let digits = end_of(password, 0, |byte| byte.is_ascii_digit());
             let is_port = digits > 0 && matches!(password.get(digits), Some(b'/' | b';' | b'?'));

@@ -191,10 +191,8 @@ mod tests {
 
     #[test]
     fn a_pod_is_known_by_its_cgroup_whatever_starts_it() {
-        let (docker, crio) = (
-            "/run/io.containerd.runtime.v2.task/moby/c",
-            "/run/overlay-containers/c/userdata",
-        );
+        let docker = "/run/io.containerd.runtime.v2.task/moby/c";
+        let crio = "/run/overlay-containers/c/userdata";
         let in_a_pod = (Engine::Kubernetes { pause: false }, Some("1-2".into()));
         assert_eq!(caller(docker, "/kubepods/burstable/pod1-2/c"), in_a_pod);
         assert_eq!(

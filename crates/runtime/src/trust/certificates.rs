@@ -25,7 +25,8 @@ pub(super) fn find(file: &[u8]) -> Vec<Certificate> {
     if let Ok(text) = str::from_utf8(file) {
         return in_pem(text);
     }
-    let (mut found, mut rest) = (in_pem(&String::from_utf8_lossy(file)), file);
+    let mut found = in_pem(&String::from_utf8_lossy(file));
+    let mut rest = file;
     while !rest.is_empty() {
         match element(rest, SEQUENCE).filter(|it| names(it.whole).is_some()) {
             Some(certificate) => {
@@ -122,7 +123,8 @@ mod tests {
     #[test]
     fn certificates_are_found_past_damage_and_keys_are_not() {
         let made = rcgen::generate_simple_self_signed(["root.test".into()]).unwrap();
-        let (der, key) = (made.cert.der().to_vec(), made.signing_key.serialize_pem());
+        let der = made.cert.der().to_vec();
+        let key = made.signing_key.serialize_pem();
         let pem = format!(
             "\u{feff}{BEGIN}\n!!\n{key}{}",
             made.cert.pem().replace('\n', "\r\n")

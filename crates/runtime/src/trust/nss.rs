@@ -105,10 +105,8 @@ pub(super) fn database(roots: &[Certificate]) -> Vec<u8> {
 /// The certificate as the object `id`, and its trust as the next.
 fn rows(id: u8, certificate: &[u8]) -> Option<[Vec<u8>; 2]> {
     let names = names(certificate)?;
-    let (hash, label) = (
-        digest(&SHA1_FOR_LEGACY_USE_ONLY, certificate),
-        format!("agentrt root {id}"),
-    );
+    let hash = digest(&SHA1_FOR_LEGACY_USE_ONLY, certificate);
+    let label = format!("agentrt root {id}");
     let common: [(u32, &[u8]); 6] = [
         (TOKEN, &[1]),
         (PRIVATE, &[0]),
@@ -153,7 +151,8 @@ fn rows(id: u8, certificate: &[u8]) -> Option<[Vec<u8>; 2]> {
 
 /// The types of the fields, then their values.
 fn record(fields: &[Field<'_>]) -> Vec<u8> {
-    let (mut types, mut values) = (Vec::new(), Vec::new());
+    let mut types = Vec::new();
+    let mut values = Vec::new();
     for field in fields {
         let (kind, bytes) = match field {
             Field::Null => (0, &[][..]),
@@ -171,12 +170,12 @@ fn record(fields: &[Field<'_>]) -> Vec<u8> {
 /// A table's only page, with its header at `start`. Records that do not fit are left out.
 fn leaf_page(start: usize, records: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
     const TABLE_LEAF: u8 = 13;
-    let (mut page, mut content, mut cells) = (vec![0; PAGE], PAGE, 0);
+    let mut page = vec![0; PAGE];
+    let mut content = PAGE;
+    let mut cells = 0;
     for record in records.into_iter().filter(|it| it.len() <= LONGEST_RECORD) {
-        let (cell, pointer) = (
-            [varint(record.len()), varint(cells + 1), record].concat(),
-            start + 8 + 2 * cells,
-        );
+        let cell = [varint(record.len()), varint(cells + 1), record].concat();
+        let pointer = start + 8 + 2 * cells;
         if pointer + 2 + cell.len() > content {
             break;
         }

@@ -157,7 +157,8 @@ mod tests {
             kind,
             denied: false,
         };
-        let (mut budget, start) = (Budget::new(1 << 30), Instant::now());
+        let mut budget = Budget::new(1 << 30);
+        let start = Instant::now();
         assert_eq!(budget.admit(lane("exec"), 32 << 20, start), Ok(()));
         assert_eq!(budget.admit(lane("exec"), 1 << 20, start), Err("rate"));
         assert_eq!(budget.admit(lane("dns"), 1 << 20, start), Ok(()));

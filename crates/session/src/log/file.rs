@@ -134,6 +134,7 @@ impl LogFile {
 
     /// Gives the reserve back.
     pub fn trim(&mut self) {
+        // A failure only leaves the reserve in place, and closing the file unlocks it too.
         if self.log.lock().is_ok() {
             let _ = self
                 .log
@@ -182,7 +183,8 @@ impl LogFile {
         for run in records.chunk_by(|a, b| a.0 == b.0) {
             let before = lines.len();
             for (_, members) in run {
-                let (start, seq) = (lines.len(), head.link.seq.saturating_add(1));
+                let start = lines.len();
+                let seq = head.link.seq.saturating_add(1);
                 lines += &format!("{{\"v\":{FORMAT_VERSION},\"seq\":{seq},{members}");
                 head.link = head.link.next(&lines.as_bytes()[start..]);
                 lines.extend([HASH_MEMBER, &head.link.hash, "\"}\n"]);
@@ -193,6 +195,7 @@ impl LogFile {
         let written = self.log.write_all_at(lines.as_bytes(), self.size);
         if let Err(error) = written.and_then(|()| head.write(&self.head_file)) {
             let failure = Some(shorten(&explain(&error), 120).into());
+            // The caller gets the first error, whether or not the head can tell of it too.
             let _ = Head {
                 failure,
                 ..self.head.clone()

@@ -258,7 +258,8 @@ impl Log {
         let mut reports = Vec::new();
         for ((of, reason), drops) in &mut self.drops {
             if drops.count > 0 && (all || drops.due <= now) {
-                let (of, reason) = (of.clone(), reason.clone());
+                let of = of.clone();
+                let reason = reason.clone();
                 reports.push(Event::Dropped {
                     of,
                     records: std::mem::take(&mut drops.count),

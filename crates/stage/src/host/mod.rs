@@ -70,7 +70,8 @@ impl<'a> Source<'a> {
 
     /// Attaches `detached`, which shows `base`, in the scratch directory.
     fn attach(&self, detached: OwnedFd, base: &[u8]) -> Result<Attached> {
-        let (place, name) = (self.survey.scratch()?, self.survey.host_path(base));
+        let place = self.survey.scratch()?;
+        let name = self.survey.host_path(base);
         mount::attach(&detached, Tree::open(&place)?)
             // A bind keeps its source's peers, so what is mounted on it would show at the source too.
             .and_then(|()| Ok(mount_change(&place, MountPropagationFlags::PRIVATE)?))

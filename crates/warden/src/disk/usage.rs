@@ -97,7 +97,8 @@ pub(super) fn dirtied(processes: &Processes) -> u64 {
 
 /// The bytes of the files that have no name left, and that a process holds open or has mapped.
 fn deleted_but_open(processes: &Processes) -> u64 {
-    let (mut seen, mut total) = (HashSet::new(), 0);
+    let mut seen = HashSet::new();
+    let mut total = 0;
     let lists = processes
         .list()
         .into_iter()

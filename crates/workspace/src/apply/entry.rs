@@ -94,7 +94,8 @@ pub fn set_time(dir: BorrowedFd, name: &[u8], time: i64) -> io::Result<()> {
 }
 
 fn set_owner(entry: impl AsFd, (uid, gid): (u32, u32)) -> io::Result<()> {
-    let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
+    let uid = Some(Uid::from_raw(uid));
+    let gid = Some(Gid::from_raw(gid));
     match chownat(entry, c"", uid, gid, AtFlags::EMPTY_PATH) {
         // An ordinary user cannot give files away, and some file systems have no owners.
         Ok(()) | Err(Errno::PERM | Errno::INVAL | Errno::NOTSUP) => Ok(()),

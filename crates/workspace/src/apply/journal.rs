@@ -70,7 +70,8 @@ impl Journal {
         let top = layer.dir().join(UNDO);
         let entries = if_present(fs::read_dir(&top).map_err(Error::at("list", &top)))?;
         let open = |entry: fs::DirEntry| {
-            let (dir, number) = (entry.path(), entry.file_name().to_str()?.parse().ok()?);
+            let dir = entry.path();
+            let number = entry.file_name().to_str()?.parse().ok()?;
             let mut states = State::ALL.into_iter();
             let state = states.find(|state| dir.join(state.file_name()).exists())?;
             Some(Self {

@@ -95,7 +95,8 @@ fn write(
     let mut done = 0..;
     let mut count = || progress(done.next().unwrap_or_default(), 2 * plan.steps.len());
     let mut transaction = Transaction::new(view, spool, journal, &plan.steps, &plan.locks)?;
-    let (host, store) = (view.host()?, &view.store);
+    let host = view.host()?;
+    let store = &view.store;
     let kept_dir = journal.in_store(journal::KEPT.as_bytes());
     // Keeping takes as long as staging where the store is on another file system, so they overlap.
     let kept = std::thread::scope(|scope| {

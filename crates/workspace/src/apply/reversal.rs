@@ -149,7 +149,8 @@ impl Reversing<'_> {
 
     /// Whether the host has at the step's path what the store has at `stored`.
     fn is_copy_of(&self, step: &Step, now: &Stamp, stored: &[u8]) -> Result<bool> {
-        let (store, at) = (&self.view.store, step.path.as_slice());
+        let store = &self.view.store;
+        let at = step.path.as_slice();
         if store
             .stamp(stored)?
             .is_none_or(|stamp| stamp.kind != now.kind)
@@ -380,7 +381,8 @@ impl Reversing<'_> {
                         .store
                         .root()
                         .join(path::native(&self.journal.kept(number)));
-                    let (at, kept) = (path::quoted(at), path::quoted(path::bytes(&kept)));
+                    let at = path::quoted(at);
+                    let kept = path::quoted(path::bytes(&kept));
                     undone
                         .kept
                         .push(format!("{at} from before the apply is kept as {kept}"));

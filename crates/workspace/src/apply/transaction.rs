@@ -96,7 +96,8 @@ impl<'a> Transaction<'a> {
             match &step.put {
                 Put::Entry(entry) => self.stage_entry(step, entry, &dir, name)?,
                 Put::Kept(number, _) => {
-                    let (store, kept) = (&self.view.store, self.journal.kept(*number));
+                    let store = &self.view.store;
+                    let kept = self.journal.kept(*number);
                     let (kept_dir, _) = store.entry(&kept).map_err(store.failed("open", &kept))?;
                     entry::duplicate(store, (kept_dir.as_fd(), &kept), dir.as_fd(), name)
                         .map_err(self.host.failed("restore", &step.path))?;
@@ -157,7 +158,9 @@ impl<'a> Transaction<'a> {
         dir: &OwnedFd,
         name: &[u8],
     ) -> Result<()> {
-        let (view, host, at) = (self.view, self.host, step.path.as_slice());
+        let view = self.view;
+        let host = self.host;
+        let at = step.path.as_slice();
         if let Some(other) = &entry.same_as
             && let Ok((from, other)) = host.entry(self.staged.get(&other[..]).unwrap_or(other))
             && linkat(from, other, dir, name, AtFlags::empty()).is_ok()
@@ -257,7 +260,8 @@ impl<'a> Transaction<'a> {
         // Times come last, as another step may be about another name of the same file.
         for step in steps {
             if let Put::Time(time) | Put::Kept(_, Some(time)) = step.put {
-                let (host, at) = (self.host, step.path.as_slice());
+                let host = self.host;
+                let at = step.path.as_slice();
                 let (dir, name) = host.entry(at).map_err(host.failed("open", at))?;
                 entry::set_time(dir.as_fd(), name, time).map_err(host.failed("write", at))?;
             }
@@ -269,7 +273,9 @@ impl<'a> Transaction<'a> {
     }
 
     fn take(&mut self, step: &Step) -> Result<()> {
-        let (host, at, name) = (self.host, step.path.as_slice(), path::name(&step.path));
+        let host = self.host;
+        let at = step.path.as_slice();
+        let name = path::name(&step.path);
         if step.phase == Phase::Objects {
             // An object that has come by another way meanwhile is the same object.
             return self
@@ -338,7 +344,8 @@ impl<'a> Transaction<'a> {
     }
 
     fn make_dir(&mut self, at: &[u8], mode: u32, owner: Option<(u32, u32)>) -> Result<()> {
-        let (host, name) = (self.host, path::name(at));
+        let host = self.host;
+        let name = path::name(at);
         let (dir, _) = self
             .open(path::parent(at))
             .map_err(host.failed("open", at))?;
@@ -419,7 +426,8 @@ impl<'a> Transaction<'a> {
 
 /// Removes the staged files and the locks that a transaction over `steps` may have left.
 pub fn clear_up(view: &View, steps: &[Step]) -> Result<()> {
-    let (host, tag) = (view.host()?, tag_of(view));
+    let host = view.host()?;
+    let tag = tag_of(view);
     let dirs = steps
         .iter()
         .flat_map(|step| path::lineage(path::parent(&step.path)));

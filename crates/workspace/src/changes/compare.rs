@@ -160,7 +160,9 @@ impl Changes<'_> {
 
     /// `None` if the host has this already, or the workload left it as it was.
     fn judge_written(&self, change: &Change, node: &Node) -> Result<Option<Outcome>> {
-        let (view, at, new) = (self.view, change.path.as_slice(), &node.stamp);
+        let view = self.view;
+        let at = change.path.as_slice();
+        let new = &node.stamp;
         if new.is_dir() {
             return self.judge_directory(change, new);
         }

@@ -177,7 +177,8 @@ impl<'a> Holds<'a> {
         prefixes: &[&'c [u8]],
         inner: &[String],
     ) -> Option<Hold<'c>> {
-        let (git_dir, at) = (*prefixes.first()?, *prefixes.last()?);
+        let git_dir = *prefixes.first()?;
+        let at = *prefixes.last()?;
         let own_change = self.changes.position(git_dir);
         let own_change = own_change.map(|index| &self.changes.list[index]);
         if own_change.is_some_and(|own| own.is_about_a_file()) {
@@ -187,7 +188,8 @@ impl<'a> Holds<'a> {
         }
         let is_file = change.is_none_or(Change::is_about_a_file);
         let was_there = change.is_some_and(|change| change.base_file().is_some());
-        let (top, last) = (inner.first()?.as_str(), inner.last()?);
+        let top = inner.first()?.as_str();
+        let last = inner.last()?;
         let is_in = |list: &str, name: &str| list.split(' ').any(|known| known == name);
         if !is_in(GIT_STATE, top) && !top.starts_with("sharedindex.") && !top.starts_with("bisect_")
         {
@@ -252,7 +254,8 @@ impl<'a> Holds<'a> {
 
     /// Whether this new `HEAD` would put in force what an earlier `apply` let through as harmless.
     fn wakes_a_repository(&self, head: &[u8]) -> bool {
-        let (dir, known) = (path::parent(head), &self.changes.view.baseline.records);
+        let dir = path::parent(head);
+        let known = &self.changes.view.baseline.records;
         let controls = [&b"config"[..], b"hooks", b"commondir"];
         fold(path::name(head)) == "head"
             && !known.contains_key(head)

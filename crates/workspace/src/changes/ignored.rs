@@ -23,7 +23,8 @@ impl Changes<'_> {
         let mut staged = HashMap::new();
         let mut roots = Vec::with_capacity(self.list.len());
         for change in &self.list {
-            let (at, is_dir) = (change.path.as_slice(), !change.is_about_a_file());
+            let at = change.path.as_slice();
+            let is_dir = !change.is_about_a_file();
             let mut root = workloads.root(at, is_dir);
             // `git clean` also deletes the rules by which a directory ignored itself.
             if change.new.is_none() {

@@ -14,7 +14,8 @@ const MAX_LINKS: usize = 40;
 
 impl Holds<'_> {
     pub(super) fn find_trusted(&self, host: &Tree) -> Result<HashSet<Vec<u8>>> {
-        let (view, root) = (self.changes.view, host.root());
+        let view = self.changes.view;
+        let root = host.root();
         let mut named = Vec::new();
         let repositories = view.repositories();
         for site in &repositories {

@@ -11,7 +11,8 @@ use crate::error::{Error, Result};
 /// this moves an ordinary user into a user namespace that maps only that user: its capabilities
 /// then reach the user's own files, and no others. The process must have one thread.
 pub fn gain_access() -> Result<()> {
-    let (uid, gid) = (geteuid(), getegid().as_raw());
+    let uid = geteuid();
+    let gid = getegid().as_raw();
     // Where namespaces are forbidden, all but those odd modes still works.
     if uid.is_root() || unshare(UnshareFlags::NEWUSER).is_err() {
         return Ok(());

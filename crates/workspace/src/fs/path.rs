@@ -112,7 +112,8 @@ pub fn resolve(dir: &[u8], target: &[u8]) -> Option<Vec<u8>> {
     if target.starts_with(b"/") {
         return None;
     }
-    let (mut at, mut has_descended) = (dir.to_vec(), false);
+    let mut at = dir.to_vec();
+    let mut has_descended = false;
     for name in components(target).filter(|name| *name != b".") {
         if name != b".." {
             (at, has_descended) = (join(&at, name), true);

@@ -167,7 +167,8 @@ impl<'a> History<'a> {
         let tree = TreeRef::from_bytes(&data, self.objects.hash);
         let entries = tree.map_err(|_| Error::MissingObject(id))?.entries;
         let own = |entry: gix_object::tree::EntryRef| {
-            let (mode, id) = (entry.mode, entry.oid.into());
+            let mode = entry.mode;
+            let id = entry.oid.into();
             (entry.filename.to_vec(), Leaf { mode, id })
         };
         Ok(entries.into_iter().map(own).collect())

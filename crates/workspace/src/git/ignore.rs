@@ -141,7 +141,8 @@ fn patterns(file: Option<File>) -> Vec<Pattern> {
 fn last_match<'a>(patterns: &'a [Pattern], at: &[u8], is_dir: bool) -> Option<&'a Pattern> {
     let name_start = at.iter().rposition(|&byte| byte == b'/').map(|it| it + 1);
     patterns.iter().rev().find(|pattern| {
-        let (case, mode) = (Case::Sensitive, Mode::NO_MATCH_SLASH_LITERAL);
+        let case = Case::Sensitive;
+        let mode = Mode::NO_MATCH_SLASH_LITERAL;
         pattern.matches_repo_relative_path(at.into(), name_start, Some(is_dir), case, mode)
     })
 }

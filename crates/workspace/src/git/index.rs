@@ -110,7 +110,8 @@ impl Index {
         dir: &[u8],
     ) -> impl Fn(&[u8]) -> Option<&'a Entry> + use<'a> {
         let path_of = |entry: &Entry| -> &'a [u8] { entry.path(&self.state) };
-        let (mut beneath, mut prefix) = (self.state.entries(), 0);
+        let mut beneath = self.state.entries();
+        let mut prefix = 0;
         if !dir.is_empty() {
             let [start, end] = path::bounds_beneath(dir)
                 .map(|bound| beneath.partition_point(|entry| *path_of(entry) < *bound));
@@ -213,7 +214,8 @@ fn join(split: &State, mut shared: State) -> Option<State> {
     if let Some(bitmaps) = &split.link()?.bitmaps {
         // The first of the split index's entries have no path, and replace those that are marked.
         bitmaps.replace.for_each_set_bit(|position| {
-            let (old, new) = (shared.entries_mut().get_mut(position)?, own.next()?);
+            let old = shared.entries_mut().get_mut(position)?;
+            let new = own.next()?;
             old.stat = new.stat;
             old.id = new.id;
             old.flags = new.flags;

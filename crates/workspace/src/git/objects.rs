@@ -131,7 +131,8 @@ impl<'a> Store<'a> {
 }
 
 fn open_pack(index: Option<File>, pack: Option<File>, hash: gix_hash::Kind) -> Option<Bundle> {
-    let (index, pack) = (openable(index?).ok()?, openable(pack?).ok()?);
+    let index = openable(index?).ok()?;
+    let pack = openable(pack?).ok()?;
     let index = gix_pack::index::File::at(proc_path(&index), hash).ok()?;
     let mut data = gix_pack::data::File::at(proc_path(&pack), hash).ok()?;
     // The cache tells packs apart by this, which comes from the path, and that is used again.
@@ -183,7 +184,8 @@ impl<'a> Objects<'a> {
             return Ok(None);
         } else if id.is_empty_tree() {
             // git knows this one without storing it.
-            let (kind, data) = (Kind::Tree, Vec::new());
+            let kind = Kind::Tree;
+            let data = Vec::new();
             return Ok(Some(Object { kind, data }));
         }
         let is_genuine = |object: &Object| {
@@ -242,10 +244,8 @@ impl<'a> Objects<'a> {
         };
         self.budget.set(header.charge(self.budget.get())?);
         let mut buffer = Vec::new();
-        let (inflate, bases) = (
-            &mut self.inflate.borrow_mut(),
-            &mut *self.delta_bases.borrow_mut(),
-        );
+        let inflate = &mut self.inflate.borrow_mut();
+        let bases = &mut *self.delta_bases.borrow_mut();
         let is_whole = matches!(pack.find(&id, &mut buffer, inflate, bases), Ok(Some(_)));
         Ok(is_whole.then_some(Object {
             kind: header.kind,

@@ -102,7 +102,8 @@ impl Baseline {
             };
             if kind == HIDDEN {
                 if !record.identity.is_empty() {
-                    let (size, digest) = (record.stamp.size, record.identity);
+                    let size = record.stamp.size;
+                    let digest = record.identity;
                     baseline
                         .redacted
                         .insert(at.clone(), Fingerprint { size, digest });

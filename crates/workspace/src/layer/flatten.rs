@@ -85,13 +85,15 @@ impl View {
     }
 
     fn clear_unfinished(&self) {
+        // It is a file, a directory or not there, so at least one of these fails.
         let _ = unlinkat(&self.store, UNFINISHED, AtFlags::empty());
         let _ = unlinkat(&self.store, UNFINISHED, AtFlags::REMOVEDIR);
     }
 
     /// Makes `UNFINISHED` a copy of what the host has for `node`.
     fn copy_in(&self, at: &[u8], node: &Node) -> Result<()> {
-        let (store, upper) = (&self.store, self.upper()?);
+        let store = &self.store;
+        let upper = self.upper()?;
         self.clear_unfinished();
         let mode = Mode::from_raw_mode(node.stamp.mode);
         match node.stamp.kind {
@@ -139,7 +141,8 @@ impl View {
         };
         let mut filled = Vec::new();
         let copied = metacopies.iter().try_for_each(|(at, node)| {
-            let (file, data) = (open(at, node)?, self.file(at, node)?);
+            let file = open(at, node)?;
+            let data = self.file(at, node)?;
             filled.push(match &node.place {
                 Place::Index(entry) => entry.clone(),
                 _ => path::join(super::UPPER.as_bytes(), at),
@@ -156,6 +159,7 @@ impl View {
                 .iter()
                 .flat_map(|(at, node)| open(at, node));
             for file in files {
+                // The error to report is the one that led here.
                 let _ = keeping_time(&file, |size| {
                     file.set_len(0).and_then(|()| file.set_len(size))
                 });
@@ -257,6 +261,7 @@ fn keeping_time(file: &File, write: impl FnOnce(u64) -> io::Result<()>) -> io::R
 }
 
 fn chown(dir: impl AsFd, name: &[u8], (uid, gid): (u32, u32)) -> rustix::io::Result<()> {
-    let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
+    let uid = Some(Uid::from_raw(uid));
+    let gid = Some(Gid::from_raw(gid));
     chownat(dir, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)
 }

@@ -11,10 +11,12 @@ impl View {
     /// One of the first few files that was written, is not what the host has, and is not ignored.
     /// `None` says nothing. The view need not have been read.
     pub(crate) fn find_plain_change(&self) -> Option<Vec<u8>> {
-        let (upper, host) = (self.upper().ok()?, self.host().ok()?);
+        let upper = self.upper().ok()?;
+        let host = self.host().ok()?;
         let outer = OuterRules::of(&self.source);
         let mut rules = Rules::new(&outer, |at| upper.file(at).or_else(|_| host.file(at)).ok());
-        let (mut pending, mut left) = (vec![Vec::new()], GLANCE);
+        let mut pending = vec![Vec::new()];
+        let mut left = GLANCE;
         while let Some(dir) = pending.pop() {
             for (name, kind) in upper.names(&dir).ok()? {
                 left = left.checked_sub(1)?;
@@ -24,7 +26,8 @@ impl View {
                 } else if kind == Kind::Directory {
                     pending.push(at);
                 } else if kind == Kind::File {
-                    let (ours, theirs) = (upper.stamp(&at).ok()??, host.stamp(&at).ok()?);
+                    let ours = upper.stamp(&at).ok()??;
+                    let theirs = host.stamp(&at).ok()?;
                     // A file that was only copied up keeps an earlier time of modification.
                     let is_written = ours.modified == ours.changed;
                     // One that the host has changed since may have been merged with this already.

@@ -198,7 +198,8 @@ impl Layer {
     /// Deletes every change. What `apply` replaced on the host stays, for `undo`.
     pub(crate) fn clear(&self) -> Result<()> {
         // In one step, so that half a layer is never taken for a whole one.
-        let (upper, work) = (self.dir.join(UPPER), self.dir.join(WORK));
+        let upper = self.dir.join(UPPER);
+        let work = self.dir.join(WORK);
         remove_tree(&work)?;
         if_present(fs::rename(&upper, &work).map_err(Error::at("remove", &upper)))?;
         self.set_held_refs(b"")?;
@@ -265,7 +266,8 @@ impl Layer {
     /// The store and the source, with nothing read yet.
     pub(crate) fn unread_view(&self) -> Result<View> {
         // The path was canonical when it was recorded, so a link on it now leads somewhere else.
-        let (flags, resolve) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let resolve = ResolveFlags::NO_SYMLINKS;
         let host = match openat2(CWD, self.source(), flags, Mode::empty(), resolve) {
             Ok(fd) => Some(Tree::new(fd, self.source())),
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => None,
@@ -312,7 +314,8 @@ impl Layer {
 
 /// Opens an upper directory and an empty work directory under `store`.
 pub fn upper_and_work(store: &Path, mode: u32, owner: (u32, u32)) -> Result<[Tree; 2]> {
-    let (upper, work) = (store.join(UPPER), store.join(WORK));
+    let upper = store.join(UPPER);
+    let work = store.join(WORK);
     remove_tree(&work)?;
     private_dir(&work)?;
     // The root of an overlay takes its owner and mode from the upper layer.

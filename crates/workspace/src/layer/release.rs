@@ -43,7 +43,8 @@ fn make_alike(from: &Tree, to: &Tree, dir: &[u8]) -> rustix::io::Result<()> {
             made => made?,
         }
         let model = from.stat(at)?;
-        let (uid, gid) = (Uid::from_raw(model.st_uid), Gid::from_raw(model.st_gid));
+        let uid = Uid::from_raw(model.st_uid);
+        let gid = Gid::from_raw(model.st_gid);
         chownat(&parent, name, Some(uid), Some(gid), AtFlags::empty())?;
         chmodat(
             &parent,
@@ -113,7 +114,8 @@ impl View {
 
     /// Replaces the whiteout of the directory `dir` by one for each thing that it held.
     fn spell_out_deletion(&self, dir: &[u8]) -> Result<()> {
-        let (upper, passing) = (self.upper()?, self.store.root().join(PASSING));
+        let upper = self.upper()?;
+        let passing = self.store.root().join(PASSING);
         remove_tree(&passing)?;
         let mode = self.baseline.stamp(dir).map_or(0o755, |stamp| stamp.mode);
         let inside = path::beneath(&self.baseline.records, dir).map(|(at, _)| path::split(at));

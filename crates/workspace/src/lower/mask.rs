@@ -82,7 +82,8 @@ impl<'a> Mask<'a> {
     /// Gives `entry` to the mask's owner. A file gets a "metacopy": an inode that has its own owner
     /// and leaves the data in the source. Without root there is no such thing, and it is copied.
     pub fn stand_in(&mut self, entry: &Entry) -> Result<()> {
-        let (at, stamp) = (entry.path.as_slice(), &entry.stamp);
+        let at = entry.path.as_slice();
+        let stamp = &entry.stamp;
         match stamp.kind {
             Kind::Directory => return self.dir(at),
             Kind::Fifo | Kind::Other => return Ok(()),
@@ -224,7 +225,8 @@ impl<'a> Mask<'a> {
         let at = if at.is_empty() { b"." } else { at };
         // Without root, all is the caller's, and no other owner has a mapping.
         if !self.rootless {
-            let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
+            let uid = Some(Uid::from_raw(uid));
+            let gid = Some(Gid::from_raw(gid));
             chownat(&self.layer, at, uid, gid, AtFlags::SYMLINK_NOFOLLOW)?;
         }
         if stamp.kind != Kind::Symlink {

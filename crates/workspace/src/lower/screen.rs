@@ -41,7 +41,8 @@ impl Survey<'_> {
             return;
         };
         let bases = Bases::default();
-        let (mut files, mut bytes) = (0, 0);
+        let mut files = 0;
+        let mut bytes = 0;
         let mut withheld = Vec::new();
         for suspect in self.suspects(tree, base, scan) {
             let entry = &scan.entries[suspect.position];

@@ -149,7 +149,8 @@ fn record_baseline(
     }
     let contents = std::mem::take(&mut snapshot.contents);
     for (entry, content) in scan.entries.iter().zip(contents) {
-        let (at, stamp) = (entry.path.as_slice(), entry.stamp);
+        let at = entry.path.as_slice();
+        let stamp = entry.stamp;
         let identity = if stamp.kind != Kind::File {
             None
         } else if let Some(digest) = snapshot.index_digests.remove(at) {

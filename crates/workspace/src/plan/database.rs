@@ -48,7 +48,8 @@ pub fn is_in_use(host: &Tree, main: &[u8]) -> bool {
 
 impl Planner<'_> {
     pub(super) fn tie_databases(&mut self) -> Result<()> {
-        let (changes, view) = (self.changes, self.changes.view);
+        let changes = self.changes;
+        let view = self.changes.view;
         let replaced = changes.list.iter().filter(|it| it.host_file().is_some());
         let mut databases = with_logs(view.host()?, replaced.map(|it| it.path.as_slice()))?;
         let logs = changes.list.iter().filter_map(|it| main_file(&it.path));

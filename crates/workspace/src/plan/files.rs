@@ -158,7 +158,8 @@ impl<'a> Planner<'a> {
         &self,
         written: impl Iterator<Item = (usize, &'n Node)>,
     ) -> Vec<(Vec<u8>, i64)> {
-        let (changes, view) = (self.changes, self.changes.view);
+        let changes = self.changes;
+        let view = self.changes.view;
         let may_be_built = |(index, _): &(usize, _)| {
             let change = &changes.list[*index];
             !change.is_in_git_dir() && !changes.bases.host_tracks(view, &change.path)
@@ -215,7 +216,8 @@ impl<'a> Planner<'a> {
         made_dirs: &mut HashSet<Vec<u8>>,
         spool: &Spool,
     ) -> Result<()> {
-        let (change, view) = (&self.changes.list[index], self.changes.view);
+        let change = &self.changes.list[index];
+        let view = self.changes.view;
         let name = path::quoted(&change.path);
         let is_database = self.databases.iter().any(|family| family.contains(&index));
         let markers = self.changes.with_markers(change)?.filter(|_| !is_database);

@@ -32,7 +32,8 @@ pub struct Release {
 
 impl Planner<'_> {
     pub(super) fn release(&mut self, repositories: &[Repository]) -> Result<()> {
-        let (changes, view) = (self.changes, self.changes.view);
+        let changes = self.changes;
+        let view = self.changes.view;
         let staying = changes.list.iter().zip(&self.items);
         let staying = staying.filter(|(change, item)| change.is_plain() && !item.arrives());
         let staying: Vec<_> = staying.map(|(change, _)| change).collect();

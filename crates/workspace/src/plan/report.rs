@@ -74,7 +74,8 @@ impl Planner<'_> {
     pub(super) fn remaining(&self, repositories: &[Repository]) -> usize {
         let changes = self.changes;
         let stays = |&index: &usize| {
-            let (change, item) = (&changes.list[index], &self.items[index]);
+            let change = &changes.list[index];
+            let item = &self.items[index];
             let is_ignored = item.wanted == Wanted::Ignored || self.ignored[index].is_some();
             change.is_plain() && !item.arrives() && (!is_ignored || item.wanted == Wanted::Yes)
         };

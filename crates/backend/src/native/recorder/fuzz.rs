@@ -9,10 +9,8 @@ use agentrt_linux::proc;
 /// `memory` holds an `execve`'s arguments. Each small word in it is made a pointer into it.
 pub fn execve(memory: &[u8], at: bool) {
     let mut copy = [memory, &[0; 16]].concat();
-    let (base, length) = (
-        copy.as_ptr().expose_provenance() as u64,
-        memory.len() as u64,
-    );
+    let base = copy.as_ptr().expose_provenance() as u64;
+    let length = memory.len() as u64;
     for word in copy.as_chunks_mut().0 {
         let offset = u64::from_ne_bytes(*word);
         if (1..length).contains(&offset) {

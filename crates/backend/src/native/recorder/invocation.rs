@@ -54,7 +54,8 @@ impl Invocation {
             argv.truncate(MAX_ARGUMENTS);
             argv.push("…".into());
         }
-        let (mut memory, unreadable) = (Memory::of(thread), Self::unreadable());
+        let mut memory = Memory::of(thread);
+        let unreadable = Self::unreadable();
         let path = path.and_then(|address| memory.string(address, PAGE).ok());
         let cwd = std::fs::read_link(format!("/proc/{thread}/cwd"));
         let request = Self {
@@ -161,7 +162,8 @@ impl Memory {
                 pointer => pointers.push(pointer),
             }
         }
-        let (mut arguments, mut left) = (Vec::new(), MAX_BYTES);
+        let mut arguments = Vec::new();
+        let mut left = MAX_BYTES;
         for (index, pointer) in pointers.into_iter().enumerate() {
             let mut argument = self.string(pointer, left + 1)?;
             let is_cut = argument.len() > left || index == MAX_ARGUMENTS;

@@ -31,7 +31,8 @@ pub(super) fn follow(recorder: &Recorder, listener: OwnedFd, origin: &Origin) ->
     // A signal interrupts a call until we have taken it. So wake fast, and take before answering.
     agentrt_sys::process::prefer_latency();
     let listener = Listener::new(listener);
-    let (mut taken, mut programs) = (VecDeque::new(), Programs::default());
+    let mut taken = VecDeque::new();
+    let mut programs = Programs::default();
     loop {
         let mut fds = [PollFd::new(&listener, PollFlags::IN)];
         wait(&mut fds, (!taken.is_empty()).then(Instant::now))?;

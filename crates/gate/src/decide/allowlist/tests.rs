@@ -196,7 +196,8 @@ proptest! {
 
     #[test]
     fn revoke_closes_what_the_rule_matches_and_nothing_else(network in allowlist(), rule in rule()) {
-        let (before, mut after) = (Allowlist::new(network.clone()), Allowlist::new(network));
+        let before = Allowlist::new(network.clone());
+let mut after = Allowlist::new(network);
         let _ = after.revoke(rule.clone());
         for it in everywhere() {
             let expected = before.admit(&it).is_ok() && !rule.matches(&it.host, it.port);
@@ -206,7 +207,8 @@ proptest! {
 
     #[test]
     fn allow_never_beats_the_profiles_deny_list(network in allowlist(), rule in rule()) {
-        let (before, mut after) = (Allowlist::new(network.clone()), Allowlist::new(network));
+        let before = Allowlist::new(network.clone());
+let mut after = Allowlist::new(network);
         let _ = after.allow(rule.clone());
         for it in everywhere() {
             let expected = match before.admit(&it) {

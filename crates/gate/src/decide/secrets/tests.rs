@@ -131,7 +131,8 @@ fn a_strangers_credential_is_refused_wherever_it_hides() {
 
 #[test]
 fn an_echo_is_replaced_in_each_spelling() {
-    let (vault, mut scrubber) = (vault(None), Scrubber::default());
+    let vault = vault(None);
+    let mut scrubber = Scrubber::default();
     let given = encoded(&format!("git:{HELD}"));
     let mut request = request("GET /", &[("authorization", &given)]);
     vault

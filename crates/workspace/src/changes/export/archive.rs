@@ -72,8 +72,10 @@ struct Archive<'a, W: Write> {
 
 impl<'a, W: Write> Archive<'a, W> {
     fn add(&mut self, change: &'a Change) -> Result<()> {
-        let (view, at) = (self.changes.view, change.path.as_slice());
-        let (mut header, name) = (self.template.clone(), path::native(at));
+        let view = self.changes.view;
+        let at = change.path.as_slice();
+        let mut header = self.template.clone();
+        let name = path::native(at);
         let Some(new) = &change.new else {
             let marker = path::join(path::parent(at), &[b".wh.", path::name(at)].concat());
             header.set_mode(0o644);

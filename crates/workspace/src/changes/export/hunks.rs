@@ -1,8 +1,12 @@
 //! The line-by-line difference of two texts.
+//!
+//! The hunks and their headers are similar's. Its own writer is not used, as it takes a lone carriage
+//! return for the end of a line, which git does not, and as each line goes to the sink with its kind.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use similar::udiff::UnifiedHunkHeader;
 use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices_deadline, group_diff_ops};
 
 use super::{Line, Sink, emit};
@@ -38,19 +42,8 @@ impl<'a> Hunks<'a> {
     }
 
     pub fn write(self, sink: Sink) -> Result<()> {
-        // Lines added so far, less those removed: the new side's numbers follow from the old's.
-        let mut shift = 0;
         for steps in group_diff_ops(self.steps, CONTEXT) {
-            let old_lines: usize = steps.iter().map(|step| step.old_range().len()).sum();
-            let new_lines: usize = steps.iter().map(|step| step.new_range().len()).sum();
-            let mut used = steps.iter().map(DiffOp::old_range);
-            let old_start = used
-                .find(|range| !range.is_empty())
-                .map_or(0, |range| range.start);
-            let new_start = old_start.saturating_add_signed(shift);
-            shift += new_lines as isize - old_lines as isize;
-            let (old, new) = (span(old_start, old_lines), span(new_start, new_lines));
-            emit(sink, Line::Hunk, format!("@@ -{old} +{new} @@"))?;
+            emit(sink, Line::Hunk, UnifiedHunkHeader::new(&steps).to_string())?;
             for step in steps {
                 if step.tag() == DiffTag::Equal {
                     write_lines(&self.old, step.old_range(), (Line::Context, b" "), sink)?;
@@ -61,14 +54,6 @@ impl<'a> Hunks<'a> {
             }
         }
         Ok(())
-    }
-}
-
-fn span(start: usize, length: usize) -> String {
-    match length {
-        0 => format!("{start},0"),
-        1 => format!("{}", start + 1),
-        _ => format!("{},{length}", start + 1),
     }
 }
 

@@ -50,8 +50,10 @@ fn emit(sink: Sink, kind: Line, text: impl AsRef<[u8]>) -> Result<()> {
 impl Changes<'_> {
     /// Writes what the workload did, as a patch. Returns lines that sum up what that leaves out.
     pub fn patch(&self, options: Patch, sink: Sink) -> Result<Vec<String>> {
-        let (mut shown, mut odd) = (Vec::new(), Vec::new());
-        let (mut git_dirs, mut ignored_roots) = (BTreeMap::new(), BTreeMap::new());
+        let mut shown = Vec::new();
+        let mut odd = Vec::new();
+        let mut git_dirs = BTreeMap::new();
+        let mut ignored_roots = BTreeMap::new();
         let selected = self.select(options.paths)?;
         let changes = self.list.iter().zip(self.ignored_roots()).zip(selected);
         for ((change, ignored), _) in changes.filter(|(_, selected)| *selected) {
@@ -86,7 +88,8 @@ impl Changes<'_> {
             )
         });
         let git = git_dirs.iter().map(|(git_dir, changes)| {
-            let (git_dir, tally) = (path::quoted(git_dir), tally(changes));
+            let git_dir = path::quoted(git_dir);
+            let tally = tally(changes);
             format!("git's own files: {git_dir} ({tally})")
         });
         Ok([odd, ignored.collect(), git.collect()]
@@ -96,7 +99,8 @@ impl Changes<'_> {
 
     /// git knows two modes, and neither directories nor FIFOs.
     fn beyond_a_patch(&self, change: &Change) -> Option<String> {
-        let (old, new) = (change.base, change.new.as_ref().map(|new| new.stamp));
+        let old = change.base;
+        let new = change.new.as_ref().map(|new| new.stamp);
         let is_alone = self.beneath(&change.path).is_empty();
         let is_unknown = || {
             matches!(change.outcome, Outcome::Conflict(_))

@@ -53,7 +53,8 @@ pub fn write(all: &Changes, changes: &[&Change], options: Patch, sink: Sink) -> 
             continue;
         } else if let Some(from) = renames.get(at) {
             if options.stat {
-                let (source, target) = (path::quoted(from), path::quoted(at));
+                let source = path::quoted(from);
+                let target = path::quoted(at);
                 rows.push((format!("{source} => {target}"), Size::Lines(0, 0)));
             } else {
                 write_rename(&path::join(&prefix, from), &path::join(&prefix, at), sink)?;
@@ -141,7 +142,8 @@ fn write_rename(from: &[u8], to: &[u8], sink: Sink) -> Result<()> {
 }
 
 fn open_section(from: &[u8], to: &[u8], sink: Sink) -> Result<()> {
-    let (from, to) = (label(b"a", from), label(b"b", to));
+    let from = label(b"a", from);
+    let to = label(b"b", to);
     emit(sink, Line::Header, format!("diff --git {from} {to}"))
 }
 
@@ -191,7 +193,8 @@ fn write_section(
         header(format!("index {old}..{new}{same_mode}"))?;
     }
     let name = |side: Option<_>, letter| side.map_or("/dev/null".into(), |_| label(letter, at));
-    let (old_name, new_name) = (name(sides[0], b"a"), name(sides[1], b"b"));
+    let old_name = name(sides[0], b"a");
+    let new_name = name(sides[1], b"b");
     match texts {
         Some([b"", b""]) => Ok(()),
         Some([old, new]) => {
@@ -237,7 +240,9 @@ fn write_stat(rows: &[(String, Size)], sink: Sink) -> Result<()> {
     else {
         return Ok(());
     };
-    let (mut insertions, mut deletions, mut most) = (0, 0, 0);
+    let mut insertions = 0;
+    let mut deletions = 0;
+    let mut most = 0;
     for (_, size) in rows {
         if let Size::Lines(added, removed) = size {
             (insertions, deletions) = (insertions + added, deletions + removed);

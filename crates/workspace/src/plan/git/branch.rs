@@ -49,10 +49,8 @@ impl Planner<'_> {
             return refuse("the workload has made nothing that git can hold");
         };
 
-        let (old, new) = (
-            repository.host.refs.get(&name).cloned(),
-            Some(Value::Object(tip)),
-        );
+        let old = repository.host.refs.get(&name).cloned();
+        let new = Some(Value::Object(tip));
         let is_free = old.is_none()
             && !repository.host.is_checked_out(&name)
             && repository.host.has_room_for(&name, &[])?;

@@ -71,7 +71,8 @@ impl<'a> Planner<'a> {
             return Ok(());
         }
         self.list_commits(repository)?;
-        let (base, hosts) = (repository.base.refs.head(), repository.host.refs.head());
+        let base = repository.base.refs.head();
+        let hosts = repository.host.refs.head();
         let (Some(head), Some(hosts)) = (head, hosts) else {
             // With a HEAD that cannot be read, there is no checkout to follow or to protect.
             repository.way = Way::Files(None);

@@ -17,7 +17,8 @@ const NAMED: usize = 3;
 
 impl Planner<'_> {
     pub(super) fn list_commits(&mut self, repository: &Repository) -> Result<()> {
-        let (base, workload) = (&repository.base.refs, &repository.workload.refs);
+        let base = &repository.base.refs;
+        let workload = &repository.workload.refs;
         let moved = (workload.values.iter())
             .filter(|(name, _)| *name == HEAD || name.starts_with(BRANCHES))
             .filter(|(name, value)| base.get(name) != Some(value));
@@ -31,7 +32,8 @@ impl Planner<'_> {
             .iter()
             .filter_map(|(name, id)| Some((name.strip_prefix(BRANCHES)?, id)));
         for (branch, id) in branches.take(LISTED).filter(|_| self.spool.is_none()) {
-            let (branch, id) = (path::quoted(branch), id.to_hex_with_len(12));
+            let branch = path::quoted(branch);
+            let id = id.to_hex_with_len(12);
             let line = format!("branch {branch}{} is at {id}", repository.place());
             self.findings.commits.push(line);
         }
@@ -55,7 +57,8 @@ impl Planner<'_> {
     ) -> Result<()> {
         // `diff` has listed them all. `apply` repeats only those that call for care.
         let plain_limit = if self.spool.is_none() { LISTED } else { 0 };
-        let (mut plain, mut marked) = (0, 0);
+        let mut plain = 0;
+        let mut marked = 0;
         for commit in commits {
             let mark = self.mark_for(repository, commit)?;
             let (count, limit) = match mark.is_empty() {
@@ -64,7 +67,8 @@ impl Planner<'_> {
             };
             *count += 1;
             if *count <= limit {
-                let (id, subject) = (commit.id.to_hex_with_len(12), readable(&commit.subject));
+                let id = commit.id.to_hex_with_len(12);
+                let subject = readable(&commit.subject);
                 // The mark comes first, so that no subject can push it out of sight.
                 let line = format!("commit {id}{}{mark}: {subject}", repository.place());
                 self.findings.commits.push(line);

@@ -159,7 +159,8 @@ impl Repository<'_> {
 
     /// `None` if the object is malformed.
     fn links_of(&self, id: ObjectId, object: &Object) -> Option<Vec<(ObjectId, Kind)>> {
-        let (data, hash) = (&object.data, id.kind());
+        let data = &object.data;
+        let hash = id.kind();
         Some(match object.kind {
             Kind::Blob => Vec::new(),
             Kind::Tag => {

@@ -144,7 +144,8 @@ impl<'a> Repository<'a> {
     }
 
     fn open(changes: &'a Changes, number: usize, held: Option<HeldRefs>) -> Result<Self> {
-        let (view, site) = (changes.view, &changes.sites[number]);
+        let view = changes.view;
+        let site = &changes.sites[number];
         let host = HostRefs::read(view.host()?, site)?;
         let config = host.config()?;
         let [base, workload] = Version::base_and_workload(view, site, &host)?;
@@ -240,7 +241,8 @@ impl<'a> Planner<'a> {
 
     /// The changes to the files of `repository`'s own working tree, each with its path there.
     fn working_tree(&self, repository: &Repository) -> Vec<(usize, &'a [u8])> {
-        let (changes, top) = (self.changes, &repository.site.top);
+        let changes = self.changes;
+        let top = &repository.site.top;
         let mut inner_tops = std::collections::HashMap::new();
         let mut own = Vec::new();
         for index in changes.beneath(top) {

@@ -348,7 +348,8 @@ impl Planner<'_> {
 impl Repository<'_> {
     /// From the base's value to the workload's, for each ref but HEAD and the stash.
     fn changed_refs(&self) -> Vec<RefEdit> {
-        let (base, workload) = (&self.base.refs, &self.workload.refs);
+        let base = &self.base.refs;
+        let workload = &self.workload.refs;
         let names: BTreeSet<_> = base.values.keys().chain(workload.values.keys()).collect();
         let edit = |name: &Vec<u8>| RefEdit {
             name: name.clone(),

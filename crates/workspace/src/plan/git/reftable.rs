@@ -25,7 +25,8 @@ const NAMED: usize = 10;
 
 impl<'a> Planner<'a> {
     pub(super) fn way_for_reftable(&mut self, repository: &mut Repository<'a>) -> Result<Way> {
-        let (view, site) = (self.changes.view, repository.site);
+        let view = self.changes.view;
+        let site = repository.site;
         let commits = repository.commits_among_new_objects()?;
         self.describe_commits(repository, &commits)?;
         let list = site.own(LIST);
@@ -71,7 +72,8 @@ impl<'a> Planner<'a> {
 
     /// The workload may have moved a linked worktree's branch or dropped a stash, and that cannot be seen.
     fn has_more_to_lose(&self, repository: &Repository) -> Result<bool> {
-        let (host, site) = (self.changes.view.host()?, repository.site);
+        let host = self.changes.view.host()?;
+        let site = repository.site;
         let mut has_more = !host.names(&site.own(b"worktrees"))?.is_empty();
         for (name, _) in host.names(&site.own(TABLES))? {
             let table = host.read(&site.own(&path::join(TABLES, &name)), MAX_BYTES)?;

@@ -47,7 +47,8 @@ impl Planner<'_> {
         repository: &mut Repository,
         head: &Head,
     ) -> Result<Option<ObjectId>> {
-        let (changes, view) = (self.changes, self.changes.view);
+        let changes = self.changes;
+        let view = self.changes.view;
         let tree = repository.history.tree(head.commit)?;
         let mut comparison = Comparison {
             leaves: repository.history.leaves(tree)?,
@@ -59,7 +60,8 @@ impl Planner<'_> {
         let is_all_there_is = self.request.branch.is_some();
         let mut unlisted: BTreeSet<_> = repository.committed.keys().cloned().collect();
         for (index, at) in self.working_tree(repository) {
-            let (change, wanted) = (&changes.list[index], self.items[index].wanted);
+            let change = &changes.list[index];
+            let wanted = self.items[index].wanted;
             let is_tracked = unlisted.remove(at) || comparison.leaves.contains_key(at);
             // `git merge` would refuse to overwrite a file that the host has untracked. Such a file is
             // no part of the checkout, and nor is an ignored one, so those go as files.
@@ -125,13 +127,11 @@ impl Planner<'_> {
             Found::Nothing if is_skipped || matches!(old, Some((EntryKind::Commit, _))) => old,
             Found::Nothing => None,
             Found::Blob(kind, data) => {
-                let (blob, spool) = (
-                    Object {
-                        kind: Kind::Blob,
-                        data,
-                    },
-                    self.spool.filter(|_| may_differ),
-                );
+                let blob = Object {
+                    kind: Kind::Blob,
+                    data,
+                };
+                let spool = self.spool.filter(|_| may_differ);
                 Some((kind, repository.store(&blob, spool)?))
             }
             // The workload's git has run the filter, if the file has not changed since it was committed.
@@ -159,7 +159,8 @@ impl Planner<'_> {
         at: &[u8],
         node: Option<&Node>,
     ) -> Result<Found> {
-        let (view, whole) = (self.changes.view, repository.in_workspace(at));
+        let view = self.changes.view;
+        let whole = repository.in_workspace(at);
         let Some(node) = node else {
             return Ok(Found::Nothing);
         };
@@ -222,7 +223,8 @@ impl Planner<'_> {
         old_tree: ObjectId,
         comparison: &Comparison,
     ) -> Result<ObjectId> {
-        let (objects, hash) = (&repository.history.objects, repository.host.hash);
+        let objects = &repository.history.objects;
+        let hash = repository.host.hash;
         let broken = |_| Error::MissingObject(old_tree);
         let root = objects.get(old_tree, Kind::Tree)?;
         let root = TreeRef::from_bytes(&root, hash)
