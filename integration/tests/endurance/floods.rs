@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use agentrt_integration::{Bundle, Log, Scratch, agentrt, json, sh};
+use agentrt_integration::{Bundle, Log, Scratch, agentrt, json, patience, sh};
+use jiff::Timestamp;
 
 use crate::{ALL_CORES, scaled};
 
@@ -36,19 +37,16 @@ fn a_flood_slows_no_deadline_and_swells_no_helper() {
         flooder.id
     ))
     .ok();
-    let began = Instant::now();
     let mut largest = [0; 3];
     for bundle in [&flooder, &neighbour] {
         bundle.verb(&["start"]).ok();
     }
+    let give_up = Instant::now() + Duration::from_secs(seconds.into()) + patience(60);
     while [&flooder, &neighbour]
         .iter()
         .any(|bundle| bundle.status() != "stopped")
     {
-        assert!(
-            began.elapsed() < Duration::from_secs(u64::from(seconds) + 3),
-            "a deadline is late"
-        );
+        assert!(Instant::now() < give_up, "a deadline was not kept");
         for pid in helpers.lines() {
             let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
             for ((key, _), largest) in MOST.iter().zip(&mut largest) {
@@ -74,6 +72,16 @@ fn a_flood_slows_no_deadline_and_swells_no_helper() {
     }
     for log in [log, Log::of(&neighbour.id)] {
         log.has(json!({"kind": "exit", "reason": "timeout"}));
+        // The warden's own times leave out how long this test waited for a processor.
+        let time_of = |kind: &str| -> Timestamp {
+            let record = log.has(json!({"kind": kind}));
+            record["time"].as_str().unwrap().parse().unwrap()
+        };
+        let lasted = time_of("limit").duration_since(time_of("start"));
+        assert!(
+            lasted.as_secs() < i64::from(seconds) + 3,
+            "it lasted {lasted}"
+        );
     }
 }
 

@@ -3,6 +3,7 @@
 //! Engines: docker-28
 //! Image: toolbox
 
+mod diagnostics;
 mod echoes;
 mod github;
 mod inspection;
