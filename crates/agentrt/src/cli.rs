@@ -3,7 +3,7 @@
 use std::env;
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use agentrt_runtime::{Settings, host};
 use clap::{Args, Command, CommandFactory, FromArgMatches, Parser};
@@ -69,19 +69,31 @@ pub struct EngineFlags {
     root: Option<PathBuf>,
     /// Append a fatal error to this file, as a line of JSON, and what --debug prints
     #[arg(long, value_name = "FILE")]
-    pub log: Option<PathBuf>,
+    log: Vec<PathBuf>,
     /// Let systemd make the cgroup
     #[arg(long)]
     systemd_cgroup: bool,
     /// Print each step of the runtime and its helpers, to --log or the standard error
-    #[arg(long)]
+    #[arg(long, global = true)]
     pub debug: bool,
     /// The format of what --debug prints
-    #[arg(long, value_name = "text|json", default_value = "text")]
+    #[arg(long, value_name = "FORMAT", value_parser = ["text", "json"], default_value = "text")]
     pub log_format: String,
     /// Accepted as runc does, and without effect
     #[arg(long, hide = true)]
     rootless: Option<String>,
+}
+
+impl EngineFlags {
+    /// The engine puts its `--log` last, and reads a fatal error from there.
+    pub fn log_for_errors(&self) -> Option<&Path> {
+        self.log.last().map(PathBuf::as_path)
+    }
+
+    /// An operator's `--log` comes before the engine's, which goes with the container.
+    pub fn log_for_steps(&self) -> Option<&Path> {
+        self.log.first().map(PathBuf::as_path)
+    }
 }
 
 impl Cli {

@@ -5,6 +5,7 @@ mod helper;
 mod output;
 mod verbs;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use output::{diagnostics, failure};
@@ -19,7 +20,7 @@ pub fn main() -> ExitCode {
         Err(error) => failure::of_usage(error),
     };
     let status = cli.verb.failure_status();
-    let log = cli.globals.engine.log.clone();
+    let log = cli.globals.engine.log_for_errors().map(Path::to_owned);
     run(cli).unwrap_or_else(|error| {
         failure::report(&format!("{error:#}"), log.as_deref());
         ExitCode::from(status)
@@ -29,7 +30,7 @@ pub fn main() -> ExitCode {
 fn run(cli: cli::Cli) -> anyhow::Result<ExitCode> {
     let flags = &cli.globals.engine;
     if flags.debug {
-        diagnostics::enable(flags.log.as_deref(), &flags.log_format)?;
+        diagnostics::enable(flags.log_for_steps(), &flags.log_format)?;
     }
     cli.verb.run(&cli.globals)
 }

@@ -101,7 +101,7 @@ pub fn delete(root: &Path, id: &str, force: bool) -> Result<()> {
 fn stop_warden(dir: &StateDir) {
     // One that has finished already is the usual case, and one that hangs must not keep the container.
     if let Err(error) = control::ask::<()>(&dir.socket(), &Request::Stop, Some(PATIENCE)) {
-        debug!(%error, "the warden did not answer");
+        debug!(%error, "no warden was there to stop");
     }
 }
 

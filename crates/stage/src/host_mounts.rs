@@ -41,7 +41,7 @@ impl Builder<'_> {
             other => unreachable!("{other:?} is not the host's"),
         };
         // An anonymous volume holds the image's files, and agentrt's own program holds no secret.
-        let is_the_users = !matches!(planned.kind, MountKind::Private { .. })
+        let is_user_data = !matches!(planned.kind, MountKind::Private { .. })
             && Some(destination.as_path()) != site.own_program;
         let staging = Staging {
             scratch: &scratch,
@@ -49,7 +49,7 @@ impl Builder<'_> {
             owner: site.owner,
             user: site.user,
             hide,
-            detector: is_the_users.then_some(site.detector),
+            detector: is_user_data.then_some(site.detector),
             is_system: site.is_sandbox
                 && SYSTEM_DIRECTORIES
                     .iter()

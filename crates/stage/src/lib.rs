@@ -26,7 +26,7 @@ use agentrt_protocol::Event;
 use agentrt_protocol::warden::MaskedDirectory;
 
 pub use error::{Error, Result};
-pub use rootfs::{is_the_engines, try_overlay};
+pub use rootfs::{is_disposable, try_overlay};
 
 /// As much as a main thread has, since git's formats are parsed by recursion.
 const STACK_BYTES: usize = 8 << 20;
@@ -36,7 +36,7 @@ pub struct Site<'a> {
     pub mounts: &'a [PlannedMount],
     pub rootfs: &'a Path,
     /// Whether the rootfs may be written: it goes with the container.
-    pub rootfs_is_the_engines: bool,
+    pub rootfs_is_disposable: bool,
     /// An existing directory, to mount on.
     pub stage: &'a Path,
     /// For the layers that are thrown away. It need not exist.

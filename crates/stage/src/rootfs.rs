@@ -21,7 +21,7 @@ use crate::{Report, Site};
 const PLAIN_STORES: &[&str] = &["vfs/dir", "btrfs/subvolumes"];
 
 /// Whether `rootfs` was made for this container, and goes with it.
-pub fn is_the_engines(rootfs: &Path, bundle: &Path, engine: Engine) -> bool {
+pub fn is_disposable(rootfs: &Path, bundle: &Path, engine: Engine) -> bool {
     let is_mount = statx(CWD, rootfs, AtFlags::empty(), StatxFlags::empty())
         .is_ok_and(|it| it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT));
     let in_store = |stores: &[&str]| {
@@ -43,7 +43,7 @@ pub fn is_the_engines(rootfs: &Path, bundle: &Path, engine: Engine) -> bool {
 /// The rootfs, attached somewhere in our namespace, and safe to write to.
 pub(crate) fn open(site: &Site<'_>, report: &mut Report) -> Result<Root, Error> {
     let rootfs = Root::open(site.rootfs).at("open", site.rootfs)?;
-    if site.rootfs_is_the_engines {
+    if site.rootfs_is_disposable {
         return Ok(rootfs);
     }
     let store = site.scratch.join("rootfs");

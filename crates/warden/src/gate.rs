@@ -14,8 +14,9 @@ use agentrt_protocol::helper::{Helper, Transcript};
 use agentrt_protocol::{Channel, Event};
 use tracing::{Level, debug};
 
+use crate::lock;
+use crate::policy_file::PolicyFile;
 use crate::subscribers::Subscribers;
-use crate::{Warden, lock};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// How long a gate that was told to finish gets to send its last events.
@@ -168,20 +169,20 @@ impl Gate {
         self.leases.serve(client, |client| client.send(&joined));
     }
 
-    /// Handles what the gate says, until it exits.
-    pub fn listen(&self, warden: &Warden) -> io::Result<()> {
+    /// Handles what the gate says, until it exits. `record` gets each event with its count.
+    pub fn listen(&self, record: impl Fn(&Event, u64), policy_file: &PolicyFile) -> io::Result<()> {
         while let Some(message) = self.channel.receive()? {
             match message {
                 FromGate::Events(events) => {
                     for (event, count) in events.into_iter().filter(|it| is_the_gates(&it.0)) {
-                        warden.record(&event, count);
+                        record(&event, count);
                         self.watchers.tell(&Reply::Seen(event, count));
                     }
                 }
                 FromGate::Held { host, port } => self.watchers.tell(&Reply::Held { host, port }),
                 FromGate::Applied(network) => {
                     let answer = network
-                        .map(|network| self.publish(warden, network.describe(&self.shown_id)));
+                        .map(|network| self.publish(policy_file, network.describe(&self.shown_id)));
                     // If one is waiting there already, nobody asked for this.
                     let _ = self.answer.try_send(answer);
                 }
@@ -194,8 +195,8 @@ impl Gate {
         Ok(())
     }
 
-    fn publish(&self, warden: &Warden, policy: String) {
-        warden.policy_file.set_network(policy.clone());
+    fn publish(&self, policy_file: &PolicyFile, policy: String) {
+        policy_file.set_network(policy.clone());
         self.leases.tell(&Reply::Policy(policy.clone()));
         lock(&self.network).policy = policy;
     }

@@ -8,7 +8,6 @@ use agentrt_backend::{Supervisor, Work};
 use agentrt_linux::processes::Processes;
 use agentrt_policy::Limits;
 use agentrt_protocol::{Channel, Event, Limit, Verdict};
-use tracing::debug;
 
 use crate::gate::Gate;
 use crate::hooks::Hooks;
@@ -41,11 +40,7 @@ impl Warden {
     /// Kills the container because of `limit`.
     pub fn end(&self, limit: Limit, detail: impl ToString) {
         // The first limit is the one that is recorded: the others follow from it.
-        self.ended_by.get_or_init(|| {
-            let detail = detail.to_string();
-            debug!(%limit, ?detail, "ending the container, unless it has ended");
-            (limit, detail)
-        });
+        self.ended_by.get_or_init(|| (limit, detail.to_string()));
         self.processes.kill();
     }
 

@@ -43,6 +43,9 @@ pub(crate) fn shut_down(
 
     // The gate goes too, unless other containers use it. Stopping it is no reason for the container's end.
     let ended_by = warden.ended_by.get().cloned();
+    if let Some((limit, detail)) = &ended_by {
+        debug!(%limit, ?detail, "a limit ended the container");
+    }
     let gate = warden.gate.as_ref();
     let is_shared = || gate.is_some_and(|gate| !gate.leases.is_empty());
     let mut finish_gate = || {

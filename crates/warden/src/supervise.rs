@@ -51,7 +51,10 @@ fn follow_gate(warden: &Arc<Warden>, lease: Option<Channel>) -> Receiver<()> {
     let (gone, gate_gone) = channel();
     warden.guard(move |warden| {
         let listened = match (&warden.gate, lease) {
-            (Some(gate), _) => gate.listen(warden),
+            (Some(gate), _) => gate.listen(
+                |event, count| warden.record(event, count),
+                &warden.policy_file,
+            ),
             (None, Some(lease)) => follow_lease(warden, &lease),
             (None, None) => Ok(()),
         };

@@ -32,6 +32,7 @@ impl Watchdog {
             // Others learn of the warden's death by its sockets closing, so hold none of them.
             container.release_all_files_but(&[warden.as_fd(), session_lock.as_fd()])?;
             wait_readable(&warden, None);
+            // The first call does not wait for the processes to be listed.
             container.kill();
             container.kill_and_wait();
             for entry in registered {
@@ -40,6 +41,7 @@ impl Watchdog {
             }
             // Our standard error is the warden's.
             let detail = Transcript::own()?.explain("the warden died");
+            tracing::debug!(?detail, "the watchdog ended the container");
             record_death(session, log_limit, detail).map_err(io::Error::other)
         };
         let pid = agentrt_sys::process::fork(|| watch().is_err().into())?;

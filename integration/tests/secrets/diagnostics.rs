@@ -57,7 +57,9 @@ fn every_process_writes_its_steps_to_the_log_and_no_secret() {
     let scratch = Scratch::new();
     let log = scratch.join("debug.json");
     let log = log.to_str().unwrap();
-    let printed = live(&["--debug", "--log", log, "--log-format", "json"]);
+    // As Docker calls it, with its own log after the operator's.
+    let engines = format!("--log={}/engine.json", scratch.str());
+    let printed = live(&["--debug", "--log", log, &engines, "--log-format", "json"]);
     assert!(!printed.contains("debug"), "{printed}");
 
     let text = scratch.read("debug.json");
@@ -100,5 +102,6 @@ fn a_sandbox_has_them_too() {
     eventually("the warden has told of the end", || {
         log.read("text").contains("first process has exited")
     });
-    assert!(!log.read("text").contains(MARK));
+    let text = log.read("text");
+    assert!(!text.contains(MARK) && !text.contains("died"), "{text}");
 }

@@ -1,4 +1,4 @@
-//! The verbs, in groups. Each verb has a file of its own.
+//! The verbs, in groups. A verb that takes more than a line has a file of its own.
 
 mod audit;
 mod changes;

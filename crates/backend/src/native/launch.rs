@@ -91,7 +91,7 @@ impl Launch<'_> {
         let (hook_answers, their_answers) = init_channel().or_cannot("make a channel")?;
         let mut ends = Ends {
             launcher,
-            notify: called_listener(self.state_dir)?,
+            notify: listener_with_a_connection_pending(self.state_dir)?,
             hook_requests: their_requests,
             hook_answers: their_answers,
         };
@@ -277,9 +277,9 @@ fn follow_intermediate(
     }
 }
 
-/// libcontainer waits on such a socket for `start`. We wait in the executor, for the warden, so this
-/// one has been called already.
-fn called_listener(state_dir: &Path) -> Result<NotifyListener> {
+/// libcontainer waits for a connection to such a socket, which stands for `start`. Our process waits later,
+/// in the executor, so this socket has its connection already and libcontainer passes straight on.
+fn listener_with_a_connection_pending(state_dir: &Path) -> Result<NotifyListener> {
     let path = state_dir.join(format!("notify-{}.sock", std::process::id()));
     unless_gone(fs::remove_file(&path)).at("remove", &path)?;
     // It changes the directory and back, which fails if ours has been deleted.

@@ -29,7 +29,7 @@ type Result<T, E = HostError> = std::result::Result<T, E>;
 pub(crate) struct Placement {
     id: String,
     /// From the root of the hierarchy, or as `slice:prefix:name` for systemd.
-    path: PathBuf,
+    pub path: PathBuf,
     /// `None` where systemd picks the directory.
     pub directories: Option<Cgroup>,
 }

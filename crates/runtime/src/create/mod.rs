@@ -139,7 +139,7 @@ fn pipeline(
         placement.limit(cgroup, manager.into_inner(), &hardened.resources())?;
     }
     let authority = warden.await_adoption()?;
-    plan.connect_to_gate(pid, authority)?;
+    plan.share_trust_and_secrets(pid, authority)?;
 
     // `start` reads the state, so nothing can start the container before this is written.
     let state = State {

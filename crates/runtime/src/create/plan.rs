@@ -39,7 +39,7 @@ pub(super) struct Plan<'a> {
     /// Whether the session had an earlier start.
     pub is_restart: bool,
     /// Whether the rootfs may be written: it goes with the container.
-    pub rootfs_is_the_engines: bool,
+    pub rootfs_is_disposable: bool,
 }
 
 impl<'a> Plan<'a> {
@@ -77,7 +77,7 @@ impl<'a> Plan<'a> {
         )?;
         let joined = network::join(&prepared)?;
         debug!(
-            ?placement,
+            cgroup = ?placement.as_ref().map(|it| &it.path),
             joins_a_network = joined.is_some(),
             "chose the cgroup and the network"
         );
@@ -104,7 +104,7 @@ impl<'a> Plan<'a> {
             annotations: bundle.annotations(),
             network: Network::set_up(&prepared, joined, pending_pair)?,
             is_restart: earlier.is_some(),
-            rootfs_is_the_engines: agentrt_stage::is_the_engines(
+            rootfs_is_disposable: agentrt_stage::is_disposable(
                 &prepared.rootfs,
                 &bundle.dir,
                 prepared.caller.engine,
@@ -147,7 +147,7 @@ impl<'a> Plan<'a> {
         Ok(agentrt_stage::stage(&Site {
             mounts: &hardened.mounts().mounts,
             rootfs: &self.prepared.rootfs,
-            rootfs_is_the_engines: self.rootfs_is_the_engines,
+            rootfs_is_disposable: self.rootfs_is_disposable,
             stage: &stage,
             scratch: &scratch,
             session_dir: self.session.dir(),
@@ -182,8 +182,9 @@ impl<'a> Plan<'a> {
         )
     }
 
-    /// Has the clients in the container `pid` trust the gate. `authority` is that of its own gate, if it has one.
-    pub fn connect_to_gate(&self, pid: i32, mut authority: Option<String>) -> Result<()> {
+    /// Has the clients in the container `pid` trust the gate, and gives a joined gate the secrets. `authority`
+    /// is that of the container's own gate, if it has one.
+    pub fn share_trust_and_secrets(&self, pid: i32, mut authority: Option<String>) -> Result<()> {
         let hardened = &self.prepared.hardened;
         // A gate of its own has had the secrets from the warden.
         if let Some(joined) = &self.network.joined {

@@ -173,7 +173,7 @@ fn network_setup(plan: &Plan<'_>) -> NetworkSetup {
 fn disk(plan: &Plan<'_>, uppers: Vec<PathBuf>) -> Disk {
     let mut writable = Vec::new();
     // A rootfs that is not the engine's takes its writes in one of the upper layers.
-    if plan.rootfs_is_the_engines {
+    if plan.rootfs_is_disposable {
         let mounts = plan.prepared.hardened.mounts().mounts.iter();
         writable.extend(
             mounts
