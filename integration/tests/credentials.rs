@@ -320,3 +320,22 @@ fn a_proxy_setting_that_gives_way_to_the_gate_is_on_record() {
     assert_eq!(withheld(with_proxy), [true; 3]);
     assert_eq!(withheld(Run::busybox()), [false; 3]);
 }
+
+#[test]
+fn bulk_data_does_not_use_up_the_search_and_what_is_left_unread_is_on_record() {
+    let dir = checkout(
+        "mkdir -p data src/app/deploy; for n in $(seq 200); do seq 9000 >data/$n.txt; done
+        echo \"curl -H 'X: $TOKEN' host\" >src/app/deploy/push.sh",
+    );
+    let script = "cat src/app/deploy/push.sh";
+    in_workspace(&dir).control().sh(script).says(MARK);
+    let sealed = in_workspace(&dir).sh(script);
+    sealed.says("curl").never_says(MARK);
+    let start = sealed.log().has(json!({"kind": "start"}));
+    assert!(
+        start["notes"]
+            .to_string()
+            .contains("were not searched for credentials"),
+        "{start}"
+    );
+}

@@ -143,6 +143,10 @@ fn input_that_the_command_does_not_read_is_left_for_the_next() {
         "seq 3 >list; while read n; do $S sh -c 'read m; echo $0 $m' $n; done <list",
         "1 2\n3",
     );
+    script_says(
+        r"printf 'name\nb\na\n' >table; { $S head -n 1; sort; } <table",
+        "name\na\nb",
+    );
     script_says("head -c 5000000 /dev/zero | $S wc -c", "5000000");
 }
 
@@ -210,11 +214,12 @@ fn only_the_variables_that_lead_outside_are_dropped() {
 #[test]
 fn the_users_own_secrets_in_a_system_directory_are_hidden() {
     sh("mkdir -p /opt/app; echo hunter2 >/opt/app/.env; echo plain >/opt/app/notes").ok();
+    sh("echo export DB_PASSWORD=hunter2 >/opt/app/start.sh").ok();
     in_each(
         &[
             "sh",
             "-c",
-            "echo $S; $S cat /opt/app/notes /opt/app/.env; true",
+            "echo $S; $S cat /opt/app/notes /opt/app/.env /opt/app/start.sh; true",
         ],
         |shell, _| {
             let seen = shell.run();

@@ -114,6 +114,13 @@ impl Builder<'_> {
                 "{count} files are withheld in {place}; the log names the first {RECORDS}"
             ));
         }
+        if findings.unread > 0 {
+            report.notes.push(format!(
+                "{} files in {} were not searched for credentials, as the search has a limit",
+                findings.unread,
+                destination.display()
+            ));
+        }
         report.advice.extend(findings.notes.iter().cloned());
         report.notes.extend(findings.notes.iter().cloned());
     }

@@ -371,5 +371,5 @@ ssl.create_default_context().wrap_socket(socket.create_connection((sys.argv[1], 
     );
     sealed
         .log()
-        .has(json!({"kind": "connect", "reason": reason}));
+        .has(json!({"kind": "connect", "verdict": "deny", "reason": reason}));
 }

@@ -34,7 +34,7 @@ pub enum Refusal {
     /// It could mean one thing to the gate and another to the server.
     #[error("{0}")]
     Ambiguous(&'static str),
-    /// The client would not shake hands with the gate in the server's place.
+    /// The client or the server wants proof that the gate cannot give in the other's place.
     #[error("{0}")]
     Distrusted(String),
     #[error("too many {0} at once")]

@@ -36,7 +36,7 @@ impl Gate {
             let why = format!(
                 "the server asks for a client certificate, which the gate cannot pass on{cure}"
             );
-            self.record_refusal(&destination, &Refusal::Upstream(why));
+            self.record_refusal(&destination, &Refusal::Distrusted(why));
         }
         Ok(stream)
     }

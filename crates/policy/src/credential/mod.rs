@@ -1,7 +1,7 @@
 //! The one credential detector, for variables and for files. Its rules are the data in
 //! `profiles/credentials/rules.toml`.
 
-mod database;
+mod clients;
 mod name;
 mod rules;
 mod settings;

@@ -34,7 +34,7 @@ impl Claim {
         match self {
             Self::None | Self::Mentions => value::is_random(value),
             Self::Hints => value::is_random(value) || value::is_like_a_password(value),
-            Self::Token => !value::is_small_number(value),
+            Self::Token => !value::is_small_number(value) && !value::is_dotted_name(value),
             Self::Password => !matches!(value, b"0" | b"1"),
         }
     }
@@ -87,6 +87,17 @@ pub fn judge(name: &[u8]) -> Claim {
         _ if before.is_empty() && word == b"PASS" => Claim::Hints,
         claim => claim,
     }
+}
+
+/// As `github.com` is.
+pub fn is_a_domain(name: &[u8]) -> bool {
+    let dot = name.iter().rposition(|&byte| byte == b'.');
+    dot.is_some_and(|dot| {
+        RULES
+            .names
+            .domains
+            .has(&name[dot + 1..].to_ascii_uppercase())
+    })
 }
 
 /// The words of `SNAKE_CASE`, `kebab-case` or `camelCase`, in upper case and without digits.

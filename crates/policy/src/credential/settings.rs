@@ -20,7 +20,9 @@ pub fn find_settings(text: &[u8], syntax: Syntax, found: &mut Vec<Range<usize>>)
             continue;
         };
         let claim = match name {
-            b"value" => std::mem::replace(&mut announced, Claim::None),
+            b"value" | b"string" => std::mem::replace(&mut announced, Claim::None),
+            // Composer keeps each server's token under the server's name.
+            _ if value.form == Form::Quoted(b'"') && name::is_a_domain(name) => Claim::Mentions,
             _ => name::judge(name),
         };
         if matches!(name, b"-u" | b"--user") {
@@ -42,11 +44,19 @@ pub fn find_settings(text: &[u8], syntax: Syntax, found: &mut Vec<Range<usize>>)
         if matches!(name, b"name" | b"key") {
             announced = name::judge(content);
         }
+        // In `${NAME:-default}`, the default is the value.
+        if content.starts_with(b"${")
+            && content.ends_with(b"}")
+            && let Some(sign) = memmem::find(content, b":-")
+        {
+            place = place.start + sign + 2..place.end - 1;
+        }
+        let content = &text[place.clone()];
         if claim.condemns(content)
             && !is_prose(content)
             && !is_an_example(text, name_place.start, content)
         {
-            let is_bare = matches!(value.form, Form::Word(_));
+            let is_bare = matches!(value.form, Form::Word(_)) && text.get(place.end) != Some(&b'}');
             if is_bare && syntax == Syntax::Settings && starts_a_line(text, name_place.start) {
                 place.end = end_of_the_line(text, place.end);
             }
@@ -69,7 +79,9 @@ fn is_prose(value: &[u8]) -> bool {
     let is_of_words =
         |byte: &u8| byte.is_ascii_alphabetic() || b" .,'?:".contains(byte) || *byte > 127;
     let capitals = value.iter().filter(|byte| byte.is_ascii_uppercase());
+    let is_filler = |word: &[u8]| RULES.values.fillers.has(&word.to_ascii_lowercase());
     value[0].is_ascii_uppercase() && value.iter().all(is_of_words) && capitals.count() <= 2
+        || value.contains(&b' ') && value.split(|&byte| byte == b' ').all(is_filler)
 }
 
 fn is_blank(byte: u8) -> bool {
@@ -221,14 +233,23 @@ fn after_the_sign(text: &[u8], name: Range<usize>, syntax: Syntax) -> Option<usi
         [b':', ..] if is_quoted => Some(next_string(text, sign + 1).unwrap_or(sign + 1)),
         // `user:password@host` is no setting.
         [b':', next, ..] if !is_blank(*next) => None,
-        [b'=' | b':', ..] => Some(sign + 1),
+        [b':', ..] => Some(after_a_type(text, sign + 1).unwrap_or(sign + 1)),
+        [b'=', ..] => Some(sign + 1),
         // As in a list of arguments, where another flag may follow.
         [b',', ..] if is_quoted && is_a_flag => {
             next_string(text, sign + 1).filter(|&next| !text[next..].starts_with(b"\"-"))
         }
-        // As in PHP's `define('NAME', 'value')`.
-        [b',', ..] if is_quoted && follows(text, name.start.saturating_sub(1), "define(") => {
-            Some(sign + 1)
+        // As in PHP's `define('NAME', 'value')`, or a variable's default in Python or Ruby.
+        [b',', ..] if is_quoted => {
+            let calls = [
+                "define(",
+                "env(",
+                "environ.get(",
+                "environ.setdefault(",
+                "ENV.fetch(",
+            ];
+            let is_called = |call: &&str| follows(text, name.start.saturating_sub(1), call);
+            calls.iter().any(is_called).then_some(sign + 1)
         }
         [next, ..] if is_spaced && is_a_flag && *next != b'-' => Some(sign),
         [b'"', ..] if is_spaced => Some(sign),
@@ -237,6 +258,15 @@ fn after_the_sign(text: &[u8], name: Range<usize>, syntax: Syntax) -> Option<usi
         }
         _ => None,
     }
+}
+
+/// Where the `=` ends, in a declaration such as `NAME: str = "value"`.
+fn after_a_type(text: &[u8], from: usize) -> Option<usize> {
+    let start = end_of(text, from, is_blank);
+    let end = end_of(text, start, |it| {
+        it.is_ascii_alphabetic() || b"&[]".contains(&it)
+    });
+    (end > start && text[end..].starts_with(b" = ")).then_some(end + 2)
 }
 
 /// JSON may break the line before a string. In YAML, one that stands there is another name.

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use memchr::memmem;
 
-use super::database::find_database_passwords;
+use super::clients::find_client_passwords;
 use super::rules::{RULES, Words};
 use super::settings::find_settings;
 use super::{name, value};
@@ -54,7 +54,7 @@ pub fn find(text: &[u8], syntax: Syntax) -> Vec<Range<usize>> {
     find_tokens(text, &mut found);
     find_in_urls(text, &mut found);
     find_private_keys(text, &mut found);
-    find_database_passwords(text, &mut found);
+    find_client_passwords(text, &mut found);
     if syntax != Syntax::Other {
         find_settings(text, syntax, &mut found);
     }

@@ -16,6 +16,18 @@ pub fn is_inert(value: &[u8]) -> bool {
         || is_path(value)
         || is_reference(value)
         || is_placeholder(value)
+        || is_version(value)
+}
+
+/// As `^1.7.1` is.
+fn is_version(value: &[u8]) -> bool {
+    memchr::memchr_iter(b'.', value).count() == 2 && is_small_number(value)
+}
+
+/// As a design token's `color.blue.500` is.
+pub fn is_dotted_name(value: &[u8]) -> bool {
+    let is_part = |part: &[u8]| part.len() <= 12 && (is_plain_word(part) || part.len() <= 3);
+    memchr::memchr_iter(b'.', value).count() >= 2 && value.split(|&byte| byte == b'.').all(is_part)
 }
 
 /// Base64 can start with a slash too, but does not go on with words.

@@ -95,12 +95,12 @@ fn the_error_rates_are_the_manuals() {
     let tuning = errors(include_str!("tuning.toml"));
     assert_eq!(
         tuning.each_ref().map(Vec::len),
-        [3, 9],
+        [3, 8],
         "{}",
         tuning.concat().join("\n")
     );
     let held_out = errors(include_str!("held-out.toml"));
-    assert_eq!(held_out.map(|errors| errors.len()), [4, 5]);
+    assert_eq!(held_out.map(|errors| errors.len()), [4, 4]);
 }
 
 #[test]
@@ -220,6 +220,17 @@ fn the_whole_of_a_value_is_cut_out_in_each_notation() {
         ("a.xml", "<password><![CDATA[«hunter2»]]></password>"),
         ("a.csv", "ID,Secret\n«AKIA<upper:16>»,«<base64:40>»\n"),
         ("a.sh", "API_TOKEN=«hunter2» ./deploy"),
+        ("settings.py", "API_KEY: str = '«hunter2»'"),
+        ("config.ts", "export const apiKey: string = '«hunter2»';"),
+        ("settings.py", "k = os.getenv('API_KEY', '«hunter2»')"),
+        ("a.yml", "POSTGRES_PASSWORD: ${PW:-«hunter2»}\nuser: me"),
+        (
+            "auth.json",
+            r#"{"github-oauth": {"github.com": "«<alnum:24>»"}}"#,
+        ),
+        ("a.sh", "sshpass -p '«hunter2»' ssh -p 22 host"),
+        ("a.sh", "docker login -u me -p «hunter2» registry.test"),
+        ("a.plist", "<key>API_KEY</key>\n<string>«hunter2»</string>"),
         ("a.fish", "set -gx DB_PASSWORD «hunter2»"),
         ("a.mk", "API_TOKEN ?= «hunter2»"),
         ("redis.conf", "port 6379\nrequirepass «hunter2»\n"),
@@ -238,6 +249,14 @@ fn the_whole_of_a_value_is_cut_out_in_each_notation() {
     assert_eq!(number, Screened::Redacted(br#"{"password": 0}"#.into()));
     assert_eq!(screen(".vault_pass", "hunter2\n"), Screened::Nothing);
     assert_eq!(screen("token.txt", "hunter2\n"), Screened::Nothing);
+    for (name, harmless) in [
+        ("package.json", r#"{"generate-password": "^1.7.1"}"#),
+        ("theme.json", r#"{"token": "color.blue.500"}"#),
+        ("en.yml", "api_key: 'API key'"),
+        ("a.sh", "sshpass -e ssh -p 2222 host"),
+    ] {
+        assert_eq!(screen(name, harmless), Screened::Whole, "{harmless}");
+    }
     assert_eq!(screen("version.txt", "hunter2\n"), Screened::Whole);
 }
 

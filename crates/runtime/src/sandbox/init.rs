@@ -31,15 +31,22 @@ pub fn run(command: &[OsString]) -> io::Result<u8> {
     // Before the child exists: pid 1 would lose a signal that it neither blocks nor handles.
     SigSet::all().thread_block()?;
     let outside = Channel::from(stdin().try_clone_to_owned()?);
-    let Some(ToInit::Prepare { terminal }) = outside.receive()? else {
-        return Err(ErrorKind::InvalidData.into());
+    let terminal = match outside.receive()? {
+        Some(ToInit::Prepare { terminal }) => {
+            let far_end = if terminal {
+                take_terminal()?
+            } else {
+                take_pipe()?
+            };
+            outside.send(&FromInit::Input(Fd::new(far_end)))?;
+            terminal
+        }
+        Some(ToInit::PrepareWithFile(file)) => {
+            dup2_stdin(file)?;
+            false
+        }
+        _ => return Err(ErrorKind::InvalidData.into()),
     };
-    let far_end = if terminal {
-        take_terminal()
-    } else {
-        take_pipe()
-    }?;
-    outside.send(&FromInit::Input(Fd::new(far_end)))?;
     let Some(ToInit::Run { ignored }) = outside.receive()? else {
         return Err(ErrorKind::InvalidData.into());
     };

@@ -15,6 +15,7 @@ use rustix::process::{Pid, PidfdFlags, WaitOptions, pidfd_open, waitpid};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 
+use super::file_copy::FileCopy;
 use super::input::{self, GLANCE, is_in_foreground};
 use super::messages::{FromInit, ToInit};
 use crate::error::{Error, Result};
@@ -82,8 +83,17 @@ impl Job {
         let process = pidfd_open(pid, PidfdFlags::empty())?;
         let has_terminal =
             io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal();
+        let file = FileCopy::of_stdin()?;
         // If init has been killed already, its status says so.
-        let input = self.prepare(has_terminal).ok();
+        let input = match &file {
+            Some(file) => {
+                _ = self
+                    .init
+                    .send(&ToInit::PrepareWithFile(file.for_the_command()));
+                None
+            }
+            None => self.prepare(has_terminal).ok(),
+        };
         let mut terminal = None;
         let mut copiers = Vec::new();
         if let Some(master) = input.as_ref().filter(|_| has_terminal) {
@@ -111,6 +121,9 @@ impl Job {
         let status = waitpid(Some(pid), WaitOptions::empty())?;
         // Input that the command did not take is no fault.
         let _ = feeder.map(|feeder| feeder.join());
+        if let Some(file) = file {
+            file.advance_stdin()?;
+        }
         let failures = copiers
             .into_iter()
             .filter_map(|copier| copier.join().ok()?.err());

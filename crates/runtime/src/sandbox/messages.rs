@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 pub(super) enum ToInit {
     /// Answered by `Input`.
     Prepare { terminal: bool },
+    /// In place of `Prepare`: this file is the command's standard input.
+    PrepareWithFile(Fd),
     /// Run the command, with these signals ignored.
     Run { ignored: Vec<i32> },
     /// A terminal's signals are for the command's whole process group.

@@ -1,6 +1,7 @@
 //! `agentrt sandbox`: a container with no engine and no image. Its root holds the host's system
 //! directories, and the current directory is its workspace.
 
+mod file_copy;
 pub mod init;
 mod input;
 mod job;

@@ -59,6 +59,8 @@ pub struct Findings {
     pub masked: Vec<MaskedDirectory>,
     /// What the operator should be told, a line each.
     pub notes: Vec<String>,
+    /// How many files the search for credentials had no budget left for.
+    pub unread: usize,
 }
 
 /// Why a file is withheld.
@@ -93,6 +95,7 @@ pub struct Survey<'a> {
     patterns: Patterns,
     withheld: Vec<(Vec<u8>, Reason)>,
     masked: Vec<MaskedDirectory>,
+    unread: usize,
     scratch_used: Cell<u32>,
 }
 
@@ -106,6 +109,7 @@ impl<'a> Survey<'a> {
             withheld: Vec::new(),
             masked: Vec::new(),
             notes: Vec::new(),
+            unread: 0,
             scratch_used: Cell::new(0),
         })
     }
@@ -165,6 +169,7 @@ impl<'a> Survey<'a> {
                 .collect(),
             masked: self.masked,
             notes: self.notes,
+            unread: self.unread,
         }
     }
 }

@@ -21,6 +21,8 @@ const MOST_LIKELY_FILES: usize = 20_000;
 const MOST_LIKELY_BYTES: u64 = 32 << 20;
 const LARGEST_LIKELY: u64 = 1 << 20;
 const LARGEST: u64 = 128 << 10;
+/// A directory with more suspects than this holds data, whose rest comes after other directories' files.
+const FAIR_SHARE: usize = 32;
 /// No credential fits into less.
 const SMALLEST: u64 = 8;
 
@@ -29,6 +31,8 @@ struct Suspect {
     likelihood: Likelihood,
     /// Its place in the scan.
     position: usize,
+    /// Whether its directory has had its share of the search.
+    is_bulk: bool,
     depth: usize,
     /// What git has at its path.
     blob: Option<ObjectId>,
@@ -52,6 +56,7 @@ impl Survey<'_> {
             };
             let is_named = entry.verdict == Verdict::Tracked;
             if !is_named && (files >= most_files || bytes >= most_bytes) {
+                self.unread += 1;
                 continue;
             }
             let content = self.read(tree, entry, largest);
@@ -89,6 +94,7 @@ impl Survey<'_> {
                 ))
             });
             let depth = path::components(&run[0].1.path).count();
+            let first_of_the_run = suspects.len();
             for &(position, entry) in run {
                 let name = path::name(&entry.path);
                 let staged = index
@@ -106,18 +112,27 @@ impl Survey<'_> {
                     Verdict::Tracked => Likelihood::High,
                     _ => Likelihood::of(name),
                 };
-                if likelihood == Likelihood::High || !self.staging.is_system {
+                if likelihood != Likelihood::Low || !self.staging.is_system {
                     let blob = staged.map(|(_, staged)| staged.id);
                     suspects.push(Suspect {
                         likelihood,
                         position,
+                        is_bulk: suspects.len() - first_of_the_run >= FAIR_SHARE,
                         depth,
                         blob,
                     });
                 }
             }
         }
-        suspects.sort_by_key(|it| (it.likelihood, it.blob.is_some(), it.depth));
+        suspects.sort_by_key(|it| {
+            let is_likely = it.likelihood == Likelihood::High;
+            (
+                it.is_bulk && !is_likely,
+                it.likelihood,
+                it.blob.is_some(),
+                it.depth,
+            )
+        });
         suspects
     }
 

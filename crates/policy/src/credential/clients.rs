@@ -1,4 +1,4 @@
-//! The passwords that databases' own clients and languages take in forms of their own.
+//! The passwords that databases and some other clients take in forms of their own.
 
 use std::ops::Range;
 
@@ -10,10 +10,14 @@ use super::value::is_inert;
 /// A client's flags are looked for up to this far after its name.
 const LONGEST_COMMAND: usize = 256;
 
-pub fn find_database_passwords(text: &[u8], found: &mut Vec<Range<usize>>) {
+pub fn find_client_passwords(text: &[u8], found: &mut Vec<Range<usize>>) {
     let mut passwords = Vec::new();
     for client in ["mysql", "mariadb"] {
         passwords.extend(memmem::find_iter(text, client).filter_map(|at| after_flag_p(text, at)));
+    }
+    for client in ["sshpass", "docker login", "podman login"] {
+        passwords
+            .extend(memmem::find_iter(text, client).filter_map(|at| after_spaced_flag_p(text, at)));
     }
     for words in [
         "PASSWORD '",
@@ -60,6 +64,16 @@ fn after_flag_p(text: &[u8], client: usize) -> Option<Range<usize>> {
             .iter()
             .all(|it| b"0123456789.:".contains(it));
     (!is_a_port).then_some(password)
+}
+
+/// As in `sshpass -p PASSWORD`, where the client's name is at `client`.
+fn after_spaced_flag_p(text: &[u8], client: usize) -> Option<Range<usize>> {
+    let rest = &text[client..text.len().min(client + LONGEST_COMMAND)];
+    let command = rest.split(|it| b"\n;|&".contains(it)).next()?;
+    // What follows `ssh` is that program's, whose `-p` is a port.
+    let own = &command[..memmem::find(command, b" ssh ").unwrap_or(command.len())];
+    let password = word_at(text, client + memmem::find(own, b" -p ")? + 4);
+    (text.get(password.start) != Some(&b'$')).then_some(password)
 }
 
 /// As in `scott/PASSWORD@db:1521/service`. Without the port it would be a package and its version.
