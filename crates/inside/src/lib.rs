@@ -1,0 +1,53 @@
+//! What runs inside a container, so that its programs can take themselves for root.
+//!
+//! Nothing here is trusted or privileged. To the kernel, every process stays the sandbox user.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | `sudo`, also named `gosu` and `su-exec` | Stacks the filter, stores the pretended ids, and runs a command. |
+//! | [`filter`] | Has the calls that only root may make succeed without effect, in any program. |
+//! | The library, which every dynamic program loads | Answers for the pretended ids, and keeps pretended owners of files. |
+
+mod filter;
+
+pub use filter::filter;
+
+/// Where the [`files`] are. `c/paths.h` has the same names.
+pub const DIRECTORY: &str = "/dev/agentrt/bin";
+pub const LIBRARY: &str = "libpretend.so";
+const FILTER: &str = "filter.bpf";
+const SUDO: &str = "sudo";
+
+/// The soft `RLIMIT_LOCKS` and `RLIMIT_RSS` of a process that pretends to be root. See `c/ids.h`.
+pub const ROOTS_LIMIT: u64 = 1 << 62;
+
+/// The extended attribute that holds a file's pretended owner.
+pub const OWNER_ATTRIBUTE: &str = "user.agentrt.owner";
+
+/// The value of [`OWNER_ATTRIBUTE`].
+pub fn owner_label(uid: u32, gid: u32) -> Vec<u8> {
+    [uid.to_ne_bytes(), gid.to_ne_bytes()].concat()
+}
+
+pub enum File {
+    Content(Vec<u8>),
+    Link(&'static str),
+}
+
+/// The entries of [`DIRECTORY`]. Unless root `may_be_pretended`, the programs only name the cure.
+pub fn files(may_be_pretended: bool) -> Vec<(&'static str, File)> {
+    let sudo = include_bytes!(concat!(env!("OUT_DIR"), "/sudo"));
+    let library = include_bytes!(concat!(env!("OUT_DIR"), "/library.so"));
+    let mut files = vec![
+        (SUDO, File::Content(sudo.into())),
+        ("gosu", File::Link(SUDO)),
+        ("su-exec", File::Link(SUDO)),
+    ];
+    if may_be_pretended {
+        files.push((LIBRARY, File::Content(library.into())));
+        files.push((FILTER, File::Content(filter::bytes())));
+    } else {
+        files.push(("chown", File::Link(SUDO)));
+    }
+    files
+}
