@@ -20,7 +20,7 @@ const SECRET: &str = "s3cret";
 
 /// The first byte picks a reader, and the rest is its input.
 pub fn any(bytes: &[u8]) {
-    let readers: [fn(&[u8]); 8] = [
+    let readers: [fn(&[u8]); 9] = [
         lookup,
         client_hello,
         request,
@@ -29,6 +29,7 @@ pub fn any(bytes: &[u8]) {
         response,
         resolver_files,
         lookups_on_a_stream,
+        judged_body,
     ];
     if let Some((&pick, input)) = bytes.split_first() {
         readers[usize::from(pick) % readers.len()](input);
@@ -49,6 +50,19 @@ fn lookup(bytes: &[u8]) {
         let is_allowed = event.verdict() == Some(agentrt_protocol::Verdict::Allow);
         assert!(!is_allowed || event.host().is_some_and(|host| host.ends_with(".a.test")));
     }
+}
+
+/// No document passes that starts with a mutation, whatever follows.
+fn judged_body(bytes: &[u8]) {
+    use crate::decide::body::check;
+    let rule = agentrt_policy::BodyRule::GraphqlQuery;
+    let request = |start: &str| {
+        serde_json::json!({"query": format!("{start}{}", String::from_utf8_lossy(bytes))})
+            .to_string()
+    };
+    // Only a crash matters for these two.
+    let _ = (check(rule, bytes), check(rule, request("").as_bytes()));
+    assert!(check(rule, request("mutation ").as_bytes()).is_err());
 }
 
 /// Each answer is framed whole, and carries the id of the query that stood at its place.

@@ -17,6 +17,8 @@ pub const DISCARDS: usize = 128;
 pub const STREAMS: u32 = 100;
 /// Bytes in the head of a request.
 pub const HEAD_BYTES: usize = 64 << 10;
+/// Bytes in a body that a rule judges. It is held whole until then.
+pub const JUDGED_BODY_BYTES: usize = 256 << 10;
 /// Fields in the head of a response.
 pub const RESPONSE_HEADERS: usize = 300;
 /// Bytes that are buffered for one direction of one HTTP request or WebSocket.
@@ -27,6 +29,8 @@ pub const WINDOW_BYTES: u32 = 512 << 10;
 pub const PATIENCE: Duration = Duration::from_secs(20);
 /// How long a server may take to accept a connection, and again to finish a TLS handshake.
 pub const DIAL_TIME: Duration = Duration::from_secs(15);
+/// How long a captured client's first packet waits to learn whether its server is up.
+pub const SYN_TIME: Duration = Duration::from_secs(4);
 /// How long a denied connection waits for an operator who is watching.
 pub const HOLD_TIME: Duration = Duration::from_secs(20);
 /// DNS queries a second.

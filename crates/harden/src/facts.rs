@@ -66,6 +66,8 @@ pub trait Probe {
     /// Where a directory at `path` in the image is, or would be made, once the image's symlinks are
     /// followed. `None` if something else is in the way.
     fn image_directory(&self, path: &Path) -> Option<PathBuf>;
+    /// The uid of whatever is at `path` in the image, if anything is.
+    fn image_owner(&self, path: &Path) -> Option<u32>;
     /// The text of a small regular file of the image.
     fn image_file(&self, path: &Path) -> Option<String>;
     /// Where the regular file at `path` in the image is, once its symlinks are followed.

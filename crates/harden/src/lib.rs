@@ -25,7 +25,9 @@ use oci_spec::runtime::{Linux, LinuxResources, Process, Root, Spec};
 pub use change::{Change, Loss};
 pub use error::Error;
 pub use facts::{Engine, Facts, NamespaceOwner, Probe, Source, SourceKind};
-pub use mounts::{MountKind, MountPlan, PlannedMount, SYSTEM_DIRECTORIES, is_system_directory};
+pub use mounts::{
+    Inheritance, MountKind, MountPlan, PlannedMount, SYSTEM_DIRECTORIES, is_system_directory,
+};
 pub use namespaces::Outer;
 pub use process::{Context, IdMap, Mapping};
 pub use resources::{has_swap_limit, keep_limits};
@@ -63,6 +65,7 @@ pub fn harden(mut spec: Spec, profile: &Profile, facts: &Facts<'_>) -> Result<Ha
     let mut changes = Changes::default();
 
     process::check(&process)?;
+    let asked_user = process.user().clone();
     process::leave_the_session(&mut process, facts, &mut changes);
     let account = process::Account::of(&process, profile, facts);
     let hostname = spec.hostname().as_deref().filter(|name| !name.is_empty());
@@ -87,7 +90,8 @@ pub fn harden(mut spec: Spec, profile: &Profile, facts: &Facts<'_>) -> Result<Ha
     let place = mounts::Place {
         account: &account,
         stores: &stores,
-        cwd: process.cwd(),
+        process: &process,
+        asked_user: &asked_user,
         hostname: &context.hostname,
         read_only_asked: root.readonly() == Some(true),
     };
@@ -182,6 +186,11 @@ impl HardenedProcess {
 
     pub fn changes(&self) -> &[Change] {
         &self.changes
+    }
+
+    /// Whether it takes itself for root from the start.
+    pub fn pretends_root(&self) -> bool {
+        process::is_pretending(&self.process)
     }
 
     /// The secrets that were taken out of the environment, for the gate.

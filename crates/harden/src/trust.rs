@@ -64,6 +64,8 @@ pub struct TrustStores {
     pub java: Vec<PathBuf>,
     /// A directory, which need not exist.
     pub nss: Option<PathBuf>,
+    /// Where `update-ca-certificates` finds the authority, if the workload can run that.
+    pub local_authority: Option<PathBuf>,
 }
 
 impl TrustStores {
@@ -88,6 +90,7 @@ impl TrustStores {
         Self {
             system: SYSTEM_ROOTS.into_iter().find_map(find),
             java,
+            local_authority: None,
             nss: (NSS_LIBRARIES.into_iter().find_map(find)).map(|_| home.join(".pki/nssdb")),
         }
     }
@@ -109,7 +112,7 @@ pub fn named_roots(process: &Process) -> Vec<PathBuf> {
     paths
 }
 
-fn values<'a>(process: &'a Process, name: &'a str) -> impl Iterator<Item = &'a str> {
+pub(crate) fn values<'a>(process: &'a Process, name: &'a str) -> impl Iterator<Item = &'a str> {
     let entries = process.env().iter().flatten();
     entries.filter_map(move |entry| entry.strip_prefix(name)?.strip_prefix('='))
 }

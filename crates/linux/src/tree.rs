@@ -25,8 +25,20 @@ pub fn walk(
     top: BorrowedFd<'_>,
     mut visit: impl FnMut(BorrowedFd<'_>, &CStr, &Stat) -> io::Result<()>,
 ) -> io::Result<()> {
+    walk_with_depth(top, |directory, name, status, _| {
+        visit(directory, name, status)
+    })
+}
+
+/// As [`walk`], and `visit` also gets the depth, which is 1 for the entries of `top`.
+pub fn walk_with_depth(
+    top: BorrowedFd<'_>,
+    mut visit: impl FnMut(BorrowedFd<'_>, &CStr, &Stat, usize) -> io::Result<()>,
+) -> io::Result<()> {
     let mut levels = vec![open(top, c".")?];
-    while let Some(level) = levels.last_mut() {
+    while let depth = levels.len()
+        && let Some(level) = levels.last_mut()
+    {
         let entry = match level.read() {
             None | Some(Err(Errno::NOENT)) => {
                 levels.pop();
@@ -43,7 +55,7 @@ pub fn walk(
             Err(Errno::NOENT) => continue,
             status => status?,
         };
-        visit(directory.as_fd(), name, &status)?;
+        visit(directory.as_fd(), name, &status, depth)?;
         if FileType::from_raw_mode(status.st_mode) == FileType::Directory {
             match open(directory, name) {
                 Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::XDEV) => {}

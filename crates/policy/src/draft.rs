@@ -6,7 +6,7 @@ use std::hash::Hash;
 use crate::document::Node;
 use crate::error::Error;
 use crate::http::HttpRules;
-use crate::profile::{Process, Profile, Secret, User};
+use crate::profile::{PretendRoot, Process, Profile, Secret, User};
 use crate::rule::{Rule, parse_port};
 use crate::units::{parse_duration, parse_size};
 use crate::values;
@@ -29,6 +29,7 @@ const KEYS: &[&str] = &[
     "limits.log",
     "process.user",
     "process.ptrace",
+    "process.pretend_root",
     "process.keep_env",
     "filesystem.writable",
     "filesystem.workspace",
@@ -40,6 +41,7 @@ const KEYS: &[&str] = &[
     "network.end_to_end",
     "network.private",
     "network.ports",
+    "network.public_addresses",
     "network.upstream_proxy",
     "network.ca_file",
     "network.http",
@@ -111,6 +113,7 @@ impl Draft {
                 gid: 65_534,
             },
             ptrace: false,
+            pretend_root: None,
             keep_env: Vec::new(),
         };
         let profile = Profile {
@@ -161,14 +164,13 @@ impl Draft {
             "limits.log" => limits.log = node.parse(values::log_size)?,
             "process.user" => process.user = node.parse(str::parse)?,
             "process.ptrace" => process.ptrace = node.flag()?,
+            "process.pretend_root" => process.pretend_root = read_pretend_root(node)?,
             "process.keep_env" => node.list(&mut process.keep_env, values::variable)?,
-            "filesystem.writable" => node.list(&mut filesystem.writable, values::container_path)?,
+            "filesystem.writable" => node.list(&mut filesystem.writable, values::writable_path)?,
             "filesystem.workspace" => {
-                node.list(&mut filesystem.workspace, values::container_path)?
+                node.list(&mut filesystem.workspace, values::workspace_path)?
             }
-            "filesystem.write_through" => {
-                node.list(&mut filesystem.write_through, values::host_path)?
-            }
+            "filesystem.write_through" => node.list(&mut filesystem.write_through, str::parse)?,
             "filesystem.hide" => read_hide(node, &mut filesystem.hide)?,
             "filesystem.service_account_token" => filesystem.service_account_token = node.flag()?,
             "network.allow" => node.list(&mut self.allow, expand)?,
@@ -176,6 +178,7 @@ impl Draft {
             "network.end_to_end" => read_hosts(node, &mut network.end_to_end, expand)?,
             "network.private" => node.list(&mut network.private, values::range)?,
             "network.ports" => node.list(&mut network.ports, parse_port)?,
+            "network.public_addresses" => network.public_addresses = node.flag()?,
             "network.upstream_proxy" => network.upstream_proxy = node.optional(str::parse)?,
             "network.ca_file" => network.ca_file = node.optional(values::host_path)?,
             "network.http" => node.replace(&mut network.http, read_http)?,
@@ -223,6 +226,13 @@ fn read_pids(node: &Node) -> Result<u64, Error> {
     match node.number()? {
         pids if pids <= 1 << 22 => Ok(pids),
         _ => Err(node.error("the kernel allows at most 4194304")),
+    }
+}
+
+fn read_pretend_root(node: &Node) -> Result<Option<PretendRoot>, Error> {
+    match node.flag() {
+        Ok(true) => Err(node.error("say when: write \"sudo\" or \"always\"")),
+        _ => node.optional(str::parse),
     }
 }
 

@@ -46,10 +46,43 @@ pub struct HttpRule {
     path: String,
     /// Names, and the patterns for their values.
     query: Vec<(String, String)>,
+    body: Option<BodyRule>,
+}
+
+/// What a request's body must be, where reading and writing share a method and a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum BodyRule {
+    /// GraphQL with no mutation and no subscription.
+    GraphqlQuery,
+    /// A request of Git LFS's batch API for downloads.
+    LfsDownload,
+}
+
+impl BodyRule {
+    const ALL: [Self; 2] = [Self::GraphqlQuery, Self::LfsDownload];
+
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::GraphqlQuery => "graphql-query",
+            Self::LfsDownload => "lfs-download",
+        }
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let known = Self::ALL
+            .into_iter()
+            .find(|it| it.as_str().eq_ignore_ascii_case(text));
+        let cure = || suggest(text, &Self::ALL.map(Self::as_str));
+        known.ok_or_else(|| format!("unknown kind of body {}; {}", quoted(text), cure()))
+    }
 }
 
 impl HttpRule {
-    /// `path` and `query` are as they will be sent, still percent-encoded.
+    pub fn body(&self) -> Option<BodyRule> {
+        self.body
+    }
+
+    /// Judges all but the [body](Self::body). `path` and `query` are as they will be sent, still percent-encoded.
     pub fn matches(&self, method: &str, path: &str, query: Option<&str>) -> bool {
         let query = query.unwrap_or_default();
         (self.methods.is_empty() || self.methods.iter().any(|own| own == method))
@@ -151,6 +184,10 @@ impl FromStr for HttpRule {
 }
 
 fn parse(text: &str) -> Result<HttpRule, String> {
+    let (text, body) = match text.rsplit_once(" body=") {
+        Some((head, kind)) => (head.trim_end(), Some(BodyRule::parse(kind)?)),
+        None => (text, None),
+    };
     let (methods, target) = text
         .rsplit_once(char::is_whitespace)
         .filter(|(_, target)| target.starts_with('/'))
@@ -192,6 +229,7 @@ fn parse(text: &str) -> Result<HttpRule, String> {
         methods,
         path: path.into(),
         query,
+        body,
     })
 }
 
@@ -214,7 +252,8 @@ impl fmt::Display for HttpRule {
         for (index, (name, value)) in self.query.iter().enumerate() {
             write!(f, "{}{name}={value}", if index == 0 { '?' } else { '&' })?;
         }
-        Ok(())
+        self.body
+            .map_or(Ok(()), |body| write!(f, " body={}", body.as_str()))
     }
 }
 

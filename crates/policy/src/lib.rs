@@ -44,10 +44,13 @@ mod values;
 
 pub use error::Error;
 pub use host::{Host, Name};
-pub use http::{HttpRule, HttpRules};
+pub use http::{BodyRule, HttpRule, HttpRules};
 pub use ipnet::IpNet;
 pub use library::{Kind, Library, Listing};
-pub use profile::{Filesystem, Hooks, Limits, Network, Override, Process, Profile, Secret, User};
+pub use profile::{
+    Filesystem, Hooks, Limits, Network, Override, PretendRoot, Process, Profile, Secret, Through,
+    User,
+};
 pub use proxy::UpstreamProxy;
 pub use request::{Request, expand_hosts, expand_rule, resolve};
 pub use rule::Rule;

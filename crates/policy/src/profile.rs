@@ -13,6 +13,7 @@ use crate::http::HttpRules;
 use crate::library::Library;
 use crate::proxy::UpstreamProxy;
 use crate::rule::Rule;
+use crate::values;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
@@ -51,8 +52,26 @@ pub struct Process {
     /// Replaces root.
     pub user: User,
     pub ptrace: bool,
+    pub pretend_root: Option<PretendRoot>,
     /// Variables that look like credentials, yet stay.
     pub keep_env: Vec<String>,
+}
+
+/// Which processes take themselves for root. To the kernel none is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PretendRoot {
+    /// Those under `sudo`.
+    Sudo,
+    /// Also those that the engine starts as root.
+    Always,
+}
+
+/// Something of the host's that the workload really writes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Through {
+    Path(PathBuf),
+    /// An engine's volume, by its name.
+    Volume(String),
 }
 
 /// Neither id is 0 or `u32::MAX`.
@@ -64,12 +83,13 @@ pub struct User {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Filesystem {
-    /// Paths in the container: absolute, or starting with `$HOME` or `$CWD`.
+    /// Paths in the container: absolute, or starting with `$CWD` or a variable. One that ends in `?` counts
+    /// only if the image has it.
     pub writable: Vec<String>,
-    /// Likewise: where a writable mount becomes copy-on-write.
+    /// Where a writable mount becomes copy-on-write: absolute, or starting with `$HOME` or `$CWD`. One that
+    /// ends in `/*` stands for the mounts beneath it.
     pub workspace: Vec<String>,
-    /// Host paths that are really written.
-    pub write_through: Vec<PathBuf>,
+    pub write_through: Vec<Through>,
     /// Globs, matched against a path's last components. One that starts with `!` takes paths back.
     pub hide: Vec<String>,
     pub service_account_token: bool,
@@ -84,6 +104,9 @@ pub struct Network {
     pub end_to_end: Vec<Rule>,
     pub private: Vec<IpNet>,
     pub ports: Vec<u16>,
+    /// Whether the addresses that stand for allowed names must look public.
+    #[serde(default)]
+    pub public_addresses: bool,
     pub upstream_proxy: Option<UpstreamProxy>,
     pub ca_file: Option<PathBuf>,
     pub http: Vec<HttpRules>,
@@ -178,5 +201,51 @@ impl fmt::Display for User {
     }
 }
 
+impl FromStr for PretendRoot {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text.to_ascii_lowercase().as_str() {
+            "sudo" => Ok(Self::Sudo),
+            "always" => Ok(Self::Always),
+            _ => Err(Error::new(format!(
+                "{} is not a way to pretend: write false, \"sudo\" or \"always\"",
+                quoted(text)
+            ))),
+        }
+    }
+}
+
+impl fmt::Display for PretendRoot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Sudo => "sudo",
+            Self::Always => "always",
+        })
+    }
+}
+
+impl FromStr for Through {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text.strip_prefix("volume:") {
+            Some(name) => values::volume_name(name.trim()).map(Self::Volume),
+            None => values::host_path(text).map(Self::Path),
+        }
+    }
+}
+
+impl fmt::Display for Through {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Path(path) => path.display().fmt(f),
+            Self::Volume(name) => write!(f, "volume:{name}"),
+        }
+    }
+}
+
 serde_as_text!(Override);
+serde_as_text!(PretendRoot);
+serde_as_text!(Through);
 serde_as_text!(User);

@@ -76,6 +76,7 @@ impl Profile {
             &[
                 ("user", text(process.user)),
                 ("ptrace", process.ptrace.to_string()),
+                ("pretend_root", optional(process.pretend_root)),
                 ("keep_env", list(&process.keep_env)),
             ],
         );
@@ -84,10 +85,7 @@ impl Profile {
             &[
                 ("writable", list(&filesystem.writable)),
                 ("workspace", list(&filesystem.workspace)),
-                (
-                    "write_through",
-                    list(filesystem.write_through.iter().map(|path| path.display())),
-                ),
+                ("write_through", list(&filesystem.write_through)),
                 (
                     "service_account_token",
                     filesystem.service_account_token.to_string(),
@@ -111,6 +109,7 @@ impl Profile {
                 ("end_to_end", list(&network.end_to_end)),
                 ("private", list(&network.private)),
                 ("ports", format!("{:?}", network.ports)),
+                ("public_addresses", network.public_addresses.to_string()),
                 ("upstream_proxy", optional(network.upstream_proxy.as_ref())),
                 (
                     "ca_file",

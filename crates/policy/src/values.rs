@@ -23,7 +23,41 @@ fn tidy(rest: &str) -> Option<String> {
         .collect()
 }
 
-pub(crate) fn container_path(text: &str) -> Result<String, Error> {
+pub(crate) fn writable_path(text: &str) -> Result<String, Error> {
+    let (base, rest) = text.split_at(text.find('/').unwrap_or(text.len()));
+    let is_a_name = |name: &str| {
+        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    match (base.strip_prefix('$'), tidy(rest)) {
+        (Some(name), Some(path)) if is_a_name(name) => Ok(format!("{base}{path}")),
+        _ => container_path(text).or_else(|_| {
+            let cure =
+                "start it with `/`, `$CWD` or a variable such as `$HOME`, and use no `..` or `*`";
+            refuse(text, "a path in the container", cure)
+        }),
+    }
+}
+
+pub(crate) fn workspace_path(text: &str) -> Result<String, Error> {
+    match text.strip_suffix("/*") {
+        Some(parent) if !parent.is_empty() => Ok(container_path(parent)? + "/*"),
+        _ => container_path(text),
+    }
+}
+
+pub(crate) fn volume_name(text: &str) -> Result<String, Error> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
+    match !text.is_empty() && text.chars().all(is_plain) {
+        true => Ok(text.into()),
+        false => refuse(
+            text,
+            "a volume's name",
+            "write it as `docker volume ls` does",
+        ),
+    }
+}
+
+fn container_path(text: &str) -> Result<String, Error> {
     let (base, rest) = text.split_at(text.find('/').unwrap_or(text.len()));
     match (base, tidy(rest)) {
         ("", Some(_)) if text == "/" => Ok(text.into()),

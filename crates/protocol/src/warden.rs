@@ -31,6 +31,8 @@ pub struct Setup {
     pub policy_file: PathBuf,
     /// What that says of the network at first.
     pub policy: String,
+    /// What it says after that, which never changes.
+    pub guide: String,
     pub limits: Limits,
     pub hooks: Hooks,
     /// False for a pod's pause container.

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use agentrt_policy::format_duration;
-use agentrt_protocol::{Event, Verdict};
+use agentrt_policy::{Rule, format_duration};
+use agentrt_protocol::{Event, Reason, Verdict};
 use agentrt_session::text::{command, counted, plain, shorten};
-use agentrt_session::{Ending, Record, Session};
+use agentrt_session::{Ending, Record, Session, advice};
 use jiff::Timestamp;
 
 use crate::Tone;
@@ -50,6 +50,22 @@ impl Line {
         }
         same
     }
+}
+
+/// The rule that would have let the connection or the lookup of `event` through, if one would.
+pub fn missing_rule(event: &Event) -> Option<Rule> {
+    let (host, port, reason) = match event {
+        Event::Connect {
+            host, port, reason, ..
+        } => (host, *port, reason),
+        Event::Dns { host, reason, .. } => (host, 443, reason),
+        _ => return None,
+    };
+    let host = host
+        .parse()
+        .ok()
+        .filter(|_| *reason == Some(Reason::NotAllowed))?;
+    Some(Rule::for_target(&host, port))
 }
 
 /// ` ×3`, or nothing for once.
@@ -153,7 +169,10 @@ fn words(event: &Event) -> String {
         } => format!("the operator allowed {rule}"),
         Event::Policy { rule, .. } => format!("the operator revoked {rule}"),
         Event::Exec { argv, cwd, .. } => format!("{} (in {cwd})", command(argv)),
-        Event::Syscall { name, pid, .. } => format!("{name} (pid {pid})"),
+        Event::Syscall { name, pid, .. } => match advice::about_call(name) {
+            Some(advice) => format!("{name} (pid {pid}): {advice}"),
+            None => format!("{name} (pid {pid})"),
+        },
         Event::Limit { reason, detail } => format!("{reason}{}", aside(detail.as_ref())),
         Event::Exit { status, reason } => ending(&Ending {
             status: *status,

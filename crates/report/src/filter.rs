@@ -16,7 +16,9 @@ pub struct Filter {
 impl Filter {
     pub fn passes(&self, record: &Record) -> bool {
         let event = &record.event;
-        (!self.only_refusals || record.is_refusal())
+        // Whoever asks for a kind by name gets all of it.
+        let is_noise = self.kinds.is_empty() && record.is_harmless_probe();
+        (!self.only_refusals || record.is_refusal() && !is_noise)
             && (self.kinds.is_empty() || self.kinds.iter().any(|kind| kind == event.kind()))
             && self.since.is_none_or(|since| record.time >= since)
             && self.host.as_ref().is_none_or(|rule| is_about(event, rule))

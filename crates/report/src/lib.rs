@@ -12,7 +12,7 @@ pub mod page;
 pub mod process_tree;
 pub mod sessions;
 
-pub use describe::{Line, times};
+pub use describe::{Line, missing_rule, times};
 pub use filter::Filter;
 
 /// How a piece of text is to be set off, in a terminal's colours or a page's.

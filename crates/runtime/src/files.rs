@@ -15,6 +15,9 @@ pub(crate) fn directory(own_dir: &Path) -> PathBuf {
 /// Writes the policy file, and those that the mount plan shows in place of the image's.
 pub(crate) fn write(own_dir: &Path, hardened: &HardenedSpec, policy: &str) -> Result<(), Error> {
     put(&directory(own_dir).join(inside::POLICY), policy.as_bytes())?;
+    // The mount that shows that directory is read-only, so this mount point is made here.
+    let programs = own_dir.join(agentrt_inside::DIRECTORY.trim_start_matches('/'));
+    fs::create_dir_all(&programs).at("create", &programs)?;
     for (path, text) in &hardened.mounts().files {
         put(&own_dir.join(path), text.as_bytes())?;
     }

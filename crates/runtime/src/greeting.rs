@@ -31,6 +31,7 @@ pub(crate) fn for_first_process(prepared: &Prepared, session: &str, staged: &Rep
     let rewrites: Vec<_> = changes
         .filter(|change| change.loss == Loss::Notable)
         .map(Event::from)
+        .chain(prepared.closed_ports())
         .collect();
     // What the host's system directories lose is the same at every start, and is in the log.
     let files = staged

@@ -15,6 +15,7 @@ mod flags;
 pub mod foreground;
 mod gate;
 mod greeting;
+mod guide;
 mod hooks;
 pub mod host;
 mod network;

@@ -9,6 +9,7 @@ use agentrt_backend::JoinedNamespace;
 use agentrt_harden::{Engine, Facts, HardenedSpec, NamespaceOwner, harden};
 use agentrt_linux::{Root, neutral};
 use agentrt_policy::{Profile, Request};
+use agentrt_protocol::{Event, Verdict};
 use tracing::debug;
 
 use crate::bundle::Bundle;
@@ -85,6 +86,21 @@ impl Prepared {
         arguments
             .get(self.caller.wrapper.len()..)
             .unwrap_or_default()
+    }
+
+    /// A record for each port that the engine publishes in vain.
+    pub fn closed_ports(&self) -> impl Iterator<Item = Event> {
+        let published = self.caller.published_ports.iter();
+        let closed = published.filter(|port| !self.profile.network.ports.contains(port));
+        closed.map(|port| Event::Rewrite {
+            verdict: Some(Verdict::Deny),
+            path: format!("ports[port {port}]"),
+            from: "published".into(),
+            to: "closed".into(),
+            reason: format!(
+                "connections to it are reset; list it in network.ports, or pass the annotation agentrt/ports={port}"
+            ),
+        })
     }
 
     /// The namespaces of other agentrt containers that this one shares.

@@ -3,6 +3,7 @@
 //! This crate touches nothing outside the data directory, and never looks into a session's
 //! workspace. Any text in a record may be the workload's: show it only through [`text`].
 
+pub mod advice;
 mod chain;
 mod error;
 mod lock;

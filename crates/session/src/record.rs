@@ -36,6 +36,15 @@ impl Record {
         self.event.verdict() == Some(Verdict::Deny) && !matches!(self.event, Event::Policy { .. })
     }
 
+    /// Whether it is of an attempt that programs make in passing, and do as well without.
+    pub fn is_harmless_probe(&self) -> bool {
+        match &self.event {
+            Event::Syscall { name, .. } => crate::advice::is_harmless_probe(name),
+            Event::Dns { record, .. } => record == "PTR",
+            _ => false,
+        }
+    }
+
     /// Whether it is about the network, and so about every container that shares it.
     pub fn is_network(&self) -> bool {
         let kind = match &self.event {

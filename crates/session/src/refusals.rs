@@ -1,10 +1,11 @@
 //! What a session's latest start was refused, in a few lines.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use agentrt_protocol::{Event, Reason};
 
+use crate::advice;
 use crate::error::Result;
 use crate::session::Session;
 use crate::text::{counted, plain, shorten};
@@ -79,7 +80,7 @@ impl Session {
                     refusals = none.clone();
                     continue;
                 }
-                _ if !record.is_refusal() => continue,
+                _ if !record.is_refusal() || record.is_harmless_probe() => continue,
                 Event::Dns { host, .. }
                 | Event::Connect {
                     host,
@@ -113,6 +114,15 @@ impl fmt::Display for Refusals {
         ];
         for (tally, noun) in sorts.into_iter().filter(|(tally, _)| !tally.0.is_empty()) {
             tally.write(f, noun)?;
+        }
+        let advice: BTreeSet<_> = self
+            .calls
+            .0
+            .keys()
+            .filter_map(|call| advice::about_call(call))
+            .collect();
+        for line in advice {
+            writeln!(f, "agentrt: {line}")?;
         }
         let id = &self.session;
         if self.curable {

@@ -1,7 +1,6 @@
 //! Makes the planned mounts, one after another.
 
 use std::ffi::OsStr;
-use std::fs;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -13,12 +12,12 @@ use agentrt_linux::{Context, Root};
 use rustix::fs::{AtFlags, FileType, Gid, Uid, chownat};
 use tracing::debug;
 
-use crate::ownership::{self, Owners};
-use crate::{Error, Report, Result, Site, StagedRoot, rootfs, special};
+use crate::ownership::{self, Extent, Owners};
+use crate::{Error, Layer, Report, Result, Site, StagedRoot, host_mounts, rootfs, special};
 
-pub(crate) struct Builder<'a> {
-    pub site: &'a Site<'a>,
-    pub report: Report,
+struct Builder<'a> {
+    site: &'a Site<'a>,
+    report: Report,
     /// The rootfs with nothing mounted on it.
     image: Root,
     /// The tree so far.
@@ -30,26 +29,30 @@ pub(crate) struct Builder<'a> {
 }
 
 /// The calling thread is in `mount_namespace`, which is private.
-pub(crate) fn build(site: &Site<'_>, mount_namespace: OwnedFd) -> Result<(StagedRoot, Report)> {
+pub(crate) fn build(
+    site: &Site<'_>,
+    mount_namespace: OwnedFd,
+) -> Result<(StagedRoot, Layer, Report)> {
     // On this tmpfs lie the masks and the places to mount on, so that none is left on the host.
     let stage = special::tmpfs(["mode=700"], INERT)
         .and_then(|tmpfs| mount::attach(tmpfs, open_path(site.stage)?));
     stage.at("mount on", site.stage)?;
 
     let mut report = Report::default();
-    let mut owners = Owners::new(site.owner, site.rootless);
+    let mut owners = Owners::new(site);
     let image = rootfs::open(site, &mut report)?;
-    let is_all_writable = site
-        .mounts
-        .iter()
-        .any(|it| it.destination == Path::new("/"));
-    let root = match is_all_writable {
-        true => owners.hand_over(image.as_fd(), "/".as_ref(), &mut report),
-        false => mount::bind(&image, INERT),
+    let top = Path::new("/");
+    let root = match site.plan.is_image_writable() {
+        true => owners.give_directory(image.as_fd(), top, extent(site, top), &mut report),
+        false => owners.give_read_access(&image, site.plan.inheritance),
     };
     let root = Root::from(root.at("mount", site.rootfs)?);
     let path = site.stage.join("root");
-    attach_at_new_directory(&root, &path).at("mount", site.rootfs)?;
+    rootfs::attach_at_new_directory(&root, &path).at("mount", site.rootfs)?;
+    if site.plan.is_image_writable() {
+        let given = owners.give_foreign_files(&image, &root);
+        given.at("give the sandbox user the files in", site.rootfs)?;
+    }
 
     let mut builder = Builder {
         site,
@@ -60,7 +63,7 @@ pub(crate) fn build(site: &Site<'_>, mount_namespace: OwnedFd) -> Result<(Staged
         done: Vec::new(),
         writable: Vec::new(),
     };
-    for (index, planned) in site.mounts.iter().enumerate() {
+    for (index, planned) in site.plan.mounts.iter().enumerate() {
         builder.add(index, planned)?;
     }
     builder.make_cwd()?;
@@ -70,19 +73,16 @@ pub(crate) fn build(site: &Site<'_>, mount_namespace: OwnedFd) -> Result<(Staged
             path,
             writable: builder.writable,
         },
+        Layer(builder.image),
         builder.report,
     ))
 }
 
-pub(crate) fn attach_at_new_directory(detached: impl AsFd, path: &Path) -> io::Result<()> {
-    fs::create_dir(path)?;
-    mount::attach(detached, open_path(path)?)
-}
-
-/// Opens a source of the host's as `O_PATH`. Its path is canonical, so a symlink in it has been put
-/// there since it was judged, and is refused.
-pub(crate) fn open_source(source: &Path) -> io::Result<OwnedFd> {
-    Ok(Root::open("/")?.handle(source)?)
+fn extent(site: &Site<'_>, destination: &Path) -> Extent {
+    match site.plan.for_installing.iter().any(|it| it == destination) {
+        true => Extent::EnoughToInstall,
+        false => Extent::Everything,
+    }
 }
 
 impl<'a> Builder<'a> {
@@ -168,17 +168,18 @@ impl<'a> Builder<'a> {
                 special::scratch_tmpfs(options, site.owner, content, *writable).map(Some)
             }
             MountKind::Writable => self.make_writable(target),
+            MountKind::Programs { may_pretend } => special::programs(*may_pretend).map(Some),
             MountKind::Generated { source } => open_path(source)
                 .map_err(Into::into)
                 .and_then(|file| mount::bind(file, READ_ONLY))
                 .map(Some),
             MountKind::Plain { source, writable } => {
                 let attributes = if *writable { INERT } else { READ_ONLY };
-                open_source(source)
+                host_mounts::open_source(source)
                     .and_then(|file| mount::bind(file, attributes))
                     .map(Some)
             }
-            _ => return self.make_host_mount(index, planned).map(Some),
+            _ => return Ok(Some(host_mounts::make(site, index, &mut self.report)?)),
         };
         Ok(made.at("mount at", &planned.destination)?)
     }
@@ -200,8 +201,9 @@ impl<'a> Builder<'a> {
         if is_new && target.ends_with("tmp") {
             ownership::set_mode(&directory, 0o1777)?;
         }
+        let extent = extent(self.site, target);
         self.owners
-            .hand_over(directory.as_fd(), target, &mut self.report)
+            .give_directory(directory.as_fd(), target, extent, &mut self.report)
             .map(Some)
     }
 
@@ -227,6 +229,10 @@ impl<'a> Builder<'a> {
             ),
             false => Ok(()),
         };
+        // Through a mount that swaps owners, what root makes would be stored as the sandbox user's.
+        if self.enclosing(target).is_none() {
+            self.image.make(target, is_directory, &mut made)?;
+        }
         Ok(self.root.make(target, is_directory, &mut made)?)
     }
 
@@ -241,13 +247,5 @@ impl<'a> Builder<'a> {
                 .at("create the working directory", self.site.cwd)?;
         }
         Ok(())
-    }
-}
-
-pub(crate) fn is_directory(kind: &MountKind) -> bool {
-    match kind {
-        MountKind::Generated { source } | MountKind::Plain { source, .. } => source.is_dir(),
-        MountKind::ReadOnlyFile { .. } => false,
-        _ => true,
     }
 }

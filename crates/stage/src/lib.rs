@@ -8,6 +8,7 @@ mod builder;
 mod error;
 pub mod host;
 mod host_mounts;
+mod layer;
 mod ownership;
 mod rootfs;
 mod special;
@@ -18,7 +19,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use agentrt_harden::PlannedMount;
+use agentrt_harden::MountPlan;
 use agentrt_linux::cgroup::Cgroup;
 use agentrt_linux::{Context, mount};
 use agentrt_policy::credential::Detector;
@@ -26,6 +27,7 @@ use agentrt_protocol::Event;
 use agentrt_protocol::warden::MaskedDirectory;
 
 pub use error::{Error, Result};
+pub use layer::Layer;
 pub use rootfs::{is_disposable, try_overlay};
 
 /// As much as a main thread has, since git's formats are parsed by recursion.
@@ -33,7 +35,7 @@ const STACK_BYTES: usize = 8 << 20;
 
 /// What to mount, and all that it takes.
 pub struct Site<'a> {
-    pub mounts: &'a [PlannedMount],
+    pub plan: &'a MountPlan,
     pub rootfs: &'a Path,
     /// Whether the rootfs may be written: it goes with the container.
     pub rootfs_is_disposable: bool,
@@ -41,8 +43,10 @@ pub struct Site<'a> {
     pub stage: &'a Path,
     /// For the layers that are thrown away. It need not exist.
     pub scratch: &'a Path,
-    /// For the layers over anonymous volumes, which last across restarts.
+    /// For the layers over volumes, which last across restarts.
     pub session_dir: &'a Path,
+    /// A directory of the engine's that lasts as long as the container.
+    pub container_dir: &'a Path,
     /// For the workspaces' held changes.
     pub workspace_dir: &'a Path,
     pub detector: &'a Detector,
@@ -53,6 +57,8 @@ pub struct Site<'a> {
     pub rootless: bool,
     /// The sandbox user, as we number it.
     pub owner: (u32, u32),
+    /// The image's root, as we number it.
+    pub root: (u32, u32),
     /// The sandbox user, as the workload numbers it.
     pub user: (u32, u32),
     pub cwd: &'a Path,
@@ -85,7 +91,7 @@ pub struct Report {
 }
 
 /// A mount namespace belongs to a thread. So this works on one of its own, and the caller stays where it is.
-pub fn stage(site: &Site<'_>) -> Result<(StagedRoot, Report)> {
+pub fn stage(site: &Site<'_>) -> Result<(StagedRoot, Layer, Report)> {
     let in_new_namespace = || {
         mount::enter_private_namespace().or_cannot("make a mount namespace")?;
         let namespace =

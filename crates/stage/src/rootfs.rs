@@ -14,7 +14,6 @@ use agentrt_linux::idmap::Swaps;
 use agentrt_linux::{Context, Error, Root, mount};
 use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, StatxAttributes, StatxFlags, statvfs, statx};
 
-use crate::builder::attach_at_new_directory;
 use crate::{Report, Site};
 
 /// Where the storage drivers that mount nothing keep a container's layer.
@@ -58,6 +57,11 @@ pub(crate) fn open(site: &Site<'_>, report: &mut Report) -> Result<Root, Error> 
     attach_at_new_directory(&overlay, &site.stage.join("image")).at("mount", site.rootfs)?;
     report.uppers.push(store.join("upper"));
     Ok(overlay.into())
+}
+
+pub(crate) fn attach_at_new_directory(detached: impl AsFd, path: &Path) -> io::Result<()> {
+    fs::create_dir(path)?;
+    mount::attach(detached, open_path(path)?)
 }
 
 /// For `doctor`, in a process that may be thrown away: mounts an overlay with its layers in

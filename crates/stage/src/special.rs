@@ -1,7 +1,7 @@
-//! The mounts that have no source: a tmpfs, and the view of the container's cgroup.
+//! The mounts that have no source: a tmpfs, agentrt's programs, and the view of the container's cgroup.
 
 use std::fs;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{lchown, symlink};
 use std::path::Path;
@@ -10,6 +10,7 @@ use agentrt_linux::Root;
 use agentrt_linux::cgroup::{self, Cgroup};
 use agentrt_linux::fd::{open_path, proc_path};
 use agentrt_linux::mount::{self, Attributes, INERT, READ_ONLY, attach, bind, restrict};
+use rustix::fs::{Mode, OFlags, openat, symlinkat};
 
 /// Deeper than any image's /tmp or /run.
 const COPY_DEPTH: usize = 64;
@@ -37,6 +38,23 @@ pub(crate) fn scratch_tmpfs(
     if !writable {
         restrict(mount.as_fd(), READ_ONLY, false)?;
     }
+    Ok(mount)
+}
+
+/// They get a file system of their own, since the runtime's directory is often on one that is `noexec`.
+pub(crate) fn programs(may_pretend: bool) -> io::Result<OwnedFd> {
+    let mount = tmpfs(["mode=755"], INERT)?;
+    for (name, file) in agentrt_inside::files(may_pretend) {
+        match file {
+            agentrt_inside::File::Link(target) => symlinkat(target, &mount, name)?,
+            agentrt_inside::File::Content(content) => {
+                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::CLOEXEC;
+                let file = openat(&mount, name, flags, Mode::from_raw_mode(0o555))?;
+                fs::File::from(file).write_all(&content)?;
+            }
+        }
+    }
+    restrict(mount.as_fd(), READ_ONLY, false)?;
     Ok(mount)
 }
 
@@ -80,7 +98,7 @@ pub(crate) fn show_cgroup_v1(mount: &OwnedFd, cgroup: &Cgroup) -> io::Result<()>
             point,
         )?;
         for controller in hierarchy.split(',').filter(|it| *it != hierarchy) {
-            rustix::fs::symlinkat(&*hierarchy, mount, controller)?;
+            symlinkat(&*hierarchy, mount, controller)?;
         }
     }
     restrict(mount.as_fd(), READ_ONLY, false)

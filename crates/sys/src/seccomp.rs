@@ -36,6 +36,24 @@ pub fn install(program: &[Instruction]) -> io::Result<OwnedFd> {
     }
 }
 
+/// Puts the calling thread under `program` as well, which has no listener.
+pub fn stack(program: &[libc::sock_filter]) -> io::Result<()> {
+    let program = libc::sock_fprog {
+        len: u16::try_from(program.len()).map_err(io::Error::other)?,
+        filter: program.as_ptr().cast_mut(),
+    };
+    // SAFETY: the kernel only reads the program.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_seccomp,
+            libc::SECCOMP_SET_MODE_FILTER,
+            0,
+            &raw const program,
+        )
+    };
+    check(result).map(drop)
+}
+
 /// A system call that waits for the listener's answer.
 #[derive(Clone, Copy, Debug)]
 pub struct Call {

@@ -14,6 +14,8 @@ const MOST_NAMED: usize = 500;
 
 pub(crate) struct PolicyFile {
     path: PathBuf,
+    /// How to write and to install.
+    guide: String,
     content: Mutex<Content>,
 }
 
@@ -24,11 +26,15 @@ struct Content {
 }
 
 impl PolicyFile {
-    /// The file at `path` says `network` already.
-    pub fn new(path: PathBuf, network: String) -> Self {
+    /// The file at `path` says `network` and `guide` already.
+    pub fn new(path: PathBuf, network: String, guide: String) -> Self {
         let withheld = BTreeMap::new();
         let content = Content { network, withheld }.into();
-        Self { path, content }
+        Self {
+            path,
+            guide,
+            content,
+        }
     }
 
     pub fn set_network(&self, network: String) {
@@ -58,7 +64,7 @@ impl PolicyFile {
     }
 
     fn write(&self, content: &Content) {
-        let mut text = content.network.clone();
+        let mut text = content.network.clone() + &self.guide;
         if !content.withheld.is_empty() {
             text += "\nKept from this container, or shown without their credentials. Only the operator can change that:\n";
         }
@@ -78,7 +84,7 @@ mod tests {
     fn what_is_withheld_is_listed_and_recorded_once_and_stays_text() {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("policy");
-        let file = PolicyFile::new(path.clone(), "old\n".into());
+        let file = PolicyFile::new(path.clone(), "old\n".into(), "guide\n".into());
         let hidden = || vec![Event::withheld_file("/w/a\nb".as_ref(), "hidden", "why")];
         assert_eq!(file.add_withheld(hidden()), hidden());
         assert_eq!(file.add_withheld(hidden()), []);
@@ -86,7 +92,7 @@ mod tests {
 
         let text = std::fs::read_to_string(path).unwrap();
         assert!(
-            text.starts_with("new\n") && text.ends_with("\n  /w/a\\nb: why\n"),
+            text.starts_with("new\nguide\n") && text.ends_with("\n  /w/a\\nb: why\n"),
             "{text}"
         );
     }

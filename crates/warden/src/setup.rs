@@ -108,7 +108,7 @@ pub(crate) fn adopt(create: &Channel) -> io::Result<Option<Adopted>> {
         journal,
         hooks: Hooks::new(setup.hooks, &setup.id, &setup.data_dir),
         gate,
-        policy_file: PolicyFile::new(setup.policy_file, setup.policy),
+        policy_file: PolicyFile::new(setup.policy_file, setup.policy, setup.guide),
         limits: setup.limits,
         answering: Default::default(),
         started: OnceLock::new(),

@@ -140,7 +140,10 @@ pub fn verify(
 
 fn is_promised(wall: Wall, profile: &Profile, decoys: &Decoys) -> bool {
     match wall {
-        Wall::ReadOnlyImage => !profile.filesystem.writable.iter().any(|it| it == "/"),
+        Wall::ReadOnlyImage => {
+            profile.process.pretend_root.is_none()
+                && !profile.filesystem.writable.iter().any(|it| it == "/")
+        }
         Wall::HiddenFiles => decoys.has_hidden_file(),
         _ => agentrt_backend::chosen().walls().contains(&wall),
     }

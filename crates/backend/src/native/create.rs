@@ -94,6 +94,7 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
                 allows_ptrace: blueprint.allows_ptrace,
             },
             filter: filter.program.clone(),
+            pretends_root: hardened.process().pretends_root(),
             rlimits: rlimits::of(process, rlimit_fallback),
         },
         warden: None,
@@ -147,7 +148,7 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
     })
 }
 
-fn make_user_namespace(map: &IdMap) -> Result<Fd> {
+pub(super) fn make_user_namespace(map: &IdMap) -> Result<Fd> {
     let namespace = user_namespace(&map.uids.to_string(), &map.gids.to_string());
     Ok(Fd::new(namespace.or_cannot("make the user namespace")?))
 }

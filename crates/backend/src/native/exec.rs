@@ -7,7 +7,9 @@ use agentrt_protocol::Fd;
 use agentrt_protocol::control::{self, Reply, Request};
 use agentrt_sys::namespace::{UnshareFlags, unshare};
 use rustix::thread::{ThreadNameSpaceType as Namespaces, move_into_thread_name_spaces};
+use tracing::debug;
 
+use super::create::make_user_namespace;
 use super::executor::{Ruleset, Sealing};
 use super::launch::Launch;
 use super::messages::{Admission, Entered};
@@ -22,8 +24,17 @@ pub(super) fn exec(state: &State, exec: Exec<'_>) -> Result<Child> {
         return Err(Error::NotRunning);
     };
 
+    // Where no namespace can be made, another user is a real one, and can only do less.
+    let renamed = exec.context.renamed_to(process.user()).and_then(|context| {
+        let namespace = make_user_namespace(context.id_map.as_ref()?);
+        let namespace = namespace.inspect_err(|error| debug!(%error, "cannot rename the user"));
+        Some((context, Some(namespace.ok()?)))
+    });
+    let (context, user_namespace) =
+        renamed.unwrap_or_else(|| (exec.context.clone(), admission.user_namespace));
+
     let launch = Launch {
-        spec: translate::for_exec(exec.hardened, exec.context),
+        spec: translate::for_exec(exec.hardened, &context),
         first: None,
         state_dir: exec.state_dir,
         cgroup: exec
@@ -33,9 +44,10 @@ pub(super) fn exec(state: &State, exec: Exec<'_>) -> Result<Child> {
         sealing: Sealing {
             process: process.clone(),
             inner_network: admission.inner_network,
-            user_namespace: admission.user_namespace,
+            user_namespace,
             ruleset: Ruleset::Kept(admission.ruleset),
             filter: state.filter.as_slice().into(),
+            pretends_root: exec.hardened.pretends_root(),
             rlimits: rlimits::of(process, state.rlimit_fallback),
         },
         warden: Some(&warden),

@@ -34,6 +34,7 @@ pub(super) struct Sealing {
     pub user_namespace: Option<Fd>,
     pub ruleset: Ruleset,
     pub filter: Program,
+    pub pretends_root: bool,
     pub rlimits: Vec<(Resource, Rlimit)>,
 }
 
@@ -86,6 +87,7 @@ impl Executor {
         let process = &sealing.process;
         // The kernel has reset this at the change of user.
         set_dumpable_behavior(DumpableBehavior::NotDumpable).or_cannot("hide the process")?;
+        check_cwd()?;
         take_streams(process);
         let command = Command::find(
             process.args().as_deref().unwrap_or_default(),
@@ -107,6 +109,7 @@ impl Executor {
             user_namespace: sealing.user_namespace.as_ref().map(AsFd::as_fd),
             ruleset: ruleset.as_fd(),
             filter: &sealing.filter,
+            pretends_root: sealing.pretends_root,
             rlimits: &sealing.rlimits,
             launcher: &self.launcher,
         };
@@ -131,6 +134,18 @@ impl Executor {
             let _ = rustix::io::write(stderr(), self.greeting.as_bytes());
         }
         Ok(seal.close(&command)?)
+    }
+}
+
+/// A working directory of `/proc/self/fd/N` leads to whatever we still have open, such as the image without
+/// its mounts. libcontainer asks the C library, which takes any mount of the root's own directory for the root.
+fn check_cwd() -> Result<()> {
+    let cwd = rustix::process::getcwd(Vec::new()).or_cannot("find the working directory")?;
+    match cwd.as_bytes().starts_with(b"/") {
+        true => Ok(()),
+        false => Err(Error::Reported(
+            "process.cwd leads out of the container's root; give a plain path".into(),
+        )),
     }
 }
 

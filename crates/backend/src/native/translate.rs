@@ -1,7 +1,7 @@
 //! From what `harden` returned to what libcontainer is asked to do: the part that neither staging
 //! nor the seal does.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use agentrt_harden::{Context, HardenedProcess, HardenedSpec, MountKind};
 use agentrt_linux::cgroup;
@@ -41,14 +41,9 @@ pub(super) fn for_init(blueprint: &Blueprint<'_>) -> Spec {
     // Cgroup v1 is staged, since libcontainer would mount it writable.
     let mounts_cgroup = blueprint.network.has_sysfs && cgroup::is_unified();
     spec.set_mounts(Some(unstaged_mounts(hardened, mounts_cgroup)));
-    let is_all_writable = hardened
-        .mounts()
-        .mounts
-        .iter()
-        .any(|it| it.destination == Path::new("/"));
     spec.root_mut()
         .get_or_insert_default()
-        .set_readonly(Some(!is_all_writable));
+        .set_readonly(Some(!hardened.mounts().is_image_writable()));
     if !has_early_hooks(&spec) {
         spec.set_hooks(None);
     }

@@ -1,6 +1,7 @@
 //! Every decision of the gate. Nothing here opens a socket, reads a clock or waits.
 
 mod allowlist;
+pub mod body;
 pub mod names;
 pub mod opening;
 pub mod own;

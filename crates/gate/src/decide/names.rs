@@ -14,6 +14,8 @@ use crate::limits;
 
 /// 198.18.0.0/15, which is reserved for benchmarks and routed nowhere.
 const FIRST: u32 = Ipv4Addr::new(198, 18, 0, 0).to_bits();
+/// For clients that refuse an address which is not public. 11.0.0.0/8 is, and no service is known to use it.
+const FIRST_PUBLIC: u32 = Ipv4Addr::new(11, 198, 0, 0).to_bits();
 const RANGE: u32 = 1 << 17;
 const TTL: u32 = 30;
 
@@ -48,9 +50,14 @@ impl Names {
         {
             self.addresses.remove(&oldest);
         }
+        let first = if allowlist.network().public_addresses {
+            FIRST_PUBLIC
+        } else {
+            FIRST
+        };
         let address = loop {
             self.last = (self.last + 1) % RANGE;
-            let address = Ipv4Addr::from(FIRST + self.last);
+            let address = Ipv4Addr::from(first + self.last);
             // A rule that is an address keeps its meaning. Some clients shun .0 and .255.
             let spoken_for = allowlist.admit_name(&IpAddr::V4(address).into()).is_ok();
             if !spoken_for && !matches!(address.octets()[3], 0 | 255) {
@@ -78,7 +85,7 @@ impl Names {
         } = &question.query;
         // Escaped, so that a dot or an odd byte inside a label makes no valid name.
         let text = name.to_ascii();
-        let host = text.parse().map(Host::Name).ok();
+        let host = question.host();
         let verdict = match &host {
             // Servers make these unasked, and no rule would cure them.
             _ if *query_type == RecordType::PTR => Err(Refusal::Ambiguous("a reverse lookup")),
@@ -123,6 +130,29 @@ impl Question {
         let [query] = queries.try_into().ok()?;
         (metadata.message_type == MessageType::Query && metadata.op_code == OpCode::Query)
             .then_some(Self { metadata, query })
+    }
+
+    pub fn host(&self) -> Option<Host> {
+        self.query.name.to_ascii().parse().map(Host::Name).ok()
+    }
+
+    /// The answer and its record, for the name of one of the workload's own servers.
+    pub fn answer_with(&self, host: &Host, addresses: &[IpAddr]) -> (Vec<u8>, Event) {
+        let data = addresses
+            .iter()
+            .find_map(|address| match (*address, self.query.query_type) {
+                (IpAddr::V4(address), RecordType::A) => Some(RData::A(address.into())),
+                (IpAddr::V6(address), RecordType::AAAA) => Some(RData::AAAA(address.into())),
+                _ => None,
+            });
+        let record = data.map(|data| Record::from_rdata(self.query.name.clone(), TTL, data));
+        let event = Event::Dns {
+            verdict: Verdict::Allow,
+            host: host.to_string(),
+            record: self.query.query_type.to_string(),
+            reason: None,
+        };
+        (self.reply(ResponseCode::NoError, record), event)
     }
 
     pub fn refuse(&self) -> Vec<u8> {

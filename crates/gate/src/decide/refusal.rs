@@ -29,6 +29,9 @@ pub enum Refusal {
     WrongName(String),
     #[error("{}", Reason::NoHttpRule)]
     NoRule,
+    /// A rule matches the request but for its body.
+    #[error("{0}")]
+    Body(&'static str),
     #[error("carries a credential that is not the session's, in {0}")]
     ForeignCredential(String),
     /// It could mean one thing to the gate and another to the server.

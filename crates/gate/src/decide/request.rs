@@ -1,6 +1,6 @@
 //! Where an HTTP request is going, and whether the host's rules let it.
 
-use agentrt_policy::{Host, HttpRule};
+use agentrt_policy::{BodyRule, Host, HttpRule};
 use hyper::header::HOST;
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
@@ -131,6 +131,27 @@ pub fn check_rules(rules: &[&HttpRule], request: &mut Parts) -> Result<(), Refus
     } else {
         Err(Refusal::NoRule)
     }
+}
+
+/// What the body of a request that has passed [`check_rules`] must be. `None` if it may be anything.
+pub fn body_rule(rules: &[&HttpRule], request: &Parts) -> Result<Option<BodyRule>, Refusal> {
+    if rules.iter().all(|rule| rule.body().is_none()) {
+        return Ok(None);
+    }
+    let path = request.uri.path();
+    let loosest = path::loosest_reading(path)?;
+    // `None` sorts first, so a rule that takes any body wins under one reading, and loses between the two.
+    let under = |path| {
+        let matches =
+            |rule: &&&HttpRule| rule.matches(request.method.as_str(), path, request.uri.query());
+        rules
+            .iter()
+            .filter(matches)
+            .map(|rule| rule.body())
+            .min()
+            .ok_or(Refusal::NoRule)
+    };
+    Ok(under(path)?.max(under(&loosest)?))
 }
 
 /// The query's names, decoded and in lower case, each with its value as it stands.

@@ -9,6 +9,7 @@ use std::task::{Context, Poll, ready};
 use agentrt_policy::credential::PLACEHOLDER_PREFIX;
 use bytes::{Buf, Bytes};
 use flate2::write::{MultiGzDecoder, ZlibDecoder};
+use http_body_util::{Either, Full};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, HeaderMap};
 use hyper::http::response::Parts;
@@ -25,14 +26,15 @@ type Polled<E> = Poll<Option<Result<Frame<Bytes>, E>>>;
 
 /// A request's body. It is never changed.
 pub struct Upload {
-    inner: Incoming,
+    inner: Either<Incoming, Full<Bytes>>,
     tally: Rc<Tally>,
     /// The last bytes, in which a placeholder may have begun. `None` if there is none to look for.
     tail: Option<Vec<u8>>,
 }
 
 impl Upload {
-    pub fn new(inner: Incoming, tally: Rc<Tally>) -> Self {
+    /// `inner` is still to come, or has been read whole.
+    pub fn new(inner: Either<Incoming, Full<Bytes>>, tally: Rc<Tally>) -> Self {
         let tail = (!tally.gate.vault.borrow().is_empty()).then(Vec::new);
         Self { inner, tally, tail }
     }
@@ -56,9 +58,9 @@ impl Upload {
 
 impl Body for Upload {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = Box<dyn std::error::Error + Send + Sync>;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled<hyper::Error> {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled<Self::Error> {
         let frame = ready!(Pin::new(&mut self.inner).poll_frame(cx)?);
         // Trailers are dropped: they could carry the headers that the head was checked for.
         let piece = frame.and_then(|frame| frame.into_data().ok());

@@ -4,8 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
+use agentrt_policy::BodyRule;
 use agentrt_protocol::{Event, Verdict};
-use http_body_util::{BodyExt, Either, Full};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Either, Full, Limited};
 use hyper::body::Incoming;
 use hyper::header::{EXPECT, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
 use hyper::http::request::Parts;
@@ -17,9 +19,10 @@ use super::body::{Download, Upload};
 use super::link::{Link, Origin};
 use super::websocket::Upgrade;
 use super::{Client, Response, Sequel, headers, refuse};
-use crate::decide::request::{check_host, check_rules, clip, recorded_path};
+use crate::decide::request::{body_rule, check_host, check_rules, clip, recorded_path};
 use crate::decide::scrub::Scrubber;
-use crate::decide::{Destination, Refusal};
+use crate::decide::{Destination, Refusal, body};
+use crate::limits;
 use crate::state::{Gate, Limit, Slot, proxy_authorization};
 
 /// How long the body of a refused request is read and thrown away.
@@ -76,6 +79,8 @@ struct Checked {
     head: Parts,
     /// Set if the client asks for an upgrade that it may have.
     upgrade: Option<OnUpgrade>,
+    /// What its body must be, if a rule says.
+    body_rule: Option<BodyRule>,
     /// For the response.
     scrubber: Scrubber,
 }
@@ -162,8 +167,13 @@ impl Client {
         let Checked {
             mut head,
             upgrade,
+            body_rule,
             mut scrubber,
         } = checked;
+        let judged = match (body_rule, body.as_mut()) {
+            (Some(rule), Some(body)) => Some(Box::pin(read_and_judge(rule, body)).await?),
+            _ => None,
+        };
         let mut slot = self.link.lock().await;
         let kept = slot.take();
         let link = slot.insert(self.usable_link(origin, kept).await?);
@@ -178,6 +188,7 @@ impl Client {
         let body = body
             .take()
             .ok_or(Refusal::Ambiguous("the request has been sent already"))?;
+        let body = judged.map_or(Either::Left(body), |whole| Either::Right(Full::new(whole)));
         let answer = link.send(Request::from_parts(head, Upload::new(body, tally.clone())));
         drop(slot);
 
@@ -244,10 +255,15 @@ fn check(origin: &Origin, mut head: Parts, tally: &Tally) -> Result<Checked, Ref
     let destination = &origin.destination;
     let inspected = gate.inspects(destination);
     let mut scrubber = Scrubber::default();
+    let mut judged_by = None;
     let upgrade = (|| {
         check_host(destination, &head)?;
         if let Some(rules) = gate.allowlist.borrow().http_rules(destination) {
             check_rules(&rules, &mut head)?;
+            judged_by = body_rule(&rules, &head)?;
+        }
+        if let Some(rule) = judged_by {
+            body::pin_down(rule, &mut head)?;
         }
         let upgrade = headers::forward_request(&mut head, inspected || destination.port == 80)?;
         let vault = gate.vault.borrow();
@@ -266,10 +282,25 @@ fn check(origin: &Origin, mut head: Parts, tally: &Tally) -> Result<Checked, Ref
         headers::ask_for_plain_text(&mut head.headers);
     }
     Ok(Checked {
-        upgrade: upgrade?.then(|| head.extensions.remove()).flatten(),
+        // No rule could judge what follows an upgrade.
+        upgrade: (upgrade? && judged_by.is_none())
+            .then(|| head.extensions.remove())
+            .flatten(),
         head,
+        body_rule: judged_by,
         scrubber,
     })
+}
+
+async fn read_and_judge(rule: BodyRule, body: &mut Incoming) -> Result<Bytes, Refusal> {
+    let whole = Limited::new(body, limits::JUDGED_BODY_BYTES).collect();
+    let Ok(Ok(whole)) = timeout(limits::PATIENCE, whole).await else {
+        return Err(Refusal::Body(
+            "a body that a rule judges may have 256 KiB, and take 20 seconds",
+        ));
+    };
+    let whole = whole.to_bytes();
+    body::check(rule, &whole).map(|()| whole)
 }
 
 fn record_strays(gate: &Gate, destination: &Destination, head: &Parts) {

@@ -7,6 +7,7 @@ mod netlink;
 mod nftables;
 mod routes;
 mod sockets;
+mod syn;
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
@@ -22,6 +23,7 @@ use crate::confine::Confinement;
 use crate::error::{During, Error, plain};
 pub use netlink::Netlink;
 pub use sockets::{SocketMaker, listener};
+pub use syn::Syn;
 
 const DNS_PORT: u16 = 53;
 /// Where the workload sends its lookups.
@@ -34,6 +36,8 @@ pub struct Inside {
     pub queries: UdpSocket,
     /// Under capture no socket is bound to port 53, so answers leave through a raw one.
     pub answers: Option<Socket>,
+    /// Under capture, it gets the first packet of each IPv4 connection, which then waits for the gate.
+    pub syns: Option<Socket>,
     pub no_capture: Option<String>,
     /// Closing this soon after its use waits out an RCU grace period, so it is kept for a while.
     pub netfilter: Option<Netlink>,
@@ -136,7 +140,9 @@ fn furnish_here(sysctls: &[(String, String)]) -> Result<Inside, Error> {
         listeners.push(listen(STUB.into()).during("listen for lookups")?);
         sockets::datagrams(STUB)
     };
+    let syns = no_capture.is_none().then(|| syn::divert(&listeners[0]));
     Ok(Inside {
+        syns: syns.transpose().during("hold connections back")?,
         listeners,
         queries: queries.during("listen for lookups")?,
         answers,

@@ -11,39 +11,49 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
+use super::captured::{self, Expected};
 use super::stub;
 use super::tunnel::tunnel;
-use crate::decide::{Destination, Refusal};
+use crate::decide::Refusal;
+use crate::http;
 use crate::inner::STUB;
-use crate::peeked::Peeked;
-use crate::state::{Capacity, Connection, Gate, Limit, Purpose, Slot};
-use crate::{http, limits};
+use crate::state::{Capacity, Connection, Gate, Limit, Slot};
 
 /// The pause after `accept` fails, as it does when descriptors run out.
 const BACK_OFF: Duration = Duration::from_millis(50);
 
-pub fn start(gate: &Rc<Gate>, listeners: Vec<std::net::TcpListener>) -> io::Result<()> {
-    let capacity = Rc::new(Capacity::new(limits::CONNECTIONS));
+pub fn start(
+    gate: &Rc<Gate>,
+    listeners: Vec<std::net::TcpListener>,
+    capacity: &Rc<Capacity>,
+    expected: &Rc<Expected>,
+) -> io::Result<()> {
     for listener in listeners {
         let gate = gate.clone();
-        each_client(listener, capacity.clone(), move |client, _, slot| {
-            let Some(slot) = slot else {
-                turn_away(&gate, &client);
-                return gate.record_limit(Limit::Connections);
-            };
-            if Connection::open(&gate, slot, client, serve).is_err() {
-                gate.record_limit(Limit::Connections);
-            }
-        })?;
+        each_client(
+            listener,
+            capacity.clone(),
+            expected.clone(),
+            move |client, _, slot| {
+                let Some(slot) = slot else {
+                    turn_away(&gate, &client);
+                    return gate.record_limit(Limit::Connections);
+                };
+                if Connection::open(&gate, slot, client, serve).is_err() {
+                    gate.record_limit(Limit::Connections);
+                }
+            },
+        )?;
     }
     Ok(())
 }
 
 /// From now on, hands each connection to `take` when its turn has come, with its peer's address. One
-/// whose turn did not come has no slot.
+/// whose turn did not come has no slot. One that is `expected` has had its turn, and goes to its task.
 pub fn each_client(
     listener: std::net::TcpListener,
     capacity: Rc<Capacity>,
+    expected: Rc<Expected>,
     take: impl Fn(TcpStream, SocketAddr, Option<Slot>) + 'static,
 ) -> io::Result<()> {
     let listener = TcpListener::from_std(listener)?;
@@ -52,6 +62,9 @@ pub fn each_client(
         loop {
             match listener.accept().await {
                 Ok((client, peer)) => {
+                    let Some(client) = expected.deliver(client, peer) else {
+                        continue;
+                    };
                     let capacity = capacity.clone();
                     let take = take.clone();
                     spawn_local(async move { take(client, peer, capacity.take().await) });
@@ -86,25 +99,7 @@ async fn serve(connection: Rc<Connection>, client: TcpStream) {
             }
         }
         Ok(address) if address == STUB.into() => stub::serve_stream(&connection.gate, client).await,
-        Ok(address) => Box::pin(captured(&connection, client, address)).await,
+        Ok(address) => Box::pin(captured::serve(&connection, client, address)).await,
         Err(_) => {}
-    }
-}
-
-/// A connection that was meant for `address`.
-async fn captured(connection: &Rc<Connection>, client: TcpStream, address: SocketAddr) {
-    let destination = Destination {
-        host: connection.gate.names.borrow().host_at(address.ip()),
-        port: address.port(),
-    };
-    match connection
-        .reach(&destination, Purpose::of_tunnel(&destination))
-        .await
-    {
-        Ok(server) => tunnel(connection, Peeked::from(client), server).await,
-        Err(refusal) if destination.port == 80 => {
-            http::serve_refusal(connection, client, &destination, &refusal).await;
-        }
-        Err(_) => connection.reset(),
     }
 }

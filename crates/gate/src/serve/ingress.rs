@@ -35,21 +35,27 @@ pub fn start(gate: &Rc<Gate>, listeners: Vec<TcpListener>) -> io::Result<()> {
     for listener in listeners {
         let port = listener.local_addr()?.port();
         let gate = gate.clone();
-        each_client(listener, capacity.clone(), move |client, peer, slot| {
-            let serve = async move |connection: Rc<Connection>, client| {
-                let peer = peer.ip().to_canonical();
-                connection.gate.record(Event::Ingress { port, peer });
-                match connection.gate.sockets.connect(&LOCALHOST, port).await {
-                    Some(server) => {
-                        relay::both_ways(&connection, Peeked::from(client), server.into()).await;
+        each_client(
+            listener,
+            capacity.clone(),
+            Rc::default(),
+            move |client, peer, slot| {
+                let serve = async move |connection: Rc<Connection>, client| {
+                    let peer = peer.ip().to_canonical();
+                    connection.gate.record(Event::Ingress { port, peer });
+                    match connection.gate.sockets.connect(&LOCALHOST, port).await {
+                        Some(server) => {
+                            relay::both_ways(&connection, Peeked::from(client), server.into())
+                                .await;
+                        }
+                        None => connection.reset(),
                     }
-                    None => connection.reset(),
+                };
+                if slot.is_none_or(|slot| Connection::open(&gate, slot, client, serve).is_err()) {
+                    gate.record_limit(Limit::Ingress);
                 }
-            };
-            if slot.is_none_or(|slot| Connection::open(&gate, slot, client, serve).is_err()) {
-                gate.record_limit(Limit::Ingress);
-            }
-        })?;
+            },
+        )?;
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! The confined gate at work: one thread, one task for each connection.
 
 mod accept;
+mod captured;
 mod ingress;
 mod relay;
 mod sniff;
@@ -18,8 +19,8 @@ use tokio::time::sleep;
 
 use crate::error::{During, Error};
 use crate::inner::{Inside, SocketMaker};
-use crate::state::{Gate, Resolver};
-use crate::tls;
+use crate::state::{Capacity, Gate, Resolver};
+use crate::{limits, tls};
 pub use ingress::bind_ingress;
 #[cfg(feature = "fuzz")]
 pub use stub::exchange as dns_exchange;
@@ -48,8 +49,14 @@ pub async fn run(channel: Channel, parts: Parts) -> Result<(), Error> {
         tls,
     } = parts;
     let gate = Rc::new(Gate::new(config, channel, sockets, resolver, tls)?);
-    accept::start(&gate, inside.listeners).during("accept connections")?;
-    stub::start(&gate, inside.queries, inside.answers).during("answer lookups")?;
+    let capacity = Rc::new(Capacity::new(limits::CONNECTIONS));
+    let expected = Rc::default();
+    let raw = inside.answers.map(Rc::new);
+    accept::start(&gate, inside.listeners, &capacity, &expected).during("accept connections")?;
+    if let Some((syns, raw)) = inside.syns.zip(raw.clone()) {
+        captured::start(&gate, syns, raw, capacity, expected).during("accept connections")?;
+    }
+    stub::start(&gate, inside.queries, raw).during("answer lookups")?;
     ingress::start(&gate, ingress).during("accept connections")?;
     spawn_local(async move {
         sleep(NETFILTER_SETTLES).await;

@@ -11,6 +11,7 @@ use tokio::net::{TcpStream, UdpSocket};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
+use crate::decide::Refusal;
 use crate::decide::names::Question;
 use crate::inner::STUB;
 use crate::limits;
@@ -22,7 +23,7 @@ const QUERY_BYTES: usize = 1024;
 pub fn start(
     gate: &Rc<Gate>,
     queries: std::net::UdpSocket,
-    answers: Option<Socket>,
+    answers: Option<Rc<Socket>>,
 ) -> io::Result<()> {
     let gate = gate.clone();
     let queries = UdpSocket::from_std(queries)?;
@@ -71,10 +72,19 @@ fn answer(gate: &Gate, query: &[u8]) -> Option<Vec<u8>> {
     }
     let allowlist = gate.allowlist.borrow();
     let watched = *gate.watched.borrow();
-    let (answer, event) = gate
-        .names
-        .borrow_mut()
-        .answer(&question, &allowlist, watched);
+    let host = question
+        .host()
+        .filter(|host| allowlist.admit_name(host) == Err(Refusal::NotAllowed));
+    let inside = host
+        .as_ref()
+        .and_then(|host| gate.resolver.loopback_addresses(host));
+    let (answer, event) = match host.zip(inside) {
+        Some((host, addresses)) => question.answer_with(&host, &addresses),
+        None => gate
+            .names
+            .borrow_mut()
+            .answer(&question, &allowlist, watched),
+    };
     gate.record(event);
     Some(answer)
 }

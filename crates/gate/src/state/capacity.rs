@@ -23,9 +23,13 @@ impl Capacity {
         }
     }
 
+    pub fn take_at_once(&self) -> Option<Slot> {
+        self.slots.clone().try_acquire_owned().ok()
+    }
+
     /// `None` at once if the queue is full, and otherwise once the wait has been too long.
     pub async fn take(&self) -> Option<Slot> {
-        if let Ok(slot) = self.slots.clone().try_acquire_owned() {
+        if let Some(slot) = self.take_at_once() {
             return Some(slot);
         }
         let _place = self.queue.try_acquire().ok()?;

@@ -1,6 +1,6 @@
 //! A client's connection: its place in the count, its tasks, and the means to cut it.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::io;
 use std::net::IpAddr;
@@ -54,8 +54,9 @@ pub struct Connection {
     _slot: Slot,
     /// Whether bytes have been read from the client that the server has not yet taken.
     pub is_delivering: Cell<bool>,
-    /// A second descriptor for the client's socket, whoever owns the first by now.
-    client: Socket,
+    /// A second descriptor for the client's socket, whoever owns the first by now. It is unset until the
+    /// client has been accepted.
+    client: OnceCell<Socket>,
     ended: CancellationToken,
     /// Where it leads, from the moment that this is allowed.
     destination: RefCell<Option<Destination>>,
@@ -70,10 +71,24 @@ impl Connection {
         client: TcpStream,
         serve: impl AsyncFnOnce(Rc<Self>, TcpStream) + 'static,
     ) -> io::Result<()> {
+        let second = SockRef::from(&client).try_clone()?;
+        let connection = Self::begin(gate, slot, async |connection| {
+            serve(connection, client).await
+        });
+        connection.client.get_or_init(|| second);
+        Ok(())
+    }
+
+    /// As [`Self::open`], for a client that is still to be [attached](Self::attach).
+    pub fn begin(
+        gate: &Rc<Gate>,
+        slot: Slot,
+        serve: impl AsyncFnOnce(Rc<Self>) + 'static,
+    ) -> Rc<Self> {
         let Connections { open, last } = &gate.connections;
         last.update(|last| last + 1);
         let connection = Rc::new(Self {
-            client: SockRef::from(&client).try_clone()?,
+            client: OnceCell::new(),
             gate: gate.clone(),
             id: last.get(),
             _slot: slot,
@@ -84,15 +99,22 @@ impl Connection {
         });
         open.borrow_mut()
             .insert(connection.id, Rc::downgrade(&connection));
+        let begun = connection.clone();
         spawn_local(async move {
             tokio::select! {
                 biased;
                 () = connection.ended.cancelled() => {}
-                () = serve(connection.clone(), client) => {}
+                () = serve(connection.clone()) => {}
                 () = connection.vanished() => {}
             }
             connection.ended.cancel();
         });
+        begun
+    }
+
+    pub fn attach(&self, client: &TcpStream) -> io::Result<()> {
+        let second = SockRef::from(client).try_clone()?;
+        self.client.get_or_init(|| second);
         Ok(())
     }
 
@@ -106,7 +128,10 @@ impl Connection {
 
     /// Ends the connection so that the client cannot take what it got for the whole.
     pub fn reset(&self) {
-        let _ = self.client.set_linger(Some(Duration::ZERO));
+        if let Some(client) = self.client.get() {
+            // This fails only if the client has gone.
+            let _ = client.set_linger(Some(Duration::ZERO));
+        }
         self.ended.cancel();
     }
 
@@ -124,13 +149,19 @@ impl Connection {
 
     /// After a half-close only keepalive probes can tell that the client has gone, by an error.
     async fn vanished(&self) {
-        sleep(PULSE).await;
-        while matches!(self.client.take_error(), Ok(None)) {
+        let client = loop {
             sleep(PULSE).await;
-        }
+            if let Some(client) = self
+                .client
+                .get()
+                .filter(|it| !matches!(it.take_error(), Ok(None)))
+            {
+                break client;
+            }
+        };
         for _ in 0..PULSES_OF_GRACE {
             let unread = recv(
-                &self.client,
+                client,
                 &mut [0; FAREWELL_BYTES],
                 RecvFlags::PEEK | RecvFlags::DONTWAIT,
             );

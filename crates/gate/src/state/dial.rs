@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use agentrt_policy::{Host, UpstreamProxy};
 use agentrt_protocol::gate::FromGate;
+use agentrt_protocol::inside::PROXY;
 use agentrt_protocol::{Event, Verdict};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -75,7 +76,11 @@ impl Connection {
     ) -> Result<Dialled, Refusal> {
         let gate = &self.gate;
         if let Some(addresses) = gate.own_addresses(destination) {
-            return gate.dial_inside(destination, &addresses).await;
+            let server = gate
+                .dial_inside(destination, &addresses)
+                .await
+                .ok_or(Refusal::NoServer);
+            return server.inspect_err(|refusal| gate.record_refusal(destination, refusal));
         }
         let admitted = gate.admit(destination).await?;
         // From here on a `revoke` finds this connection.
@@ -87,6 +92,13 @@ impl Connection {
         };
         let outcome = async { gate.dial(&gate.check(admitted).await?, purpose).await }.await;
         attempt.settled = true;
+        // A rule gives such a name the outer namespace's meaning first.
+        if outcome.is_err()
+            && let Some(addresses) = gate.added_addresses(destination)
+            && let Some(server) = Box::pin(gate.dial_inside(destination, &addresses)).await
+        {
+            return Ok(server);
+        }
         let (server, address) =
             outcome.inspect_err(|refusal| gate.record_refusal(destination, refusal))?;
         self.leads_to(destination, address);
@@ -120,19 +132,26 @@ impl Drop for Attempt<'_> {
 impl Gate {
     /// Where inside the container `destination` is, if it is one of the workload's own servers.
     pub fn own_addresses(&self, destination: &Destination) -> Option<Vec<IpAddr>> {
-        own::addresses(destination, &self.hostname, &self.allowlist.borrow())
+        let allowlist = self.allowlist.borrow();
+        own::addresses(destination, &self.hostname, &allowlist).or_else(|| {
+            let has_no_rule = matches!(allowlist.admit(destination), Err(Refusal::NotAllowed));
+            has_no_rule.then(|| self.added_addresses(destination))?
+        })
+    }
+
+    /// The same, for a name that the engine has added to loopback.
+    fn added_addresses(&self, destination: &Destination) -> Option<Vec<IpAddr>> {
+        let addresses = self.resolver.loopback_addresses(&destination.host);
+        addresses.filter(|_| destination.port != PROXY.port())
     }
 
     async fn dial_inside(
         &self,
         destination: &Destination,
         addresses: &[IpAddr],
-    ) -> Result<Dialled, Refusal> {
-        let Some(stream) = self.sockets.connect(addresses, destination.port).await else {
-            self.record_refusal(destination, &Refusal::NoServer);
-            return Err(Refusal::NoServer);
-        };
-        Ok(Dialled {
+    ) -> Option<Dialled> {
+        let stream = self.sockets.connect(addresses, destination.port).await?;
+        Some(Dialled {
             destination: destination.clone(),
             stream: stream.into(),
             end: End::Inside,

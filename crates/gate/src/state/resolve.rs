@@ -12,6 +12,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use agentrt_policy::{Host, Name, UpstreamProxy};
+use agentrt_protocol::inside::PROXY;
 
 use super::NameServers;
 use crate::decide::{Admitted, Refusal};
@@ -44,6 +45,23 @@ impl Resolver {
     /// The operator chose this host, so no rule applies to it.
     pub async fn proxy_addresses(&self, proxy: &UpstreamProxy) -> Result<Vec<IpAddr>, Refusal> {
         self.lookup(&proxy.host).await
+    }
+
+    /// Where `host` is, if the engine's hosts file has it on loopback, as `--add-host NAME:127.0.0.1` does.
+    /// No server is asked.
+    pub fn loopback_addresses(&self, host: &Host) -> Option<Vec<IpAddr>> {
+        let Host::Name(name) = host else {
+            return None;
+        };
+        let hosts = self.hosts.get();
+        let listed = hosts
+            .iter()
+            .filter(|(it, _)| it == name)
+            .map(|(_, address)| *address);
+        let own: Vec<_> = listed
+            .filter(|it| it.is_loopback() && it != PROXY.ip())
+            .collect();
+        (!own.is_empty()).then_some(own)
     }
 
     async fn lookup(&self, host: &Host) -> Result<Vec<IpAddr>, Refusal> {

@@ -3,9 +3,10 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use agentrt_policy::Profile;
+use agentrt_policy::{Profile, Through};
 use oci_spec::runtime::Mount;
 
+use super::writable::Wanted;
 use super::{
     Decided, Decision, MountKind, MountPlan, asks_to_write, door, has, new_bind, new_mount, special,
 };
@@ -21,9 +22,33 @@ pub(super) fn is_bind(mount: &Mount) -> bool {
         || options.any(|it| it == "bind" || it == "rbind" || it.starts_with(MARK))
 }
 
+/// Where in the container a mount lies.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Position {
+    AtAWorkspace,
+    /// In a workspace, or in another place that the workload expects to write to.
+    InAWritablePlace,
+    Elsewhere,
+}
+
+impl Position {
+    pub fn of(destination: &Path, workspaces: &[PathBuf], writable: &[Wanted]) -> Self {
+        // A working directory of `/` does not make the whole container a workspace.
+        let workspaces = || workspaces.iter().filter(|it| it.parent().is_some());
+        let mut places = workspaces().chain(writable.iter().flat_map(|it| [&it.named, &it.real]));
+        if workspaces().any(|it| it == destination) {
+            Self::AtAWorkspace
+        } else if places.any(|it| destination.starts_with(it)) {
+            Self::InAWritablePlace
+        } else {
+            Self::Elsewhere
+        }
+    }
+}
+
 pub(super) fn decide(
     asked: &Mount,
-    workspaces: &[PathBuf],
+    position: Position,
     profile: &Profile,
     facts: &Facts<'_>,
     plan: &mut MountPlan,
@@ -87,13 +112,7 @@ pub(super) fn decide(
         None if destination == Path::new("/dev/shm") => return Ok(special::private_shm().into()),
         None => {
             door::refuse_doors(&source, destination, profile, facts)?;
-            of_the_host(
-                &source,
-                writable,
-                workspaces.contains(destination),
-                profile,
-                facts,
-            )
+            of_the_host(&source, writable, position, profile, facts)
         }
     };
     let overlay = |mark| {
@@ -106,7 +125,7 @@ pub(super) fn decide(
     };
     let mut mount = match kind {
         MountKind::Workspace { .. } => overlay("copy-on-write"),
-        MountKind::Private { .. } => overlay("throw-away"),
+        MountKind::Private { .. } | MountKind::Layered { .. } => overlay("throw-away"),
         _ => new_bind(destination, &source.path, kind.is_writable()),
     };
     if has(asked, "noexec") {
@@ -126,18 +145,20 @@ pub(super) fn decide(
 fn of_the_host(
     source: &Source,
     writable: bool,
-    at_workspace: bool,
+    position: Position,
     profile: &Profile,
     facts: &Facts<'_>,
 ) -> (MountKind, &'static str) {
     const READ_ONLY: &str =
         "host paths are read-only, but for the workspace and filesystem.write_through";
     const THROUGH: &str = "filesystem.write_through names it";
-    let named = |allowed: &PathBuf| {
-        facts
-            .probe
-            .source(allowed)
-            .is_ok_and(|it| source.path.starts_with(it.path))
+    let volume = volume_name(source);
+    let named = |allowed: &Through| match allowed {
+        Through::Volume(name) => volume == Some(name.as_str()),
+        Through::Path(path) => {
+            let allowed = facts.probe.source(path);
+            allowed.is_ok_and(|it| source.path.starts_with(it.path))
+        }
     };
     let through = writable && profile.filesystem.write_through.iter().any(named);
     let path = source.path.clone();
@@ -160,8 +181,17 @@ fn of_the_host(
         };
     }
     if through {
-        (MountKind::WriteThrough { source: path, hide }, THROUGH)
-    } else if writable && at_workspace {
+        let mut entries = profile.filesystem.write_through.iter();
+        let is_volume = entries.any(|it| matches!(it, Through::Volume(_)) && named(it));
+        (
+            MountKind::WriteThrough {
+                source: path,
+                hide,
+                is_volume,
+            },
+            THROUGH,
+        )
+    } else if writable && position == Position::AtAWorkspace {
         (
             MountKind::Workspace { source: path, hide },
             "the workspace's changes are held until `agentrt apply`",
@@ -170,6 +200,11 @@ fn of_the_host(
         (
             MountKind::Private { source: path },
             "an anonymous volume is writable, in a layer that lasts as long as the container",
+        )
+    } else if writable && volume.is_some() && position == Position::InAWritablePlace {
+        (
+            MountKind::Layered { source: path, hide },
+            "writes to a named volume last as long as the container, unless filesystem.write_through has volume:NAME",
         )
     } else {
         (MountKind::ReadOnly { source: path, hide }, READ_ONLY)
@@ -246,6 +281,15 @@ fn is_injected(source: &Source, names: &[&str], destination: &Path, facts: &Fact
         }
         _ => false,
     }
+}
+
+/// Docker and Podman keep a volume in `volumes/NAME/_data`, and may mount a directory within it.
+fn volume_name(source: &Source) -> Option<&str> {
+    let names: Vec<_> = source.origin.iter().filter_map(OsStr::to_str).collect();
+    names.windows(3).find_map(|names| match names {
+        ["volumes", name, "_data"] => Some(*name),
+        _ => None,
+    })
 }
 
 fn is_anonymous_volume(source: &Source) -> bool {

@@ -63,13 +63,22 @@ pub(super) fn refuse_doors(
     }
 }
 
+/// Desktops mount removable disks at `/run/media/USER/LABEL`.
+fn is_on_a_disk(path: &Path) -> bool {
+    path.strip_prefix("/run/media")
+        .is_ok_and(|rest| rest.iter().next().is_some())
+}
+
 fn by_path(path: &Path, profile: &Profile, facts: &Facts<'_>) -> Option<(String, &'static str)> {
     if path == Path::new("/") {
         Some((
             "it is the host's root directory".into(),
             "mount only the directory that the work needs",
         ))
-    } else if let Some(own) = HOSTS_OWN.iter().find(|own| path.starts_with(own)) {
+    } else if let Some(own) = HOSTS_OWN
+        .iter()
+        .find(|own| path.starts_with(own) && !is_on_a_disk(path))
+    {
         Some((
             format!("it lies in the host's {own}"),
             "leave the mount out, or copy the files elsewhere",

@@ -9,6 +9,7 @@ use super::{Decided, MountKind, MountPlan, Place, new_bind, new_mount, special};
 use crate::facts::{Engine, Facts};
 use crate::trust::TrustStores;
 
+const LOCAL_AUTHORITY: &str = "/usr/local/share/ca-certificates/agentrt.crt";
 const SIGNS: &str = "the gate signs for the hosts whose TLS it opens";
 
 pub(super) fn is_ours(mount: &Mount, place: &Place<'_>, facts: &Facts<'_>) -> bool {
@@ -28,14 +29,64 @@ fn nss_database(directory: &Path) -> Decided {
 
 /// Our file or directory for `destination`. It has the same path beneath our own directory.
 fn ours(destination: &Path, facts: &Facts<'_>, reason: &'static str) -> Decided {
-    let source = facts
-        .own_dir
-        .join(destination.strip_prefix("/").unwrap_or(destination));
+    let source = facts.own_dir.join(relative(destination));
     Decided {
         mount: new_bind(destination, &source, false),
         kind: MountKind::Generated { source },
         reason,
     }
+}
+
+/// Shows `text` at `destination`, unless the spec mounts something there.
+pub(super) fn cover(
+    destination: &str,
+    text: String,
+    reason: &'static str,
+    decided: &mut Vec<Decided>,
+    facts: &Facts<'_>,
+    plan: &mut MountPlan,
+) {
+    if !is_mounted(destination.as_ref(), decided) {
+        plan.files.push((relative(destination.as_ref()), text));
+        decided.push(ours(destination.as_ref(), facts, reason));
+    }
+}
+
+fn is_mounted(destination: &Path, decided: &[Decided]) -> bool {
+    decided
+        .iter()
+        .any(|it| it.mount.destination() == destination)
+}
+
+fn relative(path: &Path) -> PathBuf {
+    path.strip_prefix("/").unwrap_or(path).into()
+}
+
+/// As [`cover`], for a file that `useradd` or a package must be able to replace where the image is writable.
+fn cover_or_store(
+    destination: &Path,
+    text: String,
+    reason: &'static str,
+    decided: &mut Vec<Decided>,
+    facts: &Facts<'_>,
+    plan: &mut MountPlan,
+) {
+    if is_mounted(destination, decided) {
+        return;
+    }
+    plan.files.push((relative(destination), text));
+    match is_in_the_layer(destination, decided) {
+        true => plan.files_for_the_layer.push(destination.into()),
+        false => decided.push(ours(destination, facts, reason)),
+    }
+}
+
+/// Whether the whole image is writable, and no other mount lies over `path`.
+fn is_in_the_layer(path: &Path, decided: &[Decided]) -> bool {
+    let mut around = decided
+        .iter()
+        .filter(|it| path.starts_with(it.mount.destination()));
+    is_mounted("/".as_ref(), decided) && around.all(|it| it.kind == MountKind::Writable)
 }
 
 pub(super) fn add(
@@ -49,25 +100,17 @@ pub(super) fn add(
         "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t{hostname}\n"
     );
     let names = "the gate resolves names, with the engine's file";
-    let user = "the sandbox user has an entry";
-    let files = [
-        ("/etc/hosts", Some(hosts), names),
-        (
-            "/etc/resolv.conf",
-            Some(format!("nameserver {}\n", inside::RESOLVER)),
-            names,
-        ),
-        ("/etc/passwd", place.account.passwd.clone(), user),
-        ("/etc/group", place.account.group.clone(), user),
-    ];
-    for (destination, text, reason) in files {
-        let taken = decided
-            .iter()
-            .any(|it| it.mount.destination() == Path::new(destination));
-        if let Some(text) = text.filter(|_| !taken) {
-            plan.files
-                .push((destination.trim_start_matches('/').into(), text));
-            decided.push(ours(destination.as_ref(), facts, reason));
+    cover("/etc/hosts", hosts, names, decided, facts, plan);
+    let resolver = format!("nameserver {}\n", inside::RESOLVER);
+    cover("/etc/resolv.conf", resolver, names, decided, facts, plan);
+    let account = place.account;
+    for (destination, text) in [
+        ("/etc/passwd", &account.passwd),
+        ("/etc/group", &account.group),
+    ] {
+        if let Some(text) = text.clone() {
+            let reason = "the sandbox user has an entry";
+            cover_or_store(destination.as_ref(), text, reason, decided, facts, plan);
         }
     }
     cover_trust_stores(decided, place, facts, plan);
@@ -110,11 +153,16 @@ fn cover_trust_stores(
             .filter(is_the_images)
             .find(is_free)
             .cloned(),
+        local_authority: Some(LOCAL_AUTHORITY.into())
+            .filter(|it: &PathBuf| is_in_the_layer(it, decided)),
     };
-    for store in stores.system.iter().chain(&stores.java) {
-        let file = store.strip_prefix("/").unwrap_or(store);
-        plan.files.push((file.into(), String::new()));
-        decided.push(ours(store, facts, SIGNS));
+    for store in stores
+        .system
+        .iter()
+        .chain(&stores.java)
+        .chain(&stores.local_authority)
+    {
+        cover_or_store(store, String::new(), SIGNS, decided, facts, plan);
     }
     decided.extend(stores.nss.as_deref().map(nss_database));
     plan.stores = stores;

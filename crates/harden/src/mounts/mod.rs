@@ -4,20 +4,21 @@ mod bind;
 mod door;
 mod generated;
 mod paths;
+mod programs;
 mod special;
 mod writable;
 
 use std::path::{Path, PathBuf};
 
 use agentrt_policy::Profile;
-use oci_spec::runtime::Mount;
+use oci_spec::runtime::{Mount, Process, User};
 
 pub(crate) use paths::normal;
 pub use paths::{SYSTEM_DIRECTORIES, is_system_directory};
 
 use crate::change::{Changes, Loss};
 use crate::error::{Error, refuse};
-use crate::facts::Facts;
+use crate::facts::{Engine, Facts};
 use crate::process::Account;
 use crate::trust::TrustStores;
 
@@ -28,12 +29,53 @@ pub struct MountPlan {
     pub mounts: Vec<PlannedMount>,
     /// Files to write before mounting, by their paths beneath [`Facts::own_dir`].
     pub files: Vec<(PathBuf, String)>,
+    /// Those of the files that go into the image's layer, and not on a mount, so that the workload can
+    /// replace them.
+    pub files_for_the_layer: Vec<PathBuf>,
+    /// The writable directories that are only installed into. Where handing a file over means copying it,
+    /// their files can mostly stay root's.
+    pub for_installing: Vec<PathBuf>,
+    /// What the sandbox user takes over of root's access to the image's files.
+    pub inheritance: Inheritance,
     /// The image's trust stores that are covered. The covers are filled in once the gate has made its
     /// authority.
     pub stores: TrustStores,
     /// The engine's files, which the gate reads in the workload's place.
     pub resolv_conf: Option<PathBuf>,
     pub hosts: Option<PathBuf>,
+}
+
+impl MountPlan {
+    pub fn is_image_writable(&self) -> bool {
+        self.mounts
+            .iter()
+            .any(|it| it.destination == Path::new("/"))
+    }
+}
+
+/// An image can give a file to root alone, or to its group, and expect its own user to have it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Inheritance {
+    #[default]
+    Nothing,
+    RootsGroup,
+    Root,
+}
+
+impl Inheritance {
+    fn of(asked: &User, facts: &Facts<'_>) -> Self {
+        let mut groups = asked.additional_gids().iter().flatten();
+        // Without root, root's files are the user's already. A `sandbox` has the host's for its image.
+        if facts.rootless.is_some() || facts.engine == Engine::Sandbox {
+            Self::Nothing
+        } else if asked.uid() == 0 {
+            Self::Root
+        } else if asked.gid() == 0 || groups.any(|gid| *gid == 0) {
+            Self::RootsGroup
+        } else {
+            Self::Nothing
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -59,6 +101,10 @@ pub enum MountKind {
     },
     /// A directory of the rootfs, handed to the sandbox user.
     Writable,
+    /// `sudo` and its kin.
+    Programs {
+        may_pretend: bool,
+    },
     /// One of the plan's files, or their directory.
     Generated {
         source: PathBuf,
@@ -68,7 +114,7 @@ pub enum MountKind {
         source: PathBuf,
         writable: bool,
     },
-    /// In these four, `hide` has the patterns of the files to leave out. One that starts with `/`
+    /// In these five, `hide` has the patterns of the files to leave out. One that starts with `/`
     /// is anchored at the source.
     ReadOnlyFile {
         source: PathBuf,
@@ -85,6 +131,13 @@ pub enum MountKind {
     WriteThrough {
         source: PathBuf,
         hide: Vec<String>,
+        /// An engine makes a volume root's, and it is then given to the sandbox user.
+        is_volume: bool,
+    },
+    /// A named volume in a writable place: writable, in a layer that lasts as long as the container.
+    Layered {
+        source: PathBuf,
+        hide: Vec<String>,
     },
     /// An anonymous volume: writable, in a layer that lasts as long as the container.
     Private {
@@ -99,6 +152,7 @@ impl MountKind {
             Self::Writable
             | Self::Workspace { .. }
             | Self::WriteThrough { .. }
+            | Self::Layered { .. }
             | Self::Private { .. } => true,
             _ => false,
         }
@@ -109,7 +163,9 @@ impl MountKind {
 pub(crate) struct Place<'a> {
     pub account: &'a Account,
     pub stores: &'a TrustStores,
-    pub cwd: &'a Path,
+    /// As hardened.
+    pub process: &'a Process,
+    pub asked_user: &'a User,
     pub hostname: &'a str,
     pub read_only_asked: bool,
 }
@@ -144,17 +200,25 @@ pub(crate) fn harden(
     for mount in &mut asked {
         mount.set_destination(normal(mount.destination()));
     }
-    let mut plan = MountPlan::default();
+    let mut plan = MountPlan {
+        inheritance: Inheritance::of(place.asked_user, facts),
+        ..MountPlan::default()
+    };
     // What an earlier hardening added is made anew below.
-    let is_ours =
-        |mount: &&Mount| generated::is_ours(mount, place, facts) || writable::is_ours(mount, facts);
+    let is_ours = |mount: &&Mount| {
+        generated::is_ours(mount, place, facts)
+            || programs::is_ours(mount)
+            || writable::is_ours(mount, facts)
+    };
     let engines: Vec<_> = asked.iter().filter(|mount| !is_ours(mount)).collect();
     let workspaces = paths::workspaces(&engines, place, profile);
+    let wanted = writable::wanted(&asked, place, profile, facts);
     let mut decided: Vec<Decided> = Vec::new();
     let mut dropped = Vec::new();
     for mount in engines {
         let decision = if bind::is_bind(mount) {
-            bind::decide(mount, &workspaces, profile, facts, &mut plan)?
+            let position = bind::Position::of(mount.destination(), &workspaces, &wanted);
+            bind::decide(mount, position, profile, facts, &mut plan)?
         } else {
             special::decide(mount)?
         };
@@ -170,8 +234,9 @@ pub(crate) fn harden(
         }
     }
     special::add_missing(&mut decided);
-    writable::add(&mut decided, &asked, place, profile, facts);
+    writable::add(&mut decided, wanted, facts, &mut plan);
     generated::add(&mut decided, place, facts, &mut plan);
+    programs::add(&mut decided, place, profile, facts, &mut plan);
     // A symlink of the image may lead a mount to beneath another, which must then come first.
     let depths: Vec<_> = decided.iter().map(|it| depth(it, facts)).collect();
     let order = |inner: &Path| {

@@ -76,29 +76,33 @@ pub(super) fn is_reserved(path: &Path) -> bool {
 
 /// A profile's path, with `$HOME` and `$CWD` filled in.
 pub(super) fn expand(entry: &str, place: &Place<'_>) -> PathBuf {
-    let beneath = |base: &Path, rest: &str| normal(&base.join(rest.trim_start_matches('/')));
-    match (entry.strip_prefix("$HOME"), entry.strip_prefix("$CWD")) {
-        (Some(rest), _) => beneath(place.account.home.as_ref(), rest),
-        (_, Some(rest)) => beneath(place.cwd, rest),
+    let (base, rest) = entry.split_once('/').unwrap_or((entry, ""));
+    match base {
+        "$HOME" => normal(&Path::new(&place.account.home).join(rest)),
+        "$CWD" => normal(&place.process.cwd().join(rest)),
         _ => normal(entry.as_ref()),
     }
 }
 
-/// The destinations at which a host directory may become a workspace. `$CWD` also stands for the
-/// mount that the working directory lies in, as in `-v "$PWD":/work -w /work/src`.
+/// The destinations at which a host directory may become a workspace.
 pub(super) fn workspaces(asked: &[&Mount], place: &Place<'_>, profile: &Profile) -> Vec<PathBuf> {
-    let destination = |entry: &String| {
-        let path = expand(entry, place);
-        let around = asked
-            .iter()
-            .map(|it| it.destination())
-            .filter(|it| entry == "$CWD" && path.starts_with(it));
-        around.max().cloned().unwrap_or(path)
-    };
-    profile
-        .filesystem
-        .workspace
-        .iter()
-        .map(destination)
-        .collect()
+    let mounted = || asked.iter().map(|it| it.destination());
+    let mut workspaces = Vec::new();
+    for entry in &profile.filesystem.workspace {
+        let path = expand(entry.trim_end_matches('*'), place);
+        if entry == "$CWD" {
+            // It also stands for the mount that it lies in, as in `-v "$PWD":/work -w /work/src`.
+            let around = mounted().filter(|it| path.starts_with(it)).max();
+            workspaces.push(around.cloned().unwrap_or(path));
+        } else if entry.ends_with('*') {
+            // A mount within one of those is part of that project, as a volume for `node_modules` is.
+            let beneath = || mounted().filter(|it| it.starts_with(&path));
+            let is_outermost =
+                |inner: &&PathBuf| beneath().all(|it| it == *inner || !inner.starts_with(it));
+            workspaces.extend(beneath().filter(is_outermost).cloned());
+        } else {
+            workspaces.push(path);
+        }
+    }
+    workspaces
 }

@@ -5,17 +5,22 @@ use std::path::Path;
 use agentrt_policy::{Profile, User};
 use oci_spec::runtime::Process;
 
-use crate::facts::Facts;
+use crate::facts::{Engine, Facts};
 use crate::mounts::{is_system_directory, normal};
 
 const NAME: &str = "sandbox";
 const FRESH_HOME: &str = "/home/sandbox";
+/// Each entry of passwd costs a look into the image, and each home a mount.
+const MOST_ENTRIES: usize = 500;
+const MOST_HOMES: usize = 32;
 
 pub(crate) struct Account {
     pub user: User,
     pub home: String,
     /// The spec's `HOME`, if it cannot be one.
     pub unfit_home: Option<String>,
+    /// The image's other users that have a home of their own, each with that.
+    pub other_homes: Vec<(u32, String)>,
     /// The image's files as they must read, where that differs from how they do.
     pub passwd: Option<String>,
     pub group: Option<String>,
@@ -64,6 +69,7 @@ impl Account {
             user,
             home: home.into(),
             unfit_home: set.filter(|set| *set != home).map(Into::into),
+            other_homes: other_homes(&passwd, uid, facts),
             passwd: match find(&passwd, uid) {
                 // ssh and Java go by this field, not by $HOME.
                 Some(line) => Some(with_home(&passwd, line, home)).filter(|new| *new != passwd),
@@ -78,6 +84,23 @@ impl Account {
                 .then(|| with_line(&group, &format!("x:{gid}:"), gid)),
         }
     }
+}
+
+/// A system's user has some shared directory for a home, such as /usr/sbin or /var/mail.
+fn other_homes(passwd: &str, first_user: u32, facts: &Facts<'_>) -> Vec<(u32, String)> {
+    if facts.engine == Engine::Sandbox {
+        return Vec::new();
+    }
+    let entries = passwd.lines().take(MOST_ENTRIES).filter_map(|line| {
+        let fields: Vec<_> = line.split(':').collect();
+        let uid: u32 = fields.get(2)?.parse().ok()?;
+        let home = *fields.get(5)?;
+        let is_its_own =
+            || home.starts_with("/home/") || facts.probe.image_owner(home.as_ref()) == Some(uid);
+        (uid != 0 && uid != first_user && is_its_own() && is_home(home, facts))
+            .then(|| (uid, home.into()))
+    });
+    entries.take(MOST_HOMES).collect()
 }
 
 fn is_home(home: &str, facts: &Facts<'_>) -> bool {

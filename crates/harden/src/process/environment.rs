@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use agentrt_policy::PretendRoot;
 use agentrt_protocol::inside;
 use oci_spec::runtime::Process;
 
-use super::Context;
+use super::{Context, is_pretending};
 use crate::change::{Changes, Loss};
 use crate::trust::{BUNDLE_VARIABLES, JAVA_OPTION, NODE_VARIABLE, RARE_BUNDLE_VARIABLES};
 
@@ -91,22 +92,37 @@ impl From<Environment> for Vec<String> {
     }
 }
 
-pub(super) fn furnish(env: &mut Environment, uid: u32, context: &Context, changes: &mut Changes) {
-    let home = force_home(env, uid, context, changes);
-    install_under(&home, env, changes);
+pub(super) fn furnish(
+    env: &mut Environment,
+    process: &Process,
+    context: &Context,
+    changes: &mut Changes,
+) {
+    let home = force_home(env, process.user().uid(), context, changes);
+    offer_sudo(env, changes);
+    install_under(&home, env, context, changes);
+    if context.has_musl && is_pretending(process) {
+        preload_for_musl(env, changes);
+    }
     force_proxy(env, &context.hostname, changes);
     force_trust(env, context, changes);
 }
 
 /// Without `HOME`, libcontainer would load the image's NSS libraries before the seal.
 fn force_home(env: &mut Environment, uid: u32, context: &Context, changes: &mut Changes) -> String {
-    let ours = if uid == context.user.uid {
-        &context.home
-    } else {
-        "/tmp"
+    let of_another = context.other_homes.iter().find(|(its, _)| *its == uid);
+    let ours = match of_another {
+        _ if uid == context.user.uid => &context.home,
+        Some((_, home)) => home,
+        None => "/tmp",
     };
+    // An exec's variables can be a copy of the first process's.
+    let is_anothers = |home: &str| of_another.is_some() && home == context.home;
     let usable = |home: &&str| {
-        home.starts_with('/') && *home != "/" && Some(*home) != context.unfit_home.as_deref()
+        home.starts_with('/')
+            && *home != "/"
+            && Some(*home) != context.unfit_home.as_deref()
+            && !is_anothers(home)
     };
     let home = env.get("HOME").filter(usable).unwrap_or(ours).to_owned();
     env.set(
@@ -118,22 +134,41 @@ fn force_home(env: &mut Environment, uid: u32, context: &Context, changes: &mut 
     home
 }
 
-fn install_under(home: &str, env: &mut Environment, changes: &mut Changes) {
+fn put_on_the_path(directory: &str, env: &mut Environment, reason: &str, changes: &mut Changes) {
+    let path = env.get("PATH").unwrap_or(DEFAULT_PATH);
+    if !path.split(':').any(|listed| listed == directory) {
+        env.set("PATH", &format!("{directory}:{path}"), reason, changes);
+    }
+}
+
+fn offer_sudo(env: &mut Environment, changes: &mut Changes) {
+    let reason = "the image's own sudo could not work, so agentrt's comes first";
+    put_on_the_path(agentrt_inside::DIRECTORY, env, reason, changes);
+}
+
+fn preload_for_musl(env: &mut Environment, changes: &mut Changes) {
+    let library = format!("{}/{}", agentrt_inside::DIRECTORY, agentrt_inside::LIBRARY);
+    let others = env.get("LD_PRELOAD").unwrap_or("");
+    if !others.starts_with(&library) {
+        let all = format!("{library}:{others}");
+        let reason = "this library answers for the pretended root";
+        env.set("LD_PRELOAD", all.trim_end_matches(':'), reason, changes);
+    }
+}
+
+fn install_under(home: &str, env: &mut Environment, context: &Context, changes: &mut Changes) {
     let reason = "the system's directories are read-only, so packages install under HOME";
     let prefix = Path::new(home).join(".local").display().to_string();
-    let bin = format!("{prefix}/bin");
-    let path = env.get("PATH").unwrap_or(DEFAULT_PATH);
-    if !path.split(':').any(|directory| directory == bin) {
-        env.set("PATH", &format!("{bin}:{path}"), reason, changes);
-    }
+    put_on_the_path(&format!("{prefix}/bin"), env, reason, changes);
     // pip turns to HOME by itself, unless the distribution has marked Python as its own.
     if env.get("PIP_BREAK_SYSTEM_PACKAGES").is_none() {
         env.set("PIP_BREAK_SYSTEM_PACKAGES", "1", reason, changes);
     }
-    // nvm has a prefix of its own, and refuses to work beside another.
-    if ["NPM_CONFIG_PREFIX", "npm_config_prefix", "NVM_DIR"]
-        .iter()
-        .all(|it| env.get(it).is_none())
+    // nvm has a prefix of its own, and refuses to work beside another. Root can write npm's own.
+    if context.pretend_root != Some(PretendRoot::Always)
+        && ["NPM_CONFIG_PREFIX", "npm_config_prefix", "NVM_DIR"]
+            .iter()
+            .all(|it| env.get(it).is_none())
     {
         env.set("NPM_CONFIG_PREFIX", &prefix, reason, changes);
     }

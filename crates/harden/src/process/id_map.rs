@@ -1,7 +1,8 @@
 //! The user namespace that the seal enters.
 //!
 //! It owns none of the container's other namespaces, so it only renames ids. That serves a spec's
-//! own user namespace, and a rootless runtime, whose caller it turns into the sandbox user.
+//! own user namespace, a rootless runtime, whose caller it turns into the sandbox user, and an exec as
+//! another user of the image.
 
 use std::fmt;
 
@@ -56,9 +57,33 @@ impl IdMap {
             (given, None) => Ok(given),
         }
     }
+
+    /// `base`, or else a map that changes nothing, in which two users have changed places.
+    pub(super) fn with_swapped(base: Option<&Self>, one: User, other: User) -> Self {
+        let identity = || Mapping(vec![(0, 0, u32::MAX)]);
+        let Self { uids, gids } = base.cloned().unwrap_or_else(|| Self {
+            uids: identity(),
+            gids: identity(),
+        });
+        Self {
+            uids: uids.with_swapped(one.uid, other.uid),
+            gids: gids.with_swapped(one.gid, other.gid),
+        }
+    }
 }
 
 impl Mapping {
+    fn with_swapped(mut self, one: u32, other: u32) -> Self {
+        if one != other
+            && let Some((ones, others)) = self.outside(one).zip(self.outside(other))
+        {
+            self.remove(one);
+            self.remove(other);
+            self.0.extend([(one, others, 1), (other, ones, 1)]);
+        }
+        self
+    }
+
     fn of(extents: &Option<Vec<LinuxIdMapping>>) -> Option<Self> {
         let extents = extents
             .iter()

@@ -4,11 +4,12 @@ mod account;
 mod credential;
 mod environment;
 mod id_map;
+mod pretence;
 mod session;
 
 use std::collections::BTreeMap;
 
-use agentrt_policy::{Profile, Secret, User};
+use agentrt_policy::{PretendRoot, Profile, Secret, User};
 use agentrt_protocol::gate::Loan;
 use oci_spec::runtime::{
     IOPriorityClass, Linux, LinuxCapabilities, LinuxSchedulerPolicy as Policy, Process,
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use account::Account;
 pub(crate) use credential::require_secrets;
 pub use id_map::{IdMap, Mapping};
+pub(crate) use pretence::is_pretending;
 pub(crate) use session::leave_the_session;
 
 use crate::change::Changes;
@@ -45,6 +47,14 @@ pub struct Context {
     /// Whether the image's JVMs find the session's authority in their own stores.
     #[serde(default)]
     covers_java: bool,
+    /// The image's other users that have a home, each with that.
+    #[serde(default)]
+    other_homes: Vec<(u32, String)>,
+    #[serde(default)]
+    pub pretend_root: Option<PretendRoot>,
+    /// Whether the image has musl, which loads a library only for a variable.
+    #[serde(default)]
+    has_musl: bool,
 }
 
 impl Context {
@@ -62,6 +72,7 @@ impl Context {
                 credential::placeholder(&facts.salt, name, value),
             )
         };
+        let musl = format!("/lib/ld-musl-{}.so.1", std::env::consts::ARCH);
         Ok(Self {
             user: account.user,
             id_map: IdMap::for_container(linux, account.user, facts.rootless.as_ref())?,
@@ -74,6 +85,23 @@ impl Context {
             placeholders: facts.secret_files.iter().map(placeholder).collect(),
             salt: facts.salt.clone(),
             covers_java: !stores.java.is_empty(),
+            other_homes: account.other_homes.clone(),
+            pretend_root: profile.process.pretend_root,
+            has_musl: profile.process.pretend_root.is_some()
+                && facts.probe.image_file_path(musl.as_ref()).is_some(),
+        })
+    }
+
+    /// For an exec as another `user` than the first process's: a context in which that is only another name
+    /// for the same user. All that can be written belongs to one user, the workspace too.
+    pub fn renamed_to(&self, user: &oci_spec::runtime::User) -> Option<Self> {
+        let user = User {
+            uid: user.uid(),
+            gid: user.gid(),
+        };
+        (user.uid != self.user.uid).then(|| Self {
+            id_map: Some(IdMap::with_swapped(self.id_map.as_ref(), self.user, user)),
+            ..self.clone()
         })
     }
 
@@ -164,12 +192,13 @@ pub(crate) fn harden(
     from_files: &BTreeMap<String, String>,
     changes: &mut Changes,
 ) -> Result<Vec<Loan>, Error> {
+    pretence::decide(process, context, changes);
     force_non_root(process, context, changes)?;
     force_no_privileges(process, changes);
     drop_priorities(process, changes);
     let mut env = environment::Environment::of(process);
     let loans = credential::withhold(process, &mut env, context, from_files, changes);
-    environment::furnish(&mut env, process.user().uid(), context, changes);
+    environment::furnish(&mut env, process, context, changes);
     process.set_env(Some(env.into()));
     Ok(loans)
 }

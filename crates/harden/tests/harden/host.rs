@@ -39,6 +39,10 @@ impl Default for Host {
 
 /// What a path is follows from its name.
 impl Probe for Host {
+    fn image_owner(&self, _: &Path) -> Option<u32> {
+        None
+    }
+
     fn source(&self, path: &Path) -> Result<Source, String> {
         let text = path.to_str().unwrap();
         let name = text.rsplit('/').next().unwrap();
@@ -165,7 +169,7 @@ impl Host {
                 .filesystem
                 .write_through
                 .iter()
-                .any(|it| source.starts_with(it))
+                .any(|it| source.starts_with(it.to_string()))
         };
         let mounts = &hardened.mounts().mounts;
         for (index, mount) in mounts.iter().enumerate() {
@@ -178,7 +182,7 @@ impl Host {
                 MountKind::Writable => {
                     assert!(
                         !is_system_directory(&mount.destination)
-                            || self.profile.name == "benchmark"
+                            || self.profile.process.pretend_root.is_some()
                     );
                     continue;
                 }

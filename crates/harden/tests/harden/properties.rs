@@ -205,7 +205,7 @@ fn a_hardened_spec_keeps_the_promises_and_hardens_to_itself() {
     let ran = TestRunner::new(config).run(
         &(specs(), process(), hosts),
         |(spec, exec, (mut profile, target, link))| {
-            profile.filesystem.write_through = vec!["/srv/out".into()];
+            profile.filesystem.write_through = vec!["/srv/out".parse().unwrap()];
             let host = Host {
                 profile,
                 links: [(link.into(), target.into())].into(),

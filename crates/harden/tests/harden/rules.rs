@@ -89,7 +89,7 @@ fn a_mount_is_classified_by_its_source() {
         pod: Some("uid".into()),
         ..Host::default()
     };
-    host.profile.filesystem.write_through = vec!["/srv/out".into()];
+    host.profile.filesystem.write_through = vec!["/srv/out".parse().unwrap()];
     let kind = |source: &str, at| {
         let spec = spec(&[
             ("/mounts", json!([bind(source, at)])),

@@ -197,7 +197,7 @@ fn a_file_shadows_and_extends_the_built_in_of_its_name() {
         config.load("kubernetes").ok(),
         Profile::builtin("kubernetes").ok()
     );
-    assert_eq!(expand_hosts(config.0.path(), "@github").unwrap().len(), 7);
+    assert_eq!(expand_hosts(config.0.path(), "@github").unwrap().len(), 8);
 }
 
 #[test]
@@ -259,7 +259,7 @@ fn github_read_reads_and_never_writes() {
             .filter(|entry| entry.host.to_string() == host);
         entries
             .flat_map(|entry| &entry.allow)
-            .any(|rule| rule.matches(method, path, query))
+            .any(|rule| rule.body().is_none() && rule.matches(method, path, query))
     };
     assert!(
         network

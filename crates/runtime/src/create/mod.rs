@@ -89,7 +89,7 @@ fn pipeline(
     // 2. Stage: build the container's root in a mount namespace of its own. This process is not in
     // the container's cgroup, so what staging reads does not count against the container's memory.
     let cgroup_v1 = plan.make_cgroup_v1()?;
-    let (root, report) = plan.stage(cgroup_v1)?;
+    let (root, layer, report) = plan.stage(cgroup_v1)?;
     debug!(withheld = report.events.len(), "staged the root");
 
     // 3. Backend: make the first process in that root. It stops short of its command.
@@ -140,6 +140,7 @@ fn pipeline(
     }
     let authority = warden.await_adoption()?;
     plan.share_trust_and_secrets(pid, authority)?;
+    plan.store_files(layer)?;
 
     // `start` reads the state, so nothing can start the container before this is written.
     let state = State {

@@ -10,7 +10,7 @@ use agentrt_linux::cgroup::Cgroup;
 use agentrt_linux::{Context, file, tree};
 use agentrt_policy::credential::Detector;
 use agentrt_session::{Meta, Session, Store};
-use agentrt_stage::{Report, Site, StagedRoot};
+use agentrt_stage::{Layer, Report, Site, StagedRoot};
 use oci_spec::runtime::{ContainerState, Hooks};
 use tracing::debug;
 
@@ -22,7 +22,7 @@ use crate::host::caller::Caller;
 use crate::network::{self, Network, PendingPair};
 use crate::prepare::{Prepared, Settings, Subject, prepare};
 use crate::state::{Claim, StateDir};
-use crate::{files, gate, hooks, trust};
+use crate::{files, gate, guide, hooks, trust};
 
 /// In a session's directory: what its secrets' placeholders are derived from.
 const SALT: &str = "salt";
@@ -127,7 +127,7 @@ impl<'a> Plan<'a> {
         Ok(cgroup)
     }
 
-    pub fn stage(&self, cgroup_v1: Option<&Cgroup>) -> Result<(StagedRoot, Report)> {
+    pub fn stage(&self, cgroup_v1: Option<&Cgroup>) -> Result<(StagedRoot, Layer, Report)> {
         let hardened = &self.prepared.hardened;
         let process = hardened.process().process();
         // The state of an earlier start may have gone with a reboot, and left its layers.
@@ -135,28 +135,44 @@ impl<'a> Plan<'a> {
         if scratch.exists() {
             tree::remove(&scratch).at("remove", &scratch)?;
         }
-        files::write(&self.dir.own_dir(), hardened, &self.policy())?;
+        files::write(
+            &self.dir.own_dir(),
+            hardened,
+            &(self.policy() + &guide::of(&self.prepared)),
+        )?;
         let stage = self.dir.path.join("stage");
         fs::create_dir(&stage).at("create", &stage)?;
 
         let loans = hardened.process().loans().iter();
         let detector =
             Detector::new(loans.map(|loan| (loan.value.as_str(), loan.placeholder.as_str())));
-        let owner = hardened.context().outside_user(process.user());
+        let context = hardened.context();
+        let owner = context.outside_user(process.user());
         let sysfs = self.network.sysfs.as_ref().map(AsFd::as_fd);
         Ok(agentrt_stage::stage(&Site {
-            mounts: &hardened.mounts().mounts,
+            plan: hardened.mounts(),
             rootfs: &self.prepared.rootfs,
             rootfs_is_disposable: self.rootfs_is_disposable,
             stage: &stage,
             scratch: &scratch,
             session_dir: self.session.dir(),
+            container_dir: self
+                .prepared
+                .caller
+                .own_dir
+                .as_ref()
+                .unwrap_or(&self.bundle.dir),
             workspace_dir: &self.session.workspace_dir(),
             detector: &detector,
             is_sandbox: self.prepared.caller.engine == Engine::Sandbox,
             own_program: self.prepared.caller.wrapper.first().map(Path::new),
             rootless: self.prepared.rootless,
             owner: (owner.uid(), owner.gid()),
+            // Without root, the image's root is the caller, whatever the workload calls it.
+            root: match context.outside_uid(0).zip(context.outside_gid(0)) {
+                Some(root) if !self.prepared.rootless => root,
+                _ => (0, 0),
+            },
             user: (process.user().uid(), process.user().gid()),
             cwd: process.cwd(),
             sysfs,
@@ -208,6 +224,19 @@ impl<'a> Plan<'a> {
             &hardened.mounts().stores,
             &named_roots.unwrap_or_default(),
         )
+    }
+
+    /// Call it when the plan's files are complete, the bundles of roots among them.
+    pub fn store_files(&self, layer: Layer) -> Result<()> {
+        for path in &self.prepared.hardened.mounts().files_for_the_layer {
+            let ours = self
+                .dir
+                .own_dir()
+                .join(path.strip_prefix("/").unwrap_or(path));
+            let stored = fs::read(ours).and_then(|content| layer.store(path, &content));
+            stored.at("write the image's", path)?;
+        }
+        Ok(())
     }
 
     /// What the policy file says of the network.

@@ -18,8 +18,8 @@ use tracing::debug;
 
 use super::plan::Plan;
 use crate::error::{Error, Result};
-use crate::files;
 use crate::prepare::{Prepared, Settings};
+use crate::{files, guide};
 
 /// The gate's user: nobody.
 const GATE_USER: (u32, u32) = (65534, 65534);
@@ -52,6 +52,7 @@ impl Warden {
             session_lock: Fd::duplicate(session_lock).or_cannot("keep the session's lock")?,
             policy_file: files::directory(&plan.dir.own_dir()).join(inside::POLICY),
             policy: plan.policy(),
+            guide: guide::of(prepared),
             limits: prepared.profile.limits.clone(),
             hooks: prepared.profile.hooks.clone(),
             has_deadline: !prepared.caller.is_pause,
@@ -81,6 +82,7 @@ impl Warden {
                 .map(Event::from),
         );
         events.extend(staged.events);
+        events.extend(plan.prepared.closed_ports());
         self.send(&Adoption {
             pid: init.pid,
             pidfd: init.pidfd.clone(),

@@ -3,11 +3,12 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use agentrt_harden::Engine;
 use oci_spec::runtime::Spec;
 
+use super::docker;
 use crate::bundle::Bundle;
 
 #[derive(Debug)]
@@ -16,6 +17,10 @@ pub(crate) struct Caller {
     /// The container's name, where the engine lets it be known.
     pub name: Option<String>,
     pub pod: Option<String>,
+    /// A directory that the engine keeps until the container is removed, if that is not the bundle.
+    pub own_dir: Option<PathBuf>,
+    /// The container's TCP ports that the engine publishes, where it lets them be known.
+    pub published_ports: Vec<u16>,
     /// It only holds a pod's namespaces, and so has no deadline.
     pub is_pause: bool,
     /// The names of its variables that could not be put in the spec, as they are not UTF-8.
@@ -30,6 +35,8 @@ impl Caller {
             engine,
             name: None,
             pod: None,
+            own_dir: None,
+            published_ports: Vec::new(),
             is_pause: false,
             unspelt_variables: Vec::new(),
             wrapper: &[],
@@ -77,11 +84,18 @@ impl Caller {
 
     /// cri-dockerd names a container `k8s_CONTAINER_POD_NAMESPACE_UID_ATTEMPT`.
     fn under_docker(spec: &Spec) -> Self {
-        let name = docker_name(spec);
+        let own_dir = docker::directory(spec);
+        let details = own_dir
+            .as_deref()
+            .map(docker::Details::read)
+            .unwrap_or_default();
+        let name = details.name;
         let pod = pod_of(spec);
         if pod.is_none() {
             return Self {
                 name,
+                own_dir,
+                published_ports: details.published_ports,
                 ..Self::plain(Engine::Docker)
             };
         }
@@ -147,28 +161,6 @@ fn parent(file: &str) -> String {
 
 fn annotation<'a>(spec: &'a Spec, key: &str) -> Option<&'a str> {
     Some(spec.annotations().as_ref()?.get(key)?)
-}
-
-/// Docker keeps it in a private file, beside the container's `hostname`.
-fn docker_name(spec: &Spec) -> Option<String> {
-    #[derive(serde::Deserialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Config {
-        name: String,
-    }
-    // The cgroup's name holds the id. A container that shares a network has the other's `hostname`.
-    let cgroup = spec.linux().as_ref()?.cgroups_path().as_ref()?.to_str()?;
-    let id = cgroup.rsplit(['/', ':']).next()?;
-    let mut mounts = spec.mounts().iter().flatten();
-    let hostname = mounts.find(|mount| mount.destination() == Path::new("/etc/hostname"))?;
-    let config = hostname
-        .source()
-        .as_ref()?
-        .parent()?
-        .with_file_name(id)
-        .join("config.v2.json");
-    let config: Config = serde_json::from_slice(&fs::read(config).ok()?).ok()?;
-    Some(config.name.trim_start_matches('/').into())
 }
 
 #[cfg(test)]

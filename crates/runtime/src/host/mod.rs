@@ -1,6 +1,7 @@
 //! Facts about the host and the caller.
 
 pub(crate) mod caller;
+mod docker;
 pub(crate) mod namespaces;
 pub(crate) mod probe;
 pub mod trial;

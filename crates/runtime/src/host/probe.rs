@@ -70,6 +70,11 @@ impl Probe for HostProbe<'_> {
         .then_some(resolved)
     }
 
+    fn image_owner(&self, path: &Path) -> Option<u32> {
+        let file = self.image?.follow(path).ok()?;
+        Some(rustix::fs::fstat(file).ok()?.st_uid)
+    }
+
     fn image_file(&self, path: &Path) -> Option<String> {
         Some(String::from_utf8_lossy(&self.files?.read(path)?).into_owned())
     }

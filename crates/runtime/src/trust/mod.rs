@@ -62,16 +62,20 @@ impl Site<'_> {
             .and_then(system_roots)
             .or_else(|| system_roots(&Root::open("/").ok()?));
         let javas = stores.java.iter().flat_map(|store| in_image(store));
-        let all = distinct(
-            extras
-                .iter()
-                .cloned()
-                .chain(system.unwrap_or_default())
-                // The caller may have mounted a bundle of their own over the image's.
-                .chain(system_roots(&view).unwrap_or_default())
-                .chain(javas)
-                .collect(),
-        );
+        // The caller may have mounted a bundle of their own over the image's.
+        let others = system
+            .into_iter()
+            .chain(system_roots(&view))
+            .flatten()
+            .chain(javas);
+        // A writable image still has the authority of the container's last start.
+        let former = stores
+            .local_authority
+            .as_deref()
+            .map(in_image)
+            .unwrap_or_default();
+        let others = others.filter(|root| !former.contains(root));
+        let all = distinct(extras.iter().cloned().chain(others).collect());
 
         put(&self.file(AUTHORITY), authority.as_bytes())?;
         let (bundle, key_store) = self.write_bundles(&all, &extras)?;
@@ -79,6 +83,9 @@ impl Site<'_> {
         let cover = |store: &PathBuf| self.own_dir.join(store.strip_prefix("/").unwrap_or(store));
         if let Some(store) = &stores.system {
             put(&cover(store), bundle.as_bytes())?;
+        }
+        if let Some(store) = &stores.local_authority {
+            put(&cover(store), authority.as_bytes())?;
         }
         for store in &stores.java {
             put(&cover(store), &key_store)?;

@@ -1,62 +1,96 @@
-//! Hands a directory of the rootfs to the sandbox user.
+//! Gives the image's files to the sandbox user.
 //!
-//! An idmapped mount swaps the user with the directory's owner. It costs nothing and changes no
-//! file, and what `docker cp` adds later is the user's too. Where the kernel refuses one, or the
-//! directory has several owners, its files are chowned, which on an overlay copies them.
+//! An idmapped mount swaps the user with one owner. It costs nothing and changes no file, and what
+//! `docker cp` adds later is the user's too. Other owners' files are chowned, which on an overlay copies
+//! them. So are all, where the kernel refuses such a mount.
 
+mod closed;
+mod foreign;
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, OsStr};
 use std::fs;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use agentrt_inside::{OWNER_ATTRIBUTE, owner_label};
 use agentrt_linux::fd::proc_path;
-use agentrt_linux::idmap::Swaps;
+use agentrt_linux::idmap::{Owner, Swaps};
 use agentrt_linux::mount::{self, INERT};
-use rustix::fs::{AtFlags, Gid, Uid, chownat, fstat};
+use agentrt_linux::{Root, tree};
+use rustix::fs::{
+    AtFlags, FileType, Gid, Mode, OFlags, Stat, Uid, XattrFlags, chownat, fstat, lsetxattr, openat,
+    statat,
+};
 
-use crate::Report;
+use crate::{Report, Site};
+
+/// A file is small up to this size, as settings and a package manager's records are.
+const SMALL_BYTES: i64 = 256 << 10;
+/// In a directory that is only installed into, small files are chowned down to this depth.
+const SHALLOW: usize = 2;
 
 pub(crate) struct Owners {
-    user: (u32, u32),
+    user: Owner,
+    root: Owner,
     rootless: bool,
+    /// Whether a chowned file keeps its owner for a pretended root to see.
+    keeps_labels: bool,
     swaps: Swaps,
 }
 
+/// How much is chowned where no idmapped mount can be had.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Extent {
+    Everything,
+    /// The directories, and the files that are private, or small and near the top. The others can still be
+    /// read, removed and replaced.
+    EnoughToInstall,
+}
+
 impl Owners {
-    pub fn new(user: (u32, u32), rootless: bool) -> Self {
+    pub fn new(site: &Site<'_>) -> Self {
         Self {
-            user,
-            rootless,
+            user: site.owner,
+            root: site.root,
+            rootless: site.rootless,
+            keeps_labels: site.plan.is_image_writable(),
             swaps: Swaps::default(),
         }
     }
 
     /// A detached, writable bind of `directory`, which the container calls `name`.
-    pub fn hand_over(
+    pub fn give_directory(
         &mut self,
         directory: BorrowedFd<'_>,
         name: &Path,
+        extent: Extent,
         report: &mut Report,
     ) -> io::Result<OwnedFd> {
-        let status = fstat(directory)?;
+        let top = fstat(directory)?;
         // Fedora's /root is 0550, which root never notices.
-        if status.st_mode & 0o700 != 0o700 {
-            set_mode(directory, status.st_mode | 0o700)?;
+        if top.st_mode & 0o700 != 0o700 {
+            set_mode(directory, top.st_mode | 0o700)?;
         }
         let mount = mount::bind(directory, INERT)?;
-        let owner = (status.st_uid, status.st_gid);
-        let mut entries = fs::read_dir(proc_path(directory))?.flatten();
-        let has_one_owner =
-            entries.all(|entry| entry.metadata().is_ok_and(|it| it.uid() == owner.0));
-        if has_one_owner
-            && (owner.0 == self.user.0
-                || !self.rootless && self.swaps.apply(&mount, owner, self.user).is_ok())
-        {
-            return Ok(mount);
-        }
-        let changed = self.chown_all(mount.as_fd())?;
-        if !self.rootless {
+        // The whole image is too large to walk. `give_foreign_files` looks in the likely places.
+        let (commonest, is_mixed) = match name == Path::new("/") {
+            true => (owner_of(&top), false),
+            false => commonest_owner(directory, owner_of(&top))?,
+        };
+        // A place for work goes to the user outright. A large prefix is spared the copying, but for its odd files.
+        let is_chowned = is_mixed && extent == Extent::Everything || !self.swap(&mount, commonest);
+        let changed = if is_chowned {
+            self.chown_tree(directory, self.user, extent)?
+        } else if is_mixed {
+            self.chown_tree(directory, commonest, extent)?
+        } else {
+            0
+        };
+        if changed > 0 && !self.rootless {
             report.notes.push(format!(
                 "{} was handed to the sandbox user by chown, of {changed} files",
                 name.display()
@@ -65,25 +99,110 @@ impl Owners {
         Ok(mount)
     }
 
-    fn chown_all(&self, top: BorrowedFd<'_>) -> io::Result<usize> {
-        let uid = Some(Uid::from_raw(self.user.0));
-        let gid = Some(Gid::from_raw(self.user.1));
-        chownat(top, c"", uid, gid, AtFlags::EMPTY_PATH)?;
-        let mut changed = 1;
-        agentrt_linux::tree::walk(top, |directory, name, status| {
-            if status.st_uid != self.user.0 {
-                chownat(directory, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)?;
+    /// Whether the detached `mount` now shows the files of `stored` as the user's.
+    fn swap(&mut self, mount: impl AsFd, stored: Owner) -> bool {
+        stored.0 == self.user.0
+            || !self.rootless && self.swaps.apply(mount, stored, self.user).is_ok()
+    }
+
+    /// Returns how many files it changed.
+    fn chown_tree(&self, top: BorrowedFd<'_>, to: Owner, extent: Extent) -> io::Result<usize> {
+        let mut changed = 0;
+        let mut give = |directory: BorrowedFd<'_>, name: &CStr, status: &Stat, depth| {
+            let is_needed = extent == Extent::Everything
+                || is_directory(status)
+                || status.st_mode & 0o004 == 0
+                || depth <= SHALLOW && status.st_size <= SMALL_BYTES;
+            if status.st_uid != to.0 && is_needed {
+                self.chown(directory, name, status, to)?;
                 changed += 1;
             }
             Ok(())
-        })?;
+        };
+        give(top, c".", &fstat(top)?, 0)?;
+        tree::walk_with_depth(top, give)?;
         Ok(changed)
     }
+
+    /// `status` is that of the entry `name` of `directory`.
+    fn chown(
+        &self,
+        directory: BorrowedFd<'_>,
+        name: &CStr,
+        status: &Stat,
+        to: Owner,
+    ) -> io::Result<()> {
+        self.label(directory, name, status);
+        // Root's own file keeps a group such as ssl-cert, by which programs judge it.
+        let keeps_group =
+            self.keeps_labels && status.st_uid == self.root.0 && status.st_gid != self.root.1;
+        let gid = (!keeps_group).then_some(Gid::from_raw(to.1));
+        Ok(chownat(
+            directory,
+            name,
+            Some(Uid::from_raw(to.0)),
+            gid,
+            AtFlags::SYMLINK_NOFOLLOW,
+        )?)
+    }
+
+    /// Keeps the owner of the entry `name` of `directory` where a pretended root sees it.
+    fn label(&self, directory: BorrowedFd<'_>, name: &CStr, status: &Stat) {
+        if self.keeps_labels && status.st_uid != self.root.0 {
+            let path = child(&proc_path(directory), name);
+            let label = owner_label(status.st_uid, status.st_gid);
+            // Not every file or file system takes one. The file then belongs to whoever asks.
+            let _ = lsetxattr(path, OWNER_ATTRIBUTE, &label, XattrFlags::CREATE);
+        }
+    }
+}
+
+fn owner_of(status: &Stat) -> Owner {
+    (status.st_uid, status.st_gid)
+}
+
+fn is_directory(status: &Stat) -> bool {
+    FileType::from_raw_mode(status.st_mode) == FileType::Directory
+}
+
+/// Of `directory`, which belongs to `top`, and its entries. Also returns whether they have several.
+fn commonest_owner(directory: BorrowedFd<'_>, top: Owner) -> io::Result<(Owner, bool)> {
+    let mut counts = BTreeMap::from([(top.0, (1, top))]);
+    for entry in fs::read_dir(proc_path(directory))? {
+        let status = entry?.metadata()?;
+        let (count, _) = counts
+            .entry(status.uid())
+            .or_insert((0, (status.uid(), status.gid())));
+        *count += 1;
+    }
+    let commonest = counts
+        .values()
+        .max_by_key(|(count, owner)| (*count, *owner == top));
+    Ok((commonest.map_or(top, |(_, owner)| *owner), counts.len() > 1))
 }
 
 pub(crate) fn set_mode(directory: impl AsFd, mode: u32) -> io::Result<()> {
     fs::set_permissions(
-        proc_path(directory),
+        proc_path(&directory),
         fs::Permissions::from_mode(mode & 0o7777),
     )
+}
+
+/// The entries of the directory `path` of `image`, which is returned too. Anything else has none.
+fn entries(image: &Root, path: &Path) -> Option<(OwnedFd, Vec<(CString, Stat)>)> {
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let directory = openat(image.handle(path).ok()?, c".", flags, Mode::empty()).ok()?;
+    let names = tree::list::<FileType>(&directory).ok()?.into_iter();
+    let examined = names
+        .filter(|(_, kind)| *kind != FileType::Symlink)
+        .filter_map(|(name, _)| {
+            let status = statat(&directory, &name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+            Some((name, status))
+        });
+    let examined = examined.collect();
+    Some((directory, examined))
+}
+
+fn child(directory: &Path, name: &CStr) -> PathBuf {
+    directory.join(OsStr::from_bytes(name.to_bytes()))
 }

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use agentrt_policy::{Rule, parse_duration};
 use agentrt_protocol::Event;
-use agentrt_report::{Filter, Line, Tone, times};
+use agentrt_report::{Filter, Line, Tone, missing_rule, times};
 use agentrt_session::text::{self, counted};
-use agentrt_session::{FORMAT_VERSION, Session, Store};
+use agentrt_session::{FORMAT_VERSION, Session, Store, advice};
 use anyhow::Result;
 use clap::Args;
 use jiff::Timestamp;
@@ -43,7 +43,7 @@ pub struct Log {
 
 #[derive(Args)]
 struct Wanted {
-    /// Only what was refused
+    /// Only what was refused, without the harmless probes that --kind shows
     #[arg(long)]
     denied: bool,
     /// Only these kinds of record
@@ -83,6 +83,7 @@ impl Log {
         // Each start has dozens, which would push all else off a screen.
         let fold_rewrites = filter.kinds.is_empty() && io::stdout().is_terminal();
         let mut unshown_drops = 0_u64;
+        let mut latest_missing_rule = None;
         loop {
             // Asked before reading, so that nothing written before the end is missed.
             let more_may_come = self.follow && session.is_recording();
@@ -97,6 +98,8 @@ impl Log {
                     } else if self.json {
                         writeln!(out, "{}", text::json(entry.line.trim()))?;
                     } else {
+                        latest_missing_rule =
+                            missing_rule(&entry.record.event).or(latest_missing_rule.take());
                         let mut line = Line::of(&entry.record);
                         if fold_rewrites
                             && matches!(entry.record.event, Event::Rewrite { verdict: None, .. })
@@ -127,6 +130,16 @@ impl Log {
                 "the log could not be written past here, so the container was ended: {}",
                 text::plain(&why)
             ));
+        }
+        if let Some(rule) = latest_missing_rule.filter(|_| filter.only_refusals) {
+            let id = session.short_id();
+            out.note(&format!(
+                "open a host with network.allow, or while it runs as in `agentrt allow {id} {rule}`"
+            ));
+        }
+        let went_well = session.ending().is_some_and(|end| end.status == Some(0));
+        if filter.only_refusals && !self.json && !went_well {
+            out.note(advice::UNRECORDED);
         }
         if unshown_drops > 0 {
             let dropped = counted(unshown_drops, "record");
