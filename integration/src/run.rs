@@ -7,8 +7,12 @@ use crate::{Cmd, Container, Finished, Profile, Scratch, docker, driver, unique};
 /// BusyBox and `probe` (see `lab/probe.c`).
 pub const BUSYBOX: &str = "lab.test/busybox:1";
 /// Debian 12 with an agent's tools, and the model vendors' SDKs in `/opt/sdk`. Docker only, and
-/// only in a topic with the line `//! Image: toolbox`.
+/// only in a topic with the line `//! Needs: toolbox`.
 pub const TOOLBOX: &str = "lab.test/toolbox:1";
+/// Debian 12 with Rust, Ruby, PostgreSQL, nginx, Redis, gh and uv, for `//! Needs: stock`.
+pub const STOCK: &str = "lab.test/stock:1";
+/// Debian 12 with nothing added, for `//! Needs: debian`.
+pub const DEBIAN: &str = "lab.test/debian:1";
 
 /// Builds an image from a Dockerfile, under runc, and gives its name.
 #[track_caller]

@@ -1,7 +1,7 @@
 //! The record of commands: it fails none, and a workload cannot slip out of it.
 //!
 //! Engines: docker-28
-//! Image: toolbox
+//! Needs: toolbox
 
 use agentrt_integration::{Bundle, Run, Scratch, TOOLBOX, agentrt, build_image, json, sh};
 

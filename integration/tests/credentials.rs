@@ -1,7 +1,7 @@
 //! No credential of an ordinary checkout or environment gets in, and nothing harmless is lost.
 //!
 //! Engines: docker-28
-//! Image: toolbox
+//! Needs: toolbox
 
 use agentrt_integration::{Profile, Run, Scratch, agentrt, eventually, json, sh};
 

@@ -2,7 +2,7 @@
 //! `cargo install` makes, from a path and from a git URL.
 //!
 //! Engines: docker-28
-//! Image: toolbox
+//! Needs: toolbox
 
 use agentrt_integration::mock::{self, Site};
 use agentrt_integration::{Run, json};

@@ -1,7 +1,7 @@
 //! The lab itself, with runc alone: when these fail, the fault is not agentrt's.
 //!
 //! Engines: docker-28
-//! Image: toolbox
+//! Needs: toolbox
 
 use agentrt_integration::mock::{self, Site};
 use agentrt_integration::{Run, Scratch, build_image, sh};

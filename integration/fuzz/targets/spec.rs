@@ -17,6 +17,10 @@ static PROFILE: LazyLock<Profile> = LazyLock::new(|| Profile::builtin("default")
 struct Imagined;
 
 impl Probe for Imagined {
+    fn image_owner(&self, _: &Path) -> Option<u32> {
+        Some(1000)
+    }
+
     fn source(&self, path: &Path) -> Result<Source, String> {
         let path = canonical(path);
         let kind = match path.extension().and_then(|extension| extension.to_str()) {

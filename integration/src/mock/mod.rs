@@ -1,5 +1,6 @@
 //! Servers that stand in for the internet, in the network namespace `outside`.
 
+mod archive;
 mod authority;
 mod clients;
 pub mod dns;
@@ -13,6 +14,7 @@ mod websocket;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::atomic::{AtomicU16, AtomicU32, Ordering};
 
+pub use archive::Archive;
 pub use authority::authority_pem;
 pub use clients::{FETCHERS, trusting_toolbox};
 pub use git::Repositories;

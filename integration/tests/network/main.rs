@@ -1,7 +1,7 @@
 //! Every client reaches allowed hosts, and nothing else leaves.
 //!
 //! Engines: docker-28
-//! Image: toolbox
+//! Needs: toolbox
 
 mod addresses;
 mod clients;

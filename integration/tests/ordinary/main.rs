@@ -1,7 +1,7 @@
 //! An agent's ordinary work, on a stock Debian image, with no flag but the runtime's.
 //!
 //! Engines: docker-28
-//! Image: toolbox
+//! Needs: toolbox
 
 mod git;
 mod processes;

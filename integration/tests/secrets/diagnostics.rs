@@ -65,9 +65,11 @@ fn every_process_writes_its_steps_to_the_log_and_no_secret() {
     let text = scratch.read("debug.json");
     assert!(!text.contains(MARK), "{text}");
     let parts: Vec<_> = text.lines().map(part_that_wrote).collect();
-    for part in ["runtime", "stage", "backend", "warden", "gate"] {
+    for part in ["runtime", "stage", "backend", "warden"] {
         assert!(parts.iter().any(|it| it == part), "no {part} in\n{text}");
     }
+    // The gate may write to no file, so the warden passes its lines on.
+    assert!(text.contains("confined, and serving"), "{text}");
 }
 
 /// Checks that `line` has the members that runc's has.

@@ -1,7 +1,7 @@
 //! Tokens never enter the sandbox, and an allowed host is not an open door.
 //!
 //! Engines: docker-28
-//! Image: toolbox
+//! Needs: toolbox
 
 mod diagnostics;
 mod echoes;

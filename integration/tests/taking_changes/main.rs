@@ -1,7 +1,7 @@
 //! Taking a workspace's changes, as the manual tells a user to.
 //!
 //! Engines: docker-28
-//! Image: toolbox
+//! Needs: toolbox
 
 mod recipes;
 mod repositories;
