@@ -49,6 +49,7 @@ impl Container {
             own_dir: &self.dir.own_dir(),
             pid: state.pid,
             gate: &state.gate,
+            is_gate_new: false,
         };
         site.extend(&named_roots)?;
 

@@ -211,6 +211,7 @@ impl<'a> Plan<'a> {
             own_dir: &self.dir.own_dir(),
             pid,
             gate: &self.gate_socket(),
+            is_gate_new: self.network.joined.is_none(),
         };
         let named_roots = self
             .bundle

@@ -29,6 +29,8 @@ pub(crate) struct Site<'a> {
     pub pid: i32,
     /// The control socket of the warden that has its gate.
     pub gate: &'a Path,
+    /// Whether that gate is as new as we are. One that ran before may be the previous release's.
+    pub is_gate_new: bool,
 }
 
 impl Site<'_> {
@@ -117,11 +119,7 @@ impl Site<'_> {
             .unwrap_or_default();
         let extras = distinct([known.or(read(AUTHORITY)).unwrap_or_default(), named].concat());
         self.write_bundles(&distinct([all, extras.clone()].concat()), &extras)?;
-        // Such a container's gate takes no roots, and goes on with those that it has.
-        if let Err(error) = self.tell_the_gate() {
-            tracing::debug!(%error, "the gate did not take the roots");
-        }
-        Ok(())
+        self.tell_the_gate()
     }
 
     /// Returns the bundle and the key store. A client that runs meanwhile sees whole files.
@@ -139,7 +137,14 @@ impl Site<'_> {
     }
 
     fn tell_the_gate(&self) -> Result<()> {
-        gate::trust(self.gate, &self.file(TRUST_BUNDLE))
+        match gate::trust(self.gate, &self.file(TRUST_BUNDLE)) {
+            // The previous release's gate takes no roots, and goes on with those that it has.
+            Err(error) if !self.is_gate_new => {
+                tracing::debug!(%error, "the gate did not take the roots");
+                Ok(())
+            }
+            told => told,
+        }
     }
 
     fn file(&self, name: &str) -> PathBuf {
