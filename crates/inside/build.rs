@@ -42,6 +42,7 @@ fn main() {
         &["-shared", "-fPIC", "-fvisibility=hidden", "-funwind-tables"],
         &[
             "c/library/identity.c",
+            "c/library/jails.c",
             "c/library/owners.c",
             "c/library/programs.c",
             "c/library/rights.c",

@@ -70,5 +70,9 @@ packages! {
     man: "man-db", "mandb -q; whatis man | grep -c -m 1 manuals" => "1";
     certificates: "ca-certificates", "update-ca-certificates -f >/dev/null; test -s /etc/ssl/certs/ca-certificates.crt && echo whole" => "whole";
     ping: "iputils-ping", "ping -c 1 127.0.0.1 | grep -o '1 received'" => "1 received";
-    ssh: "openssh-server", "service ssh start >/dev/null; sshd -T | grep '^port '" => "port 22";
+    ssh: "openssh-server", "useradd -m -p '*' dev; service ssh start >/dev/null
+        su - dev -c 'ssh-keygen -q -N \"\" -f .key; mkdir .ssh; cp .key.pub .ssh/authorized_keys
+        ssh -q -i .key -o StrictHostKeyChecking=no localhost id -un'" => "dev";
+    postfix: "postfix", "service postfix start >/dev/null; echo hello | sendmail daemon
+        until grep -rhs hello /var/mail; do sleep 0.1; done" => "hello";
 }

@@ -188,9 +188,9 @@ impl HardenedProcess {
         &self.changes
     }
 
-    /// Whether it takes itself for root from the start.
-    pub fn pretends_root(&self) -> bool {
-        process::is_pretending(&self.process)
+    /// Whether it has pretended ids from the start.
+    pub fn pretends(&self) -> bool {
+        process::pretended_uid(&self.process).is_some()
     }
 
     /// The secrets that were taken out of the environment, for the gate.

@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <signal.h>
 #include <stddef.h>
 
 #include "ids.h"
@@ -287,7 +288,7 @@ static _Noreturn void gosu(char **arguments, const struct sock_fprog *filter)
 
 struct options {
     const char *user, *group, *directory;
-    bool keeps_home, sets_home, is_login, wants_shell, needs_no_command, lists;
+    bool keeps_home, sets_home, is_login, wants_shell, needs_no_command, lists, detaches;
 };
 
 /* The short option that `word` is the long form of, and what follows its `=`. */
@@ -296,7 +297,7 @@ static char short_form(const char *word, const char **value)
     static const char *const forms[] = {
         "uuser", "ggroup", "Dchdir", "pprompt", "Epreserve-env", "Hset-home", "ilogin", "sshell",
         "nnon-interactive", "Sstdin", "vvalidate", "kreset-timestamp", "Kremove-timestamp", "llist",
-        "Ppreserve-groups", "Aaskpass", "Vversion",
+        "Ppreserve-groups", "Aaskpass", "Vversion", "bbackground",
     };
     for (size_t number = 0; number < sizeof forms / sizeof *forms; number++) {
         const char *rest = after(word, forms[number] + 1);
@@ -322,6 +323,7 @@ static bool take_option(char option, const char *value, char ***arguments, struc
     case 'H': options->sets_home = true; break;
     case 'i': options->is_login = options->wants_shell = true; break;
     case 's': options->wants_shell = true; break;
+    case 'b': options->detaches = true; break;
     case 'l': options->lists = true; break;
     case 'v': case 'k': case 'K': options->needs_no_command = true; break;
     case 'V': say("agentrt's stand-in"); leave(0);
@@ -356,6 +358,23 @@ static char **parse(char **arguments, struct options *options)
             option++;
     }
     return arguments;
+}
+
+/* As sudo has it, the shell takes each character literally, but for `$`. */
+static char *as_a_shell_line(char **command)
+{
+    char *line = arena + arena_used;
+    for (; *command; command++) {
+        if (arena_used + 2 * length(*command) + 2 >= sizeof arena)
+            fail("the command is too long");
+        for (const char *from = *command; *from; from++) {
+            if (*find(" \t\n!\"#&'()*;<>?[\\]^`{|}~", *from))
+                arena[arena_used++] = '\\';
+            arena[arena_used++] = *from;
+        }
+        arena[arena_used++] = command[1] ? ' ' : '\0';
+    }
+    return line;
 }
 
 static void describe_the_caller(void)
@@ -401,10 +420,15 @@ static _Noreturn void sudo(char **arguments, const struct sock_fprog *filter)
         fail(JOIN("cannot change to ", options.directory));
     become(user, filter);
 
+    long child = options.detaches ? KERNEL(clone, SIGCHLD) : 0;
+    if (child < 0)
+        fail("cannot fork");
+    if (child > 0)
+        leave(0);
     if (options.wants_shell) {
         if (*command) {
-            *--command = (char *)user.shell;
-            *--command = "\"$@\"";
+            command[0] = as_a_shell_line(command);
+            command[1] = NULL;
             *--command = "-c";
         }
         if (options.is_login)
@@ -439,9 +463,9 @@ __attribute__((used)) _Noreturn void start(long *stack)
     while (given[count + 1 + variables])
         variables++;
 
-    /* Up to six words are put in front of the command. */
-    char *room[6 + count + 1];
-    char **arguments = room + 6;
+    /* Up to four words are put in front of the command. */
+    char *room[4 + count + 1];
+    char **arguments = room + 4;
     for (long number = 0; number <= count; number++)
         arguments[number] = given[number];
     char *own_environment[variables + count + MORE_VARIABLES];

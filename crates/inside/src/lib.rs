@@ -18,8 +18,15 @@ pub const LIBRARY: &str = "libpretend.so";
 const FILTER: &str = "filter.bpf";
 const SUDO: &str = "sudo";
 
-/// The soft `RLIMIT_LOCKS` and `RLIMIT_RSS` of a process that pretends to be root. See `c/ids.h`.
-pub const ROOTS_LIMIT: u64 = 1 << 62;
+/// The soft limit that holds `id` as a pretended real and effective one, if it fits. See `c/ids.h`.
+pub fn limit_for(id: u32) -> Option<u64> {
+    (id < 1 << 31).then(|| 1 << 62 | u64::from(id) << 31 | u64::from(id))
+}
+
+/// The effective id that such a `limit` holds, if it holds one.
+pub fn id_in(limit: u64) -> Option<u32> {
+    (limit >> 62 == 1).then_some(limit as u32 & (u32::MAX >> 1))
+}
 
 /// The extended attribute that holds a file's pretended owner.
 pub const OWNER_ATTRIBUTE: &str = "user.agentrt.owner";

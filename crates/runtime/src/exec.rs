@@ -2,6 +2,7 @@
 
 use agentrt_backend::{Exec, ProcessOptions};
 use agentrt_harden::harden_exec;
+use agentrt_linux::Root;
 use agentrt_protocol::Event;
 use oci_spec::runtime::Process;
 use tracing::debug;
@@ -37,7 +38,13 @@ impl Container {
             process.set_rlimits(state.process.rlimits().clone());
         }
         let named_roots = agentrt_harden::named_roots(&process);
-        let hardened = harden_exec(process, &state.context)?;
+        let context = state.context.knowing_user(process.user().uid(), || {
+            let passwd = Root::of_process(state.pid)
+                .ok()?
+                .read("/etc/passwd".as_ref())?;
+            Some(String::from_utf8_lossy(&passwd).into())
+        });
+        let hardened = harden_exec(process, &context)?;
         let process = hardened.process();
         options.streams.check(process)?;
         let rewrites = self.news(hardened.changes());

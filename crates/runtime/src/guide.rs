@@ -20,7 +20,11 @@ pub(crate) fn of(prepared: &Prepared) -> String {
         }
     }
     let has_system = plan.is_image_writable() && prepared.caller.engine != Engine::Sandbox;
-    text += match prepared.profile.process.pretend_root.filter(|_| has_system) {
+    text += match prepared.profile.process.pretend_root {
+        Some(_) if !has_system => {
+            "\nInstall with pip, npm, cargo, go, gem or conda, if their hosts are allowed. System packages cannot be \
+             installed, even with sudo, as the system's directories are read-only.\n"
+        }
         Some(PretendRoot::Always) => {
             "\nInstall system packages as root would, such as with `apt-get install`, if their hosts are allowed. Root \
              is pretended, so mounts, devices and nested containers do not work.\n"
@@ -32,7 +36,7 @@ pub(crate) fn of(prepared: &Prepared) -> String {
         None => {
             "\nInstall with pip, npm, cargo, go, gem or conda, if their hosts are allowed. What they install is on PATH. \
              System packages cannot be installed: unpack one with `dpkg -x FILE.deb ~/.local`, or ask the operator \
-             for an image and the profile `coding`, which has sudo.\n"
+             for the profile `coding`, which has sudo.\n"
         }
     };
     text

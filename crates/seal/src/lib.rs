@@ -54,8 +54,8 @@ pub struct Seal<'a> {
     pub user_namespace: Option<BorrowedFd<'a>>,
     pub ruleset: BorrowedFd<'a>,
     pub filter: &'a Program,
-    /// Whether the command takes itself for root. Its limits say so too.
-    pub pretends_root: bool,
+    /// Whether the command has pretended ids, which are among its limits.
+    pub pretends: bool,
     pub rlimits: &'a [(Resource, Rlimit)],
     /// To the launcher, which passes the seccomp listener on to the warden.
     pub launcher: &'a Channel,
@@ -95,7 +95,7 @@ impl Seal<'_> {
             listener: Fd::new(listener),
         });
         step("hand over the seccomp listener", sent)?;
-        if self.pretends_root {
+        if self.pretends {
             let stacked = agentrt_sys::seccomp::stack(&agentrt_inside::filter());
             step("install the filter for pretending root", stacked)?;
         }

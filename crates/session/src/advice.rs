@@ -36,7 +36,9 @@ pub fn about_call(call: &str) -> Option<&'static str> {
         "perf_event_open" | "bpf" => {
             "perf and eBPF are off; use a profiler that samples with a timer"
         }
-        "socket" | "socketpair" => "only Unix, IPv4 and IPv6 sockets can be made",
+        "socket" | "socketpair" => {
+            "only Unix, IPv4 and IPv6 sockets can be made; if it is useradd or su that asks, run it under sudo"
+        }
         "add_key" | "keyctl" | "request_key" => {
             "the kernel's keyrings are off; have the program use a file"
         }
@@ -51,4 +53,4 @@ pub fn about_call(call: &str) -> Option<&'static str> {
 
 /// For the walls that leave no record, as the kernel refuses without asking anyone.
 pub const UNRECORDED: &str = "two kinds of refusal leave no record. For \"Read-only file system\", add the \
-    directory to filesystem.writable. For a program that needs root, use the profile `coding` (sudo) or `benchmark`";
+    directory to filesystem.writable. Run a program that needs root under sudo, in the profile `coding`, or use `benchmark`";

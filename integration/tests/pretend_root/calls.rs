@@ -18,6 +18,8 @@ fn users_can_be_made_and_become() {
 fn owners_are_kept() {
     let script = "cd /srv; useradd dev; mkdir -m 777 shared; touch file; chmod 440 file; chown dev:mail file
         su dev -c 'touch shared/own; mkdir shared/directory; chown root shared/own' 2>&1
+        install -d -o dev -g mail -m 2775 team; mkdir team/roots; su dev -c 'touch team/own; stat -c %U:%G team/*'
+        touch shut; chown dev shut; chmod 0 shut; stat -c %U shut
         cp -p file copy; tar -cf - file | tar -xf - -C shared
         stat -c '%n %U %G %a' file copy shared/* /etc/passwd /etc/shadow /var/lib/postgresql /etc/postgresql/15/main/pg_hba.conf";
     works_as_for_root(&Run::image(STOCK), script, "copy dev mail 440");
@@ -30,7 +32,8 @@ fn modes_do_not_hinder_root() {
     ));
     let script = "cd /srv; mkdir shut; echo a >shut/file; chmod 0 shut/file; chmod 555 shut
         echo b >>shut/file; echo c | tee -a shut/file; test -w shut/file && mv shut/file shut/moved; cat shut/moved
-        stat -c %a shut shut/moved; rm -r shut; mkfifo fifo; test -p fifo && touch /usr/bin/new
+        stat -c %a shut shut/moved; mkdir shut/inner; chmod 0 shut; ls shut >/dev/null && rm -r shut || echo left
+        mkfifo fifo; test -p fifo && touch /usr/bin/new
         echo new >>/usr/share/anothers; cat /usr/share/anothers; chroot / echo done";
     works_as_for_root(
         &Run::image(&image),
@@ -47,12 +50,61 @@ fn sudo_takes_the_usual_options() {
     let script = r#"sudo -v && sudo -n id -un; id -un; /usr/bin/sudo id -u; sudo -Eu postgres -g mail -- id -gn
         sudo --user=postgres A=1 sh -c 'echo $A $HOME $USER $SUDO_USER'; sudo -iu postgres pwd; echo 'echo $HOME' | sudo -s
         echo text | sudo tee /etc/new; sudo sudo -u '#1' id -un; sudo su -c 'id -u'; sudo sh -c 'exit 3'; echo $?
+        env -i sudo id -u; sudo -i echo '$HOME' 'a; b'; sudo -b sh -c 'echo later' | cat
         touch ~/own; sudo no-such-program 2>/dev/null; echo $?; sudo -u nobody-at-all true 2>/dev/null; echo $?"#;
     let run = Run::image(&image);
     assert_eq!(
         under("coding", &run).sh(script).ok(),
         run.control().sh(script).ok()
     );
+}
+
+#[test]
+fn an_exec_as_a_user_is_the_one_that_root_knows() {
+    let image = Run::image(STOCK);
+    for run in [
+        image.control(),
+        under("benchmark", &image),
+        under("coding", &image),
+    ] {
+        let container = run.start();
+        let prepare = "useradd -m late && touch /tmp/mails && chown mail /tmp/mails && service postgresql start";
+        container
+            .exec_with(&[], &["sudo", "sh", "-c", prepare])
+            .ok();
+        let as_user = |user, script| {
+            container
+                .exec_with(&["-u", user], &["sh", "-c", script])
+                .ok()
+        };
+        assert_eq!(
+            as_user("postgres", "psql -Atc 'select current_user'"),
+            "postgres"
+        );
+        assert_eq!(
+            as_user("late", "touch ~/own; echo $HOME; stat -c %U /tmp/mails"),
+            "/home/late\nmail"
+        );
+        assert_eq!(
+            container.exec("sudo stat -c %U /home/late/own").ok(),
+            "late"
+        );
+    }
+}
+
+#[test]
+fn a_chroot_that_would_change_what_paths_mean_is_refused() {
+    let run = Run::image(STOCK);
+    let script = "mkdir -p /other /run/sshd; python3 -c 'import os; os.chroot(\"/other\")'";
+    run.control().sh(script).ok();
+    under("benchmark", &run)
+        .sh(script)
+        .fails()
+        .says("Operation not permitted");
+    under("benchmark", &run)
+        .sh("mkdir /run/sshd; chroot /run/sshd echo outside")
+        .fails()
+        .never_says("outside\n");
 }
 
 /// As apk does, it runs a script after `chroot(".")`, with an environment of its own.

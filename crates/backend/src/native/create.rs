@@ -94,7 +94,7 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
                 allows_ptrace: blueprint.allows_ptrace,
             },
             filter: filter.program.clone(),
-            pretends_root: hardened.process().pretends_root(),
+            pretends: hardened.process().pretends(),
             rlimits: rlimits::of(process, rlimit_fallback),
         },
         warden: None,

@@ -47,7 +47,7 @@ pub(super) fn exec(state: &State, exec: Exec<'_>) -> Result<Child> {
             user_namespace,
             ruleset: Ruleset::Kept(admission.ruleset),
             filter: state.filter.as_slice().into(),
-            pretends_root: exec.hardened.pretends_root(),
+            pretends: exec.hardened.pretends(),
             rlimits: rlimits::of(process, state.rlimit_fallback),
         },
         warden: Some(&warden),

@@ -34,7 +34,7 @@ pub(super) struct Sealing {
     pub user_namespace: Option<Fd>,
     pub ruleset: Ruleset,
     pub filter: Program,
-    pub pretends_root: bool,
+    pub pretends: bool,
     pub rlimits: Vec<(Resource, Rlimit)>,
 }
 
@@ -109,7 +109,7 @@ impl Executor {
             user_namespace: sealing.user_namespace.as_ref().map(AsFd::as_fd),
             ruleset: ruleset.as_fd(),
             filter: &sealing.filter,
-            pretends_root: sealing.pretends_root,
+            pretends: sealing.pretends,
             rlimits: &sealing.rlimits,
             launcher: &self.launcher,
         };

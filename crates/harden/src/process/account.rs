@@ -103,6 +103,12 @@ fn other_homes(passwd: &str, first_user: u32, facts: &Facts<'_>) -> Vec<(u32, St
     entries.take(MOST_HOMES).collect()
 }
 
+pub(super) fn home_of(passwd: &str, uid: u32) -> Option<String> {
+    let home = find(passwd, uid)?.split(':').nth(5)?;
+    let is_usable = home.starts_with('/') && home != "/nonexistent" && !home.contains('\0');
+    (is_usable && !is_system_directory(&normal(home.as_ref()))).then(|| home.into())
+}
+
 fn is_home(home: &str, facts: &Facts<'_>) -> bool {
     let path = Path::new(home);
     path.is_absolute()

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use account::Account;
 pub(crate) use credential::require_secrets;
 pub use id_map::{IdMap, Mapping};
-pub(crate) use pretence::is_pretending;
+pub(crate) use pretence::pretended_uid;
 pub(crate) use session::leave_the_session;
 
 use crate::change::Changes;
@@ -90,6 +90,18 @@ impl Context {
             has_musl: profile.process.pretend_root.is_some()
                 && facts.probe.image_file_path(musl.as_ref()).is_some(),
         })
+    }
+
+    /// For an exec as `uid`, who may have been added since the start. `passwd` gives the container's file.
+    pub fn knowing_user(&self, uid: u32, passwd: impl FnOnce() -> Option<String>) -> Self {
+        let mut context = self.clone();
+        let is_known =
+            uid == 0 || uid == self.user.uid || self.other_homes.iter().any(|(its, _)| *its == uid);
+        if !is_known && self.pretend_root.is_some() {
+            let home = passwd().and_then(|passwd| account::home_of(&passwd, uid));
+            context.other_homes.extend(home.map(|home| (uid, home)));
+        }
+        context
     }
 
     /// For an exec as another `user` than the first process's: a context in which that is only another name

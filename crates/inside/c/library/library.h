@@ -52,5 +52,14 @@ struct whole_path {
     char text[PATH_MAX + 32];
 };
 const char *whole_path(int directory, const char *path, struct whole_path *room);
-/* Keeps the caller as the owner of a file that it has just made. */
-void label_as_the_callers(int directory, const char *path);
+/* The directory that holds `path`. It is the empty path if that is where `path` starts. */
+void parent_of(const char *path, char parent[PATH_MAX]);
+/* Keeps the caller as the owner of the file that it has made, or unless it `is_surely_new` may have. */
+void label_as_the_callers(int directory, const char *path, bool is_surely_new);
+
+/* rights.c */
+/* Makes a call whose first two arguments name a file, and lets root past the mode of that file's directory. */
+long look_as_root(long number, int directory, const char *path, long third, long fourth, long fifth);
+
+/* jails.c */
+bool is_jailed(void);

@@ -25,19 +25,43 @@ const char *whole_path(int directory, const char *path, struct whole_path *room)
     return room->text;
 }
 
+void parent_of(const char *path, char parent[PATH_MAX])
+{
+    size_t size = strnlen(path, PATH_MAX - 1);
+    while (size > 1 && path[size - 1] == '/')
+        size--;
+    while (size > 0 && path[size - 1] != '/')
+        size--;
+    memcpy(parent, path, size);
+    parent[size] = '\0';
+}
+
 /* The kernel keeps a user's attributes on no other kind of file. */
 static bool can_have_a_label(unsigned mode)
 {
     return S_ISREG(mode) || S_ISDIR(mode);
 }
 
-static bool read_label(int directory, const char *path, struct owner *owner)
+/* Reading a label takes the right to read the file, and writing one the right to write it. */
+static long use_label(long call, int directory, const char *path, unsigned mode, struct owner *label)
+{
+    struct whole_path room;
+    const char *whole = whole_path(directory, path, &room);
+    long answer = system_call(call, (long)whole, (long)LABEL, (long)label, sizeof *label, 0);
+    if (answer == -EACCES && KERNEL(fchmodat, AT_FDCWD, whole, mode | S_IRUSR | S_IWUSR) == 0) {
+        answer = system_call(call, (long)whole, (long)LABEL, (long)label, sizeof *label, 0);
+        KERNEL(fchmodat, AT_FDCWD, whole, mode);
+    }
+    return answer;
+}
+
+static bool read_label(int directory, const char *path, unsigned mode, struct owner *owner)
 {
     struct owner label;
-    struct whole_path room;
+    /* By descriptor is the quickest, where that works. */
     long size = path[0] ? -EBADF : KERNEL(fgetxattr, directory, LABEL, &label, sizeof label);
-    if (size == -EBADF)
-        size = KERNEL(getxattr, whole_path(directory, path, &room), LABEL, &label, sizeof label);
+    if (size == -EBADF || size == -EACCES)
+        size = use_label(SYS_getxattr, directory, path, mode, &label);
     if (size == sizeof label)
         *owner = label;
     return size == sizeof label;
@@ -65,7 +89,7 @@ static struct owner pretended_owner(int directory, const char *path, unsigned mo
         pretend_owner_of_process(process_at(path), &owner);
         return owner;
     }
-    if (can_have_a_label(mode) && read_label(directory, path, &owner))
+    if (can_have_a_label(mode) && read_label(directory, path, mode, &owner))
         return owner;
     /* With a group of its own, it is one of root's files of the image, such as a key for ssl-cert. */
     if (owner.gid != self->truth.gid)
@@ -87,7 +111,7 @@ static int finish_stat(long answer, int directory, const char *path, struct stat
 
 static int stat_at(int directory, const char *path, struct stat *status, int flags)
 {
-    return finish_stat(KERNEL(newfstatat, directory, path, status, flags), directory, path, status);
+    return finish_stat(look_as_root(SYS_newfstatat, directory, path, (long)status, flags, 0), directory, path, status);
 }
 
 static int stat_path(const char *path, struct stat *status)
@@ -142,7 +166,7 @@ EXPORT_WITH_64(__fxstat, old_stat_file);
 
 static int stat_extended(int directory, const char *path, int flags, unsigned wanted, struct statx *status)
 {
-    long answer = KERNEL(statx, directory, path, flags, wanted, status);
+    long answer = look_as_root(SYS_statx, directory, path, flags, wanted, (long)status);
     if (answer == 0) {
         struct owner truth = {status->stx_uid, status->stx_gid};
         struct owner owner = pretended_owner(directory, path, status->stx_mode, truth);
@@ -156,26 +180,31 @@ EXPORT(statx, stat_extended);
 /* Where no label can be kept, the file goes on belonging to whoever asks. */
 static void write_label(int directory, const char *path, unsigned mode, struct owner owner)
 {
-    struct whole_path room;
-    const char *whole = whole_path(directory, path, &room);
-    if (KERNEL(setxattr, whole, LABEL, &owner, sizeof owner) != -EACCES)
-        return;
-    /* It takes the right to write the file. */
-    if (KERNEL(fchmodat, AT_FDCWD, whole, mode | S_IWUSR) == 0) {
-        KERNEL(setxattr, whole, LABEL, &owner, sizeof owner);
-        KERNEL(fchmodat, AT_FDCWD, whole, mode);
-    }
+    use_label(SYS_setxattr, directory, path, mode, &owner);
 }
 
-void label_as_the_callers(int directory, const char *path)
+__attribute__((noinline)) static void label_new_file(int directory, const char *path)
 {
-    const struct identity *self = identity();
-    struct stat status = {0};
-    struct owner owner = {self->users.effective, self->groups.effective};
-    if (self->pretends && !is_root() && KERNEL(newfstatat, directory, path, &status, AT_EMPTY_PATH) == 0
-        && (S_ISDIR(status.st_mode) || (S_ISREG(status.st_mode) && status.st_size == 0))
-        && !read_label(directory, path, &owner))
+    char parent[PATH_MAX];
+    struct stat around = {0}, status = {0};
+    struct owner parents, owner = {identity()->users.effective, identity()->groups.effective};
+    parent_of(path, parent);
+    bool is_in_anothers = KERNEL(newfstatat, directory, parent, &around, AT_EMPTY_PATH) == 0
+        && read_label(directory, parent, around.st_mode, &parents);
+    /* Root's files need no label, but where another user will ask. */
+    if ((is_root() && !is_in_anothers) || KERNEL(newfstatat, directory, path, &status) < 0)
+        return;
+    if (is_in_anothers && around.st_mode & S_ISGID)
+        owner.gid = parents.gid;
+    bool is_new = S_ISDIR(status.st_mode) || (S_ISREG(status.st_mode) && status.st_size == 0);
+    if (is_new && !read_label(directory, path, status.st_mode, &parents))
         write_label(directory, path, status.st_mode, owner);
+}
+
+void label_as_the_callers(int directory, const char *path, bool is_surely_new)
+{
+    if (identity()->pretends && (is_surely_new || !is_root()))
+        label_new_file(directory, path);
 }
 
 static int change_owner_at(int directory, const char *path, uid_t uid, gid_t gid, int flags)

@@ -10,10 +10,11 @@
 extern const char *glibcs_version(void) __asm__("gnu_get_libc_version") MAYBE_IMPORTED;
 
 /* The image's own sudo would need its setuid bit, and its gosu goes round the C library. */
-static const char *stand_in_for(const char *path)
+static const char *stand_in_for(const char *path, bool searches)
 {
-    static const char *const directories[] = {"/usr/bin/", "/usr/sbin/", "/usr/local/bin/", "/bin/", "/sbin/"};
-    for (size_t number = 0; path && number < sizeof directories / sizeof *directories; number++) {
+    /* The first is for a name that is searched for, on a PATH that may have lost our directory. */
+    static const char *const directories[] = {"", "/usr/bin/", "/usr/sbin/", "/usr/local/bin/", "/bin/", "/sbin/"};
+    for (size_t number = searches ? 0 : 1; path && number < sizeof directories / sizeof *directories; number++) {
         size_t size = strlen(directories[number]);
         if (strncmp(path, directories[number], size) != 0)
             continue;
@@ -41,6 +42,9 @@ static int count_if_preload_is_lost(char *const *variables)
 
 static int run(const char *path, char *const *arguments, char *const *variables, bool searches)
 {
+    /* The program would run outside the jail, on the wrong files. */
+    if (is_jailed())
+        return outcome(-EPERM);
     int count = count_if_preload_is_lost(variables);
     /* On the stack, as the caller may be the child of a vfork. */
     char *with_preload[count + 2];
@@ -52,8 +56,8 @@ static int run(const char *path, char *const *arguments, char *const *variables,
         variables = with_preload;
     }
     if (searches)
-        return execvpe(stand_in_for(path), arguments, variables);
-    return outcome(KERNEL(execve, stand_in_for(path), arguments, variables));
+        return execvpe(stand_in_for(path, searches), arguments, variables);
+    return outcome(KERNEL(execve, stand_in_for(path, searches), arguments, variables));
 }
 
 static int run_with_variables(const char *path, char *const *arguments, char *const *variables)

@@ -6,6 +6,7 @@
  */
 #include "library.h"
 
+#include <dirent.h>
 #include <dlfcn.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -24,15 +25,23 @@ static bool is_refused_to_root(long answer)
     return (answer == -EACCES || answer == -EPERM) && is_root();
 }
 
+/* Through /proc, since even "." cannot be looked up in a directory that is shut. */
+static long set_mode(int directory, const char *path, unsigned mode)
+{
+    struct whole_path room;
+    bool is_the_cwd = directory == AT_FDCWD && !path[0];
+    return KERNEL(fchmodat, AT_FDCWD, is_the_cwd ? "/proc/thread-self/cwd" : whole_path(directory, path, &room), mode);
+}
+
 /* Returns the mode to put back. */
 static unsigned widen_one(int directory, const char *path)
 {
     struct stat status = {0};
-    if (KERNEL(newfstatat, directory, path, &status) < 0)
+    if (KERNEL(newfstatat, directory, path, &status, AT_EMPTY_PATH) < 0)
         return NOT_WIDENED;
     unsigned rights = S_ISDIR(status.st_mode) ? S_IRWXU : S_IRUSR | S_IWUSR;
     bool is_widened = (status.st_mode & rights) != rights
-        && KERNEL(fchmodat, directory, path, status.st_mode | rights) == 0;
+        && set_mode(directory, path, status.st_mode | rights) == 0;
     return is_widened ? status.st_mode : NOT_WIDENED;
 }
 
@@ -48,7 +57,7 @@ static void take_over(int directory, const char *path, const char *parent)
         return;
     char name[32] = ".agentrt-";
     put_number(name + strlen(name), (unsigned)KERNEL(gettid));
-    long beside = KERNEL(openat, directory, parent, O_PATH | O_CLOEXEC);
+    long beside = KERNEL(openat, directory, *parent ? parent : ".", O_PATH | O_CLOEXEC);
     long from = KERNEL(openat, directory, path, O_RDONLY | O_CLOEXEC);
     long copy = KERNEL(openat, beside, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     long copied;
@@ -73,13 +82,7 @@ enum reach {
 
 static void widen(struct widened *widened, int directory, const char *path, enum reach reach)
 {
-    size_t size = strnlen(path, PATH_MAX - 1);
-    while (size > 1 && path[size - 1] == '/')
-        size--;
-    while (size > 0 && path[size - 1] != '/')
-        size--;
-    memcpy(widened->parent, size ? path : ".", size ? size : 1);
-    widened->parent[size ? size : 1] = '\0';
+    parent_of(path, widened->parent);
     widened->directory = directory;
     widened->path = path;
     widened->parents_mode = widen_one(directory, widened->parent);
@@ -93,9 +96,9 @@ static void widen(struct widened *widened, int directory, const char *path, enum
 static void restore(const struct widened *widened)
 {
     if (widened->mode != NOT_WIDENED)
-        KERNEL(fchmodat, widened->directory, widened->path, widened->mode);
+        set_mode(widened->directory, widened->path, widened->mode);
     if (widened->parents_mode != NOT_WIDENED)
-        KERNEL(fchmodat, widened->directory, widened->parent, widened->parents_mode);
+        set_mode(widened->directory, widened->parent, widened->parents_mode);
 }
 
 /* One of the files that a call names. */
@@ -127,13 +130,19 @@ static long call_as_root(const struct named files[2], long number, const long ar
 #define FILES(...) ((const struct named[2]){__VA_ARGS__})
 #define ARGUMENTS(...) ((const long[5]){__VA_ARGS__})
 
+long look_as_root(long number, int directory, const char *path, long third, long fourth, long fifth)
+{
+    return call_as_root(FILES({directory, path ? path : "", ITS_NAME}), number,
+                        ARGUMENTS(directory, (long)path, third, fourth, fifth));
+}
+
 /* On these architectures, a variadic argument arrives as a fixed one would. */
 static int open_at(int directory, const char *path, int flags, mode_t mode)
 {
     long file = call_as_root(FILES({directory, path, ITS_CONTENT}), SYS_openat,
                              ARGUMENTS(directory, (long)path, flags, mode));
     if (file >= 0 && flags & O_CREAT)
-        label_as_the_callers((int)file, "");
+        label_as_the_callers(directory, path, flags & O_EXCL);
     return outcome(file);
 }
 EXPORT(openat, open_at);
@@ -145,6 +154,16 @@ static int open_path(const char *path, int flags, mode_t mode)
 }
 EXPORT(open, open_path);
 EXPORT(open64, open_path);
+
+static DIR *open_directory(const char *path)
+{
+    int file = open_path(path, O_RDONLY | O_DIRECTORY | O_NONBLOCK | O_CLOEXEC, 0);
+    DIR *directory = file < 0 ? NULL : fdopendir(file);
+    if (file >= 0 && !directory)
+        KERNEL(close, file);
+    return directory;
+}
+EXPORT(opendir, open_directory);
 
 /* glibc has its fopen under a second name, and musl has dlsym in every program. */
 extern FILE *glibcs_fopen(const char *, const char *) __asm__("_IO_fopen") MAYBE_IMPORTED;
@@ -172,7 +191,7 @@ static int make_directory_at(int directory, const char *path, mode_t mode)
 {
     long answer = call_as_root(FILES({directory, path, ITS_NAME}), SYS_mkdirat, ARGUMENTS(directory, (long)path, mode));
     if (answer == 0)
-        label_as_the_callers(directory, path);
+        label_as_the_callers(directory, path, true);
     return outcome(answer);
 }
 EXPORT(mkdirat, make_directory_at);
@@ -308,14 +327,3 @@ static int set_attribute_of_file(int file, const char *name, const void *value, 
     return outcome_of_an_attribute(KERNEL(fsetxattr, file, name, value, size, flags), name);
 }
 EXPORT(fsetxattr, set_attribute_of_file);
-
-/* apk and rpm change to the root that they are in already, before each script of a package. */
-static int change_root(const char *path)
-{
-    struct stat wanted = {0}, root = {0};
-    bool changes_nothing = is_root() && KERNEL(newfstatat, AT_FDCWD, path, &wanted) == 0
-        && KERNEL(newfstatat, AT_FDCWD, "/", &root) == 0 && wanted.st_dev == root.st_dev
-        && wanted.st_ino == root.st_ino;
-    return changes_nothing ? 0 : outcome(KERNEL(chroot, path));
-}
-EXPORT(chroot, change_root);
