@@ -9,7 +9,6 @@ use std::path::{Component, Path, PathBuf};
 
 use pathrs::RootRef;
 use pathrs::error::ErrorKind;
-use pathrs::flags::ResolverFlags;
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, mkdirat, openat, openat2, readlinkat};
 use rustix::io::Errno;
 
@@ -46,28 +45,45 @@ impl Root {
 
     /// Opens `path` as `O_PATH`, following its symlinks within this root.
     pub fn follow(&self, path: &Path) -> Result<OwnedFd, Errno> {
+        if self.lacks(path) {
+            return Err(Errno::NOENT);
+        }
         let root = RootRef::from_fd(self.as_fd());
         root.resolve(path).map(OwnedFd::from).map_err(errno_of)
     }
 
+    /// Whether `path` surely leads to nothing. Most lookups in an image do, and pathrs would spend eight
+    /// more system calls on the message of each such error.
+    pub fn lacks(&self, path: &Path) -> bool {
+        self.open_in_root(path, OFlags::empty(), ResolveFlags::NO_MAGICLINKS)
+            .err()
+            == Some(Errno::NOENT)
+    }
+
     /// Opens `path`, which has been [resolved](Self::resolve), as `O_PATH`. A symlink on the way is
-    /// an error, and one at the end is opened itself.
+    /// an error, and one at the end is opened itself. Such a path needs none of pathrs's care.
     pub fn handle(&self, path: &Path) -> Result<OwnedFd, Errno> {
-        let root = RootRef::from_fd(self.as_fd()).with_resolver_flags(ResolverFlags::NO_SYMLINKS);
-        root.resolve_nofollow(path)
-            .map(OwnedFd::from)
-            .map_err(errno_of)
+        self.open_in_root(path, OFlags::NOFOLLOW, ResolveFlags::NO_SYMLINKS)
     }
 
     /// As [`Self::follow`], if the whole way lies on this root's own mount. pathrs has no such flag.
     pub fn follow_on_this_mount(&self, path: &Path) -> Result<OwnedFd, Errno> {
-        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_XDEV;
+        self.open_in_root(path, OFlags::empty(), ResolveFlags::NO_XDEV)
+    }
+
+    fn open_in_root(
+        &self,
+        path: &Path,
+        flags: OFlags,
+        resolve: ResolveFlags,
+    ) -> Result<OwnedFd, Errno> {
+        let flags = flags | OFlags::PATH | OFlags::CLOEXEC;
         openat2(
             self,
             path,
-            OFlags::PATH | OFlags::CLOEXEC,
+            flags,
             Mode::empty(),
-            resolve,
+            resolve | ResolveFlags::IN_ROOT,
         )
     }
 

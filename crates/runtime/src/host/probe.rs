@@ -80,7 +80,7 @@ impl Probe for HostProbe<'_> {
     }
 
     fn image_file_path(&self, path: &Path) -> Option<PathBuf> {
-        let files = self.files?;
+        let files = self.files.filter(|files| !files.lacks(path))?;
         let resolved = files.resolve(path).ok()?;
         (files.handle(&resolved).and_then(file_type) == Ok(FileType::RegularFile))
             .then_some(resolved)
