@@ -17,21 +17,30 @@ pub fn flagged(settings: &Settings, name: Option<&str>) -> Result<Profile, Error
     settings.profile(Engine::None, &BTreeMap::new())
 }
 
-/// The profiles, then the presets with their `@`.
+/// How an agent's name is told from a profile's.
+const AGENT: &str = "agent:";
+
+/// The profiles, then the presets with their `@`, then the agents.
 pub fn everything(library: Library) -> impl Iterator<Item = Listing> {
-    let marked = |preset: Listing| Listing {
-        name: format!("@{}", preset.name),
-        ..preset
-    };
-    let presets = library.list(Kind::Preset).into_iter().map(marked);
-    library.list(Kind::Profile).into_iter().chain(presets)
+    let kinds = [
+        (Kind::Profile, ""),
+        (Kind::Preset, "@"),
+        (Kind::Agent, AGENT),
+    ];
+    kinds.into_iter().flat_map(move |(kind, mark)| {
+        library.list(kind).into_iter().map(move |entry| Listing {
+            name: format!("{mark}{}", entry.name),
+            ..entry
+        })
+    })
 }
 
-/// Loads the profile or `@preset` of this name, and returns the warnings about it.
+/// Loads the profile, `@preset` or `agent:NAME` of this name, and returns the warnings about it.
 pub fn check(library: Library, name: &str) -> Result<Vec<String>, Error> {
-    match name.strip_prefix('@') {
-        Some(preset) => library.check_preset(preset).map(|()| Vec::new()),
-        None => library.profile(name).map(|profile| doubts(&profile)),
+    match (name.strip_prefix('@'), name.strip_prefix(AGENT)) {
+        (Some(preset), _) => library.check_preset(preset).map(|()| Vec::new()),
+        (_, Some(agent)) => library.agent(agent).map(|_| Vec::new()),
+        _ => library.profile(name).map(|profile| doubts(&profile)),
     }
 }
 

@@ -36,6 +36,29 @@ pub fn remove(store: &Store, sessions: Vec<Session>, discard_changes: bool) -> R
     Ok(store.remove(sessions, |session| !discard_changes && holds_work(session))?)
 }
 
+/// Removes the kept homes that no sandbox has started in for `age`, or for the standard retention. Returns
+/// each one's name, and why it stays if it does. Nothing calls this unasked, as a home holds conversations.
+pub fn remove_homes(
+    store: &Store,
+    age: Option<Duration>,
+) -> Result<Vec<(String, Option<&'static str>)>> {
+    let age = age.unwrap_or(Retention::STANDARD.age);
+    let mut outcomes = Vec::new();
+    for home in store.homes()?.iter().filter(|home| home.idle_for() >= age) {
+        let last_run = home.session().and_then(|id| store.session(id).ok());
+        let why_kept = if home.is_in_use() {
+            Some("it is in use")
+        } else if last_run.as_ref().is_some_and(holds_work) {
+            Some("its last run holds changes; --home NAME removes it all the same")
+        } else {
+            store.remove_home(home.name())?;
+            None
+        };
+        outcomes.push((home.name().into(), why_kept));
+    }
+    Ok(outcomes)
+}
+
 /// With the cure.
 pub fn why_spared(session: &Session, spared: &Spared) -> &'static str {
     match spared {

@@ -11,7 +11,7 @@ pub enum Error {
     CaFile { path: PathBuf, problem: String },
     #[error("network.ports: port {} is the gate's own; choose another", PROXY.port())]
     ReservedPort,
-    #[error("network.ports: cannot listen on port {port}: {}; choose another", plain(.cause))]
+    #[error("network.ports or -p: cannot listen on port {port}: {}; choose another", plain(.cause))]
     Ingress { port: u16, cause: io::Error },
     #[error("cannot set the sysctl {name} for the workload: {}; leave it out", plain(.cause))]
     Sysctl { name: String, cause: io::Error },

@@ -34,7 +34,8 @@ fn prepare(channel: &Channel) -> Result<(LocalRuntime, Parts), Error> {
     };
     debug!("setting up the inner network");
     let inner = sides.inner.take().during("take the inner network")?;
-    let furnishing = inner::furnish(inner, config.sysctls.clone())?;
+    let of_the_host = config.loopback.clone().unwrap_or_default().of_the_host;
+    let furnishing = inner::furnish(inner, config.sysctls.clone(), of_the_host)?;
     let tls = tls::Keys::new(&config)?;
     let confinement = Confinement::new(config.user)?;
     let (inside, sockets) = furnishing.finish(confinement.clone())?;
@@ -55,7 +56,7 @@ fn prepare(channel: &Channel) -> Result<(LocalRuntime, Parts), Error> {
             .during("take the resolver's files")
     };
     let resolver = Resolver::new(take(sides.resolv_conf)?, take(sides.hosts)?);
-    let ingress = serve::bind_ingress(&config.network.ports)?;
+    let ingress = serve::bind_ingress(&config)?;
     let descriptors = getrlimit(Resource::Nofile);
     let all = Rlimit {
         current: descriptors.maximum,

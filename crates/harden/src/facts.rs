@@ -50,6 +50,8 @@ pub struct Facts<'a> {
     pub own_dir: PathBuf,
     /// agentrt's configuration, data and state directories, and the secrets' files. Canonical.
     pub private: Vec<PathBuf>,
+    /// The directory among those that `sandbox` keeps as the workload's home. Canonical.
+    pub kept_home: Option<&'a Path>,
     /// The values of the secrets that have a `from_file`, by variable.
     pub secret_files: BTreeMap<String, String>,
     /// The names of the caller's variables that are not UTF-8, and so could not be put in the spec.

@@ -29,7 +29,7 @@ pub use mounts::{
     Inheritance, MountKind, MountPlan, PlannedMount, SYSTEM_DIRECTORIES, is_system_directory,
 };
 pub use namespaces::Outer;
-pub use process::{Context, IdMap, Mapping};
+pub use process::{Context, IdMap, Mapping, placeholder};
 pub use resources::{has_swap_limit, keep_limits};
 pub use trust::{SYSTEM_ROOTS, TrustStores, named_roots};
 

@@ -7,7 +7,7 @@ use oci_spec::runtime::{Linux, LinuxNamespace, LinuxNamespaceType as Type};
 
 use crate::change::Changes;
 use crate::error::{Error, refuse};
-use crate::facts::{Facts, NamespaceOwner};
+use crate::facts::{Engine, Facts, NamespaceOwner};
 
 /// The network namespace that the engine asked for, from which the gate dials.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -94,7 +94,9 @@ pub(crate) fn force_private(
     }
     linux.set_namespaces(Some(list));
 
-    if outer == Outer::Host && !profile.network.ports.is_empty() {
+    // `sandbox` has them listen on loopback alone.
+    if outer == Outer::Host && !profile.network.ports.is_empty() && facts.engine != Engine::Sandbox
+    {
         return refuse(
             "network.ports on the host's network",
             "they would listen on every address of the host",

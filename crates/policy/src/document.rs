@@ -4,6 +4,7 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::{fs, str};
 
+use serde_json::Value;
 use toml::de::{DeTable, DeValue};
 
 use crate::FORMAT_VERSION;
@@ -62,6 +63,7 @@ impl Document {
         let root = Node {
             document: self,
             key: String::new(),
+            name: "",
             offset: 0,
             value: &DeValue::Table(table.into_inner()),
         };
@@ -103,7 +105,7 @@ impl Document {
 
 /// Text as editors save it: UTF-8 or UTF-16, with or without a mark, and with any line ending.
 /// Other bytes are harmless in a comment, and refused in a value.
-fn decode(bytes: &[u8]) -> String {
+pub fn decode(bytes: &[u8]) -> String {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     text.replace("\r\n", "\n").replace('\r', "\n")
 }
@@ -112,6 +114,8 @@ pub(crate) struct Node<'a> {
     document: &'a Document,
     /// Dotted, as in `network.allow`.
     key: String,
+    /// The last part of that, as it is written.
+    name: &'a str,
     offset: usize,
     value: &'a DeValue<'a>,
 }
@@ -119,6 +123,10 @@ pub(crate) struct Node<'a> {
 impl<'a> Node<'a> {
     pub fn key(&self) -> &str {
         &self.key
+    }
+
+    pub fn name(&self) -> &'a str {
+        self.name
     }
 
     pub fn place(&self, error: Error) -> Error {
@@ -151,6 +159,7 @@ impl<'a> Node<'a> {
                     odd if odd.contains('.') => format!("{}{dot}{}", self.key, quoted(odd)),
                     name => format!("{}{dot}{name}", self.key),
                 },
+                name: key.get_ref(),
                 offset: key.span().start,
                 value: value.get_ref(),
             })
@@ -175,7 +184,7 @@ impl<'a> Node<'a> {
         let elsewhere = known.clone().find(|(_, other)| *other == name);
         let cure = match elsewhere.filter(|_| nearest(name, &siblings).is_none()) {
             Some(("", _)) => "it belongs at the top, before any [table]".into(),
-            Some((parent @ ("secrets" | "network.http"), _)) => {
+            Some((parent @ ("secrets" | "network.http" | "credentials"), _)) => {
                 format!("it belongs under [[{parent}]]")
             }
             Some((parent, _)) => format!("it belongs under [{parent}]"),
@@ -243,10 +252,45 @@ impl<'a> Node<'a> {
         let items = array.iter().map(|item| Node {
             document: self.document,
             key: self.key.clone(),
+            name: self.name,
             offset: item.span().start,
             value: item.get_ref(),
         });
         Ok(items.collect())
+    }
+
+    /// Any value but a date, for a file of another program's.
+    pub fn json(&self) -> Result<Value, Error> {
+        Ok(match self.value {
+            DeValue::String(_) => self.verbatim()?.into(),
+            DeValue::Boolean(flag) => (*flag).into(),
+            DeValue::Integer(_) | DeValue::Float(_) => {
+                let digits = match self.value.as_float() {
+                    Some(number) => number.to_string(),
+                    None => self.parse(|digits| Ok(digits.to_owned()))?,
+                };
+                Value::Number(
+                    digits
+                        .parse()
+                        .map_err(|_| self.mistyped("a decimal number"))?,
+                )
+            }
+            DeValue::Array(_) => self
+                .items()?
+                .iter()
+                .map(Node::json)
+                .collect::<Result<_, _>>()?,
+            DeValue::Table(_) => {
+                let pair = |entry: &Node| Ok((entry.name.to_owned(), entry.json()?));
+                Value::Object(
+                    self.entries()?
+                        .iter()
+                        .map(pair)
+                        .collect::<Result<_, Error>>()?,
+                )
+            }
+            DeValue::Datetime(_) => return Err(self.mistyped("text in quotes")),
+        })
     }
 
     /// Replaces `list` with this one, in which `"..."` stands for what `list` held.

@@ -14,7 +14,9 @@ impl Profile {
             .filter(|host| !allowed.iter().any(|allowed| overlaps(allowed, host)))
             .map(|host| format!("{host} has HTTP rules or a secret, but is not in network.allow"));
         let beside = |hosts: &[&Rule], what: &str| -> Vec<_> {
-            let uncovered = allowed.iter().filter(|it| has_other_port(it, hosts));
+            let uncovered = allowed
+                .iter()
+                .filter(|it| !it.is_public() && has_other_port(it, hosts));
             uncovered
                 .map(|it| format!("{it} is allowed on a port that its {what} do not cover"))
                 .collect()

@@ -6,7 +6,7 @@ use std::hash::Hash;
 use crate::document::Node;
 use crate::error::Error;
 use crate::http::HttpRules;
-use crate::profile::{PretendRoot, Process, Profile, Secret, User};
+use crate::profile::{Presets, PretendRoot, Process, Profile, Secret, User};
 use crate::rule::{Rule, parse_port};
 use crate::units::{parse_duration, parse_size};
 use crate::values;
@@ -63,6 +63,8 @@ pub(crate) struct Grant {
     pub rules: Vec<Rule>,
     pub http: Vec<HttpRules>,
     pub secrets: Vec<Secret>,
+    /// The names of the presets that it came from.
+    pub presets: Vec<String>,
 }
 
 /// Turns a rule or an `@preset` into its grant.
@@ -89,12 +91,17 @@ impl Grant {
                 _ => return Err(node.unknown(KEYS)),
             }
         }
-        for grant in included {
-            preset.rules.extend(grant.rules);
-            preset.http.extend(grant.http);
-            preset.secrets.extend(grant.secrets);
-        }
+        preset.extend(included);
         Ok(preset)
+    }
+
+    pub fn extend(&mut self, others: impl IntoIterator<Item = Self>) {
+        for other in others {
+            self.rules.extend(other.rules);
+            self.http.extend(other.http);
+            self.secrets.extend(other.secrets);
+            self.presets.extend(other.presets);
+        }
     }
 }
 
@@ -125,6 +132,7 @@ impl Draft {
             network: Default::default(),
             secrets: Vec::new(),
             hooks: Default::default(),
+            presets: Presets::default(),
         };
         Self {
             profile,
@@ -197,6 +205,7 @@ impl Draft {
             profile.network.allow.extend(grant.rules);
             profile.network.http.extend(grant.http);
             profile.secrets.extend(grant.secrets);
+            profile.presets.0.extend(grant.presets);
         }
         // The first binding of a variable holds, so the profile's own beats a preset's.
         let mut bound = HashSet::new();
@@ -260,12 +269,23 @@ fn read_hosts(node: &Node, rules: &mut Vec<Rule>, expand: Expand) -> Result<(), 
     Ok(())
 }
 
+/// A secret would go to anyone who asked, and HTTP rules would add to those of every other host.
+fn refuse_public(node: &Node, hosts: &[Rule]) -> Result<(), Error> {
+    match hosts.iter().any(Rule::is_public) {
+        true => Err(node.error("@public cannot stand here: name each host")),
+        false => Ok(()),
+    }
+}
+
 fn read_http(table: &Node) -> Result<HttpRules, Error> {
     let mut host = None;
     let mut allow = None;
     for node in table.entries()? {
         match node.key() {
-            "network.http.host" => host = Some(node.parse(str::parse)?),
+            "network.http.host" => {
+                host = Some(node.parse(str::parse)?);
+                refuse_public(&node, host.as_slice())?;
+            }
             "network.http.allow" => {
                 let items = node.items()?;
                 let rules = items.iter().map(|item| item.parse(str::parse));
@@ -302,7 +322,10 @@ fn read_secret(table: &Node, expand: Expand) -> Result<Secret, Error> {
     for node in table.entries()? {
         match node.key() {
             "secrets.env" => secret.env = node.parse(values::variable)?,
-            "secrets.hosts" => read_hosts(&node, &mut secret.hosts, expand)?,
+            "secrets.hosts" => {
+                read_hosts(&node, &mut secret.hosts, expand)?;
+                refuse_public(&node, &secret.hosts)?;
+            }
             "secrets.header" => secret.header = node.parse(values::header)?,
             "secrets.from_file" => secret.from_file = Some(node.parse(values::host_path)?),
             "secrets.optional" => secret.optional = node.flag()?,

@@ -21,6 +21,9 @@ pub enum Host {
 }
 
 impl Name {
+    /// The root of all names, which no text parses as.
+    pub(crate) const ROOT: Self = Self(String::new());
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -3,7 +3,7 @@
 //! It also has what those rules are judged with: the matcher for hidden paths, the classifier of
 //! addresses and the detector of credentials.
 //!
-//! This crate reads profile and preset files and does no other I/O. It enforces nothing.
+//! This crate reads the files of profiles, presets and agents, and does no other I/O. It enforces nothing.
 
 /// Stores a type as its text, so that a stored value is checked again when it is read.
 macro_rules! serde_as_text {
@@ -24,6 +24,7 @@ macro_rules! serde_as_text {
 }
 
 pub mod address;
+pub mod agent;
 pub mod credential;
 mod document;
 mod doubts;
@@ -42,11 +43,12 @@ pub mod seccomp;
 mod units;
 mod values;
 
+pub use document::decode;
 pub use error::Error;
 pub use host::{Host, Name};
 pub use http::{BodyRule, HttpRule, HttpRules};
 pub use ipnet::IpNet;
-pub use library::{Kind, Library, Listing};
+pub use library::{Kind, Library, Listing, PACKAGES};
 pub use profile::{
     Filesystem, Hooks, Limits, Network, Override, PretendRoot, Process, Profile, Secret, Through,
     User,

@@ -1,13 +1,15 @@
-//! Finds profiles and presets by name: the operator's files first, then the built-in ones.
+//! Finds profiles, presets and agents by name: the operator's files first, then the built-in ones.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::agent::Agent;
 use crate::document::{Document, Node};
 use crate::draft::{Draft, Grant};
 use crate::error::{Error, quoted, suggest};
 use crate::profile::Profile;
+use crate::rule::Rule;
 
 macro_rules! embed {
     ($directory:literal: $($name:literal),*) => {
@@ -18,7 +20,12 @@ macro_rules! embed {
 const PROFILES: &[(&str, &str)] =
     embed!("profiles": "benchmark", "coding", "default", "kubernetes", "strict");
 const PRESETS: &[(&str, &str)] = embed!("profiles/presets":
-    "anthropic", "gemini", "github", "github-read", "huggingface", "openai");
+    "anthropic", "claude", "codex", "gemini", "gemini-cli", "github", "github-read", "huggingface", "openai",
+    "opencode", "public");
+const AGENTS: &[(&str, &str)] = embed!("profiles/agents": "claude", "codex", "gemini", "opencode");
+
+/// The preset that `agentrt profile detect` writes.
+pub const PACKAGES: &str = "packages";
 
 const DEFAULT: &str = "default";
 
@@ -26,6 +33,7 @@ const DEFAULT: &str = "default";
 pub enum Kind {
     Profile,
     Preset,
+    Agent,
 }
 
 impl Kind {
@@ -33,6 +41,7 @@ impl Kind {
         match self {
             Self::Profile => "profile",
             Self::Preset => "preset",
+            Self::Agent => "agent",
         }
     }
 
@@ -40,6 +49,7 @@ impl Kind {
         match self {
             Self::Profile => PROFILES,
             Self::Preset => PRESETS,
+            Self::Agent => AGENTS,
         }
     }
 
@@ -87,6 +97,13 @@ impl<'a> Library<'a> {
     /// Loads a preset, to see that it is sound.
     pub fn check_preset(self, name: &str) -> Result<(), Error> {
         self.preset(name, &[]).map(drop)
+    }
+
+    pub fn agent(self, name: &str) -> Result<Agent, Error> {
+        let document = self.read(Kind::Agent, name)?;
+        let document = document.or_else(|| Kind::Agent.builtin(name));
+        let document = document.ok_or_else(|| self.unknown(Kind::Agent, name))?;
+        document.with_root(|root| Agent::read(name, root, &|text| self.grant(text)))
     }
 
     /// Everything of one kind, by name. Nothing is parsed.
@@ -215,6 +232,11 @@ impl<'a> Library<'a> {
 
     fn grant_within(self, text: &str, chain: &[&str]) -> Result<Grant, Error> {
         match text.trim().strip_prefix('@') {
+            // In the preset of that name it is the rule itself, which no list of hosts could spell.
+            Some("public") if chain.last() == Some(&"public") => Ok(Grant {
+                rules: vec![Rule::PUBLIC],
+                ..Grant::default()
+            }),
             Some(name) => self.preset(name, chain),
             None => Ok(Grant {
                 rules: vec![text.parse()?],
@@ -239,22 +261,25 @@ impl<'a> Library<'a> {
             (None, Some(document)) => (Self::builtin(), document),
             (None, None) => return Err(self.unknown(Kind::Preset, name)),
         };
-        document
-            .with_root(|root| Grant::read_preset(root, &|text| library.grant_within(text, &chain)))
+        let expand = |text: &str| library.grant_within(text, &chain);
+        let mut grant = document.with_root(|root| Grant::read_preset(root, &expand))?;
+        grant.presets.push(lower.clone());
+        Ok(grant)
     }
 
     fn directory(self, kind: Kind) -> Option<PathBuf> {
         Some(self.config_dir?.join(format!("{}s", kind.word())))
     }
 
-    fn file(self, kind: Kind, name: &str) -> Option<PathBuf> {
+    /// Where the operator's file of this name is, or would be.
+    pub fn file(self, kind: Kind, name: &str) -> Option<PathBuf> {
         Some(self.directory(kind)?.join(format!("{name}.toml")))
     }
 
     fn read(self, kind: Kind, name: &str) -> Result<Option<Document>, Error> {
         if !is_name(name) {
             return Err(Error::new(format!(
-                "{} is not a {}'s name: give its file's name alone, without directory or `.toml`",
+                "{} is no {}'s name: give its file's name alone, without directory or `.toml`",
                 quoted(name),
                 kind.word()
             )));
@@ -271,7 +296,10 @@ impl<'a> Library<'a> {
             format!(" (it would be {})", path.display())
         });
         let word = kind.word();
-        let cure = suggest(name, &names);
+        let cure = match (kind, name) {
+            (Kind::Preset, PACKAGES) => "`agentrt profile detect` writes it".into(),
+            _ => suggest(name, &names),
+        };
         Error::new(format!(
             "there is no {word} named {}{file}; {cure}",
             quoted(name)

@@ -8,6 +8,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::draft::{Draft, Grant};
 use crate::error::{Error, quoted, suggest};
 use crate::http::HttpRules;
 use crate::library::Library;
@@ -25,6 +26,24 @@ pub struct Profile {
     pub network: Network,
     pub secrets: Vec<Secret>,
     pub hooks: Hooks,
+    #[serde(skip)]
+    pub presets: Presets,
+}
+
+/// The presets that a profile's allowlist was made of. Two profiles that allow the same are equal without them.
+#[derive(Clone, Debug, Default)]
+pub struct Presets(pub(crate) Vec<String>);
+
+impl Presets {
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|it| it == name)
+    }
+}
+
+impl PartialEq for Presets {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 /// What a container's annotations may widen.
@@ -136,6 +155,19 @@ impl Profile {
     /// A built-in profile, whatever the operator's files say.
     pub fn builtin(name: &str) -> Result<Self, Error> {
         Library::builtin().profile(name)
+    }
+
+    /// This profile, with a rule or a preset allowed too.
+    pub fn allowing(self, library: Library, rule: &str) -> Result<Self, Error> {
+        Ok(self.with(library.grant(rule)?))
+    }
+
+    pub(crate) fn with(self, grant: Grant) -> Self {
+        let draft = Draft {
+            profile: self,
+            allow: vec![grant],
+        };
+        draft.finish()
     }
 }
 

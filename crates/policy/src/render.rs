@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use crate::FORMAT_VERSION;
 use crate::profile::{Network, Profile};
+use crate::rule::Rule;
 use crate::units::{format_duration, format_size};
 
 const LINE_WIDTH: usize = 80;
@@ -167,6 +168,9 @@ impl Network {
             "Allowed (on ports 80 and 443, unless a port is named):",
             &self.allow,
         );
+        if self.allow.contains(&Rule::PUBLIC) {
+            words += "  (@public is any host with a public address.)\n";
+        }
         words += &section("Denied, even if allowed above:", &self.deny);
         for rules in &self.http {
             match section(

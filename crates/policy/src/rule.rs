@@ -1,4 +1,4 @@
-//! Host rules: `example.com`, `*.example.com`, `db:5432`, `10.1.2.3:443`, `[::1]:80`.
+//! Host rules: `example.com`, `*.example.com`, `db:5432`, `10.1.2.3:443`, `[::1]:80`, `@public`.
 
 use std::fmt;
 use std::net::Ipv6Addr;
@@ -6,11 +6,13 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 
+use crate::address::{Class, classify};
 use crate::error::{Error, quoted};
-use crate::host::Host;
+use crate::host::{Host, Name};
 
 /// The ports that a rule means when it names none.
 const WEB_PORTS: [u16; 2] = [80, 443];
+const PUBLIC: &str = "@public";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Rule {
@@ -20,6 +22,13 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// Any public host, on the web's ports. Like any wildcard, it gives no name a private address.
+    pub const PUBLIC: Self = Self {
+        host: Host::Name(Name::ROOT),
+        wildcard: true,
+        port: None,
+    };
+
     /// The narrowest usual rule that allows this target. No rule can be written for port 0.
     pub fn for_target(host: &Host, port: u16) -> Self {
         Self {
@@ -43,6 +52,9 @@ impl Rule {
 
     pub fn matches_host(&self, host: &Host) -> bool {
         match (&self.host, host) {
+            // A name without a dot is a service on the container's own network.
+            (_, Host::Name(name)) if self.is_public() => name.as_str().contains('.'),
+            (_, Host::Address(address)) if self.is_public() => classify(*address) == Class::Public,
             (Host::Name(suffix), Host::Name(name)) if self.wildcard => name.is_below(suffix),
             (Host::Address(own), Host::Address(address)) => *own == address.to_canonical(),
             (own, host) => own == host,
@@ -51,6 +63,10 @@ impl Rule {
 
     pub fn is_wildcard(&self) -> bool {
         self.wildcard
+    }
+
+    pub fn is_public(&self) -> bool {
+        *self == Self::PUBLIC
     }
 
     /// The host, or a wildcard's suffix.
@@ -100,6 +116,9 @@ impl FromStr for Rule {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let text = text.trim();
+        if text == PUBLIC {
+            return Ok(Self::PUBLIC);
+        }
         Self::parse_exact(text).map_err(|error| diagnose(text).map_or(error, Error::new))
     }
 }
@@ -126,8 +145,8 @@ fn diagnose(text: &str) -> Option<String> {
         )
     } else if text.split(':').next()?.trim_matches(['*', '.']).is_empty() && text.starts_with('*') {
         format!(
-            "{shown} would match every host, which no rule can: write \"example.com\" or \
-             \"*.example.com\" (`agentrt learn` lists the hosts that a session asked for)"
+            "{shown} would match every host, which no rule can: write \"example.com\", \
+             \"*.example.com\", or \"@public\" for the open web (`agentrt learn` lists the hosts that a session asked for)"
         )
     } else if text
         .strip_prefix("*.")
@@ -145,6 +164,9 @@ fn diagnose(text: &str) -> Option<String> {
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_public() {
+            return f.write_str(PUBLIC);
+        }
         let star = if self.wildcard { "*." } else { "" };
         write!(f, "{star}{}", self.host)?;
         self.port.map_or(Ok(()), |port| write!(f, ":{port}"))

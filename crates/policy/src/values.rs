@@ -82,6 +82,20 @@ pub(crate) fn host_path(text: &str) -> Result<PathBuf, Error> {
     }
 }
 
+/// A path beneath the user's home, with or without `~/`.
+pub(crate) fn home_path(text: &str) -> Result<PathBuf, Error> {
+    match tidy(text.strip_prefix("~/").unwrap_or(text)) {
+        Some(path) if !text.starts_with('/') && text != "~" && !path.is_empty() => {
+            Ok(path[1..].into())
+        }
+        _ => refuse(
+            text,
+            "a path in the home",
+            "write it like \".config/tool/settings.json\", with no `..`, `*` or variable",
+        ),
+    }
+}
+
 pub(crate) fn hide_pattern(text: &str) -> Result<String, Error> {
     let (sign, pattern) = text.split_at(usize::from(text.starts_with('!')));
     let pattern = pattern

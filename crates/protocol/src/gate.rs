@@ -3,7 +3,7 @@
 //! The set-up goes `Open`, `Opened`, `Ready`. The gate exits when the channel closes.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use agentrt_policy::{Network, Rule, Secret};
 use serde::{Deserialize, Serialize};
@@ -63,10 +63,27 @@ pub struct GateConfig {
     pub network: Network,
     /// The bindings. Their values arrive by `Lend`, if at all.
     pub secrets: Vec<Secret>,
+    /// For `sandbox`, whose outer network is the host's own.
+    pub loopback: Option<Loopback>,
     /// The spec's `net.*` settings, to repeat in the inner namespace.
     pub sysctls: Vec<(String, String)>,
     /// The uid and gid to take. `None` under a rootless runtime, which has only its own.
     pub user: Option<(u32, u32)>,
+}
+
+/// The ports at which the host's loopback and the workload's are joined.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Loopback {
+    /// These take the place of `network.ports`.
+    pub published: Vec<Published>,
+    /// The gate listens at these inside, and treats a connection as any other to that address.
+    pub of_the_host: Vec<SocketAddr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Published {
+    pub outside: u16,
+    pub inside: u16,
 }
 
 /// The two networks that the gate stands between.

@@ -54,6 +54,7 @@ fn presets(config_dir: &Path) -> Vec<(String, Vec<Rule>)> {
     let names = Library::new(config_dir).list(Kind::Preset).into_iter();
     let names = names.map(|preset| format!("@{}", preset.name));
     names
+        .filter(|name| *name != Rule::PUBLIC.to_string())
         .filter_map(|name| {
             expand_hosts(config_dir, &name)
                 .ok()

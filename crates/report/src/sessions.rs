@@ -2,7 +2,7 @@
 
 use agentrt_protocol::Limit;
 use agentrt_session::text::{self, shorten};
-use agentrt_session::{FORMAT_VERSION, Session};
+use agentrt_session::{FORMAT_VERSION, Home, Session, short_id};
 use agentrt_workspace::{Layer, Parser, holds_changes};
 use serde_json::json;
 
@@ -19,6 +19,18 @@ pub const HEADING: [&str; 9] = [
     "DIRECTORY",
     "COMMAND",
 ];
+
+pub const HOMES_HEADING: [&str; 5] = ["HOME", "STATE", "USED", "SESSION", "DIRECTORY"];
+
+pub fn home_as_row(home: &Home) -> [String; 5] {
+    [
+        home.name().into(),
+        if home.is_in_use() { "in use" } else { "idle" }.into(),
+        date(home.used()),
+        home.session().map_or("-", short_id).into(),
+        home.project().map_or("-".into(), text::shown),
+    ]
+}
 
 /// The host directories of its workspaces.
 fn directories(session: &Session) -> Vec<String> {
@@ -63,6 +75,7 @@ pub fn as_json(session: &Session) -> String {
         "profile": meta.profile,
         "argv": meta.argv,
         "network": meta.network,
+        "home": meta.home,
         "running": running,
         "status": ending.as_ref().and_then(|end| end.status),
         "reason": ending.and_then(|end| end.reason),

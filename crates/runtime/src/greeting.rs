@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use agentrt_harden::{Engine, HardenedSpec, Loss, SYSTEM_DIRECTORIES};
+use agentrt_harden::{Engine, Loss, SYSTEM_DIRECTORIES};
 use agentrt_protocol::Event;
 use agentrt_session::text::{plain, shorten};
 use agentrt_stage::Report;
@@ -33,11 +33,11 @@ pub(crate) fn for_first_process(prepared: &Prepared, session: &str, staged: &Rep
         .map(Event::from)
         .chain(prepared.closed_ports())
         .collect();
-    // What the host's system directories lose is the same at every start, and is in the log.
+    // What the host's system directories and the user's tools lose is the same at every start, and is in the log.
     let files = staged
         .events
         .iter()
-        .filter(|event| !(is_sandbox && is_of_the_system(event, hardened)));
+        .filter(|event| !(is_sandbox && is_installed(event, prepared)));
     said.extend(withheld(rewrites.iter().chain(files), session));
     said.extend(staged.advice.iter().cloned());
     said.extend(prepared.profile.doubts());
@@ -49,13 +49,18 @@ pub(crate) fn for_exec(rewrites: &[Event], session: &str) -> String {
     lines(withheld(rewrites, session))
 }
 
-fn is_of_the_system(event: &Event, hardened: &HardenedSpec) -> bool {
+fn is_installed(event: &Event, prepared: &Prepared) -> bool {
     let Some((path, _)) = event.withheld() else {
         return false;
     };
     let path = Path::new(path);
-    SYSTEM_DIRECTORIES.iter().any(|it| path.starts_with(it))
-        && !hardened.workspaces().any(|it| path.starts_with(it))
+    let toolchains = prepared.caller.toolchains().iter().map(AsRef::as_ref);
+    let mut installed = SYSTEM_DIRECTORIES.iter().map(Path::new).chain(toolchains);
+    installed.any(|it| path.starts_with(it))
+        && !prepared
+            .hardened
+            .workspaces()
+            .any(|it| path.starts_with(it))
 }
 
 /// The line that names what `events` keep from the workload, if anything.

@@ -48,6 +48,7 @@ fn fate_of_writes(planned: &PlannedMount) -> Option<&'static str> {
         MountKind::Workspace { .. } => {
             "the workspace, whose changes the operator reviews and takes"
         }
+        MountKind::KeptHome { .. } => "it is kept for later runs",
         MountKind::WriteThrough { .. } => "written to the host",
         _ if planned.destination == Path::new("/") => {
             "the whole image, but for what is mounted from the host; it goes with the container"

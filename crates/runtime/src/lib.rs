@@ -18,6 +18,7 @@ mod greeting;
 mod guide;
 mod hooks;
 pub mod host;
+mod layout;
 mod network;
 mod options;
 mod prepare;

@@ -152,7 +152,10 @@ pub(crate) fn prepare(
         lenient,
     } = subject;
     let spec = &bundle.spec;
-    let profile = settings.profile(caller.engine, &bundle.annotations())?;
+    let profile = match &caller.layout {
+        Some(layout) => layout.profile.clone(),
+        None => settings.profile(caller.engine, &bundle.annotations())?,
+    };
     debug!(engine = %caller.engine, profile = profile.name, "chose the profile");
 
     let named = bundle.dir.join(
@@ -208,6 +211,7 @@ pub(crate) fn prepare(
         private: private
             .filter_map(|path| fs::canonicalize(path).ok())
             .collect(),
+        kept_home: caller.kept_home().map(|home| home.files.as_path()),
         secret_files: read_secrets(&profile)?,
         unspelt_variables: &caller.unspelt_variables,
         salt,

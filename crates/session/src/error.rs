@@ -29,6 +29,17 @@ pub enum Error {
     },
     #[error("{0:?} cannot be a session's id; use letters, digits, `_`, `+`, `-` and `.`")]
     BadId(String),
+    #[error(
+        "{0:?} cannot be a home's name; use letters, digits, `_`, `+`, `-` and `.`, and no path"
+    )]
+    BadHome(String),
+    #[error("there is no home {0:?}; `agentrt sessions` lists them")]
+    NoHome(String),
+    #[error(
+        "the home {0} is in use by another sandbox; wait for that one, or start this one with another \
+         --home, or an agent with --fresh"
+    )]
+    HomeInUse(String),
     #[error("session {0} is running, or another agentrt command is using it; stop that first")]
     Running(String),
     #[error("session {0} is being applied, discarded or pruned; try again when that is done")]

@@ -1,4 +1,4 @@
-//! What outlives a container: its session directory, and the audit log in it.
+//! What outlives a container: its session directory, the audit log in it, and kept homes.
 //!
 //! This crate touches nothing outside the data directory, and never looks into a session's
 //! workspace. Any text in a record may be the workload's: show it only through [`text`].
@@ -6,6 +6,7 @@
 pub mod advice;
 mod chain;
 mod error;
+mod home;
 mod lock;
 mod log;
 mod read;
@@ -18,6 +19,7 @@ pub mod text;
 
 pub use chain::{Check, Fault};
 pub use error::{Error, Result};
+pub use home::{Home, Purpose};
 pub use lock::Lock;
 pub use log::Log;
 pub use read::{Ending, Entry, Records};

@@ -48,10 +48,18 @@ impl Lock {
     }
 
     pub(crate) fn is_shared(file: &File, subject: Subject) -> bool {
-        let mut found = request(libc::F_WRLCK, subject);
-        fcntl(file.as_raw_fd(), FcntlArg::F_OFD_GETLK(&mut found)).is_ok()
-            && libc::c_int::from(found.l_type) == libc::F_RDLCK
+        held_as(file, subject) == Some(libc::F_RDLCK)
     }
+
+    pub(crate) fn is_exclusive(file: &File, subject: Subject) -> bool {
+        held_as(file, subject) == Some(libc::F_WRLCK)
+    }
+}
+
+fn held_as(file: &File, subject: Subject) -> Option<libc::c_int> {
+    let mut found = request(libc::F_WRLCK, subject);
+    fcntl(file.as_raw_fd(), FcntlArg::F_OFD_GETLK(&mut found)).ok()?;
+    Some(found.l_type.into())
 }
 
 impl AsFd for Lock {

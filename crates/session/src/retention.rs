@@ -49,7 +49,7 @@ pub struct Pruned {
     pub spared: Vec<(Session, Spared)>,
 }
 
-fn age(time: Timestamp) -> Duration {
+pub(crate) fn age(time: Timestamp) -> Duration {
     Timestamp::now()
         .duration_since(time)
         .try_into()

@@ -30,6 +30,9 @@ pub struct Meta {
     pub control: PathBuf,
     /// The session that made the network that this one shares, and records its traffic.
     pub network: Option<String>,
+    /// The kept home that it had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub home: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -19,7 +19,7 @@ pub struct Store {
     pub(crate) root: PathBuf,
 }
 
-fn is_id(text: &str) -> bool {
+pub(crate) fn is_id(text: &str) -> bool {
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_+-.".contains(&byte);
     (1..=255).contains(&text.len()) && text.bytes().all(plain) && !matches!(text, "." | "..")
 }
@@ -29,7 +29,7 @@ fn linked_id(link: &Path) -> Option<String> {
     Some(target.file_name()?.to_str().filter(|id| is_id(id))?.into())
 }
 
-fn make_private_dir(path: &Path) -> Result<()> {
+pub(crate) fn make_private_dir(path: &Path) -> Result<()> {
     DirBuilder::new()
         .recursive(true)
         .mode(0o700)

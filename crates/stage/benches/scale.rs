@@ -62,7 +62,7 @@ impl Site {
             user: (65532, 65532),
             hide: &self.hide,
             detector: Some(&Detector::default()),
-            is_system: false,
+            contents: agentrt_workspace::lower::Contents::Anything,
             mount_points: &[],
         };
         let staged = timed(|| match writable {

@@ -13,7 +13,9 @@ use rustix::fs::{AtFlags, FileType, Gid, Uid, chownat};
 use tracing::debug;
 
 use crate::ownership::{self, Extent, Owners};
-use crate::{Error, Layer, Report, Result, Site, StagedRoot, host_mounts, rootfs, special};
+use crate::{
+    Error, Layer, Report, Result, Site, StagedRoot, host_mounts, rootfs, special, volumes,
+};
 
 struct Builder<'a> {
     site: &'a Site<'a>,
@@ -177,6 +179,12 @@ impl<'a> Builder<'a> {
                 let attributes = if *writable { INERT } else { READ_ONLY };
                 host_mounts::open_source(source)
                     .and_then(|file| mount::bind(file, attributes))
+                    .map(Some)
+            }
+            MountKind::KeptHome { source } => {
+                self.report.uppers.push(source.clone());
+                volumes::hand_over(source, site.owner)
+                    .and_then(|home| mount::bind(home, INERT))
                     .map(Some)
             }
             _ => return Ok(Some(host_mounts::make(site, index, &mut self.report)?)),

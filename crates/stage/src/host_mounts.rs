@@ -11,7 +11,7 @@ use agentrt_linux::{Context, Root};
 use agentrt_protocol::event::HIDDEN_BY_NAME;
 use agentrt_protocol::warden::MaskedDirectory;
 use agentrt_protocol::{Event, Fd};
-use agentrt_workspace::lower::{Findings, Reason, Staging};
+use agentrt_workspace::lower::{Contents, Findings, Reason, Staging};
 
 use crate::{Report, Result, Site, host, volumes};
 
@@ -51,10 +51,7 @@ pub(crate) fn make(site: &Site<'_>, index: usize, report: &mut Report) -> Result
         user: site.user,
         hide,
         detector: is_user_data.then_some(site.detector),
-        is_system: site.is_sandbox
-            && SYSTEM_DIRECTORIES
-                .iter()
-                .any(|it| destination == Path::new(it)),
+        contents: contents_at(site, destination),
         mount_points: &mount_points,
     };
     let since = SystemTime::now();
@@ -96,7 +93,7 @@ pub(crate) fn make(site: &Site<'_>, index: usize, report: &mut Report) -> Result
             since,
         });
     }
-    if staging.is_system {
+    if matches!(staging.contents, Contents::System) {
         // No command misses what its user could not have entered, or agentrt's own directories.
         let is_ours = |path: &Path| {
             hide.iter()
@@ -110,6 +107,18 @@ pub(crate) fn make(site: &Site<'_>, index: usize, report: &mut Report) -> Result
     record(destination, findings, report);
     report.uppers.extend(staged.upper);
     Ok(staged.mount)
+}
+
+fn contents_at<'a>(site: &Site<'a>, destination: &Path) -> Contents<'a> {
+    let is_the_systems = SYSTEM_DIRECTORIES
+        .iter()
+        .any(|it| destination == Path::new(it));
+    match site.worktree {
+        Some((top, worktree)) if top == destination => Contents::Worktree(worktree),
+        _ if site.is_sandbox && is_the_systems => Contents::System,
+        _ if site.toolchains.iter().any(|it| it == destination) => Contents::Toolchain,
+        _ => Contents::Anything,
+    }
 }
 
 /// Opens a source of the host's as `O_PATH`. Its path is canonical, so a symlink in it has been put

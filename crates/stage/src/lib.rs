@@ -25,6 +25,7 @@ use agentrt_linux::{Context, mount};
 use agentrt_policy::credential::Detector;
 use agentrt_protocol::Event;
 use agentrt_protocol::warden::MaskedDirectory;
+use agentrt_workspace::Worktree;
 
 pub use error::{Error, Result};
 pub use layer::Layer;
@@ -52,6 +53,10 @@ pub struct Site<'a> {
     pub detector: &'a Detector,
     /// Whether the host's system directories stand in for an image.
     pub is_sandbox: bool,
+    /// The destinations of the mounts that hold installed programs, and no work of the user's.
+    pub toolchains: &'a [PathBuf],
+    /// A linked git worktree's top, and where its repository is, if that is to be shown in it.
+    pub worktree: Option<(&'a Path, &'a Worktree)>,
     /// Where agentrt's own program is mounted, if it is.
     pub own_program: Option<&'a Path>,
     pub rootless: bool,

@@ -5,7 +5,7 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -60,11 +60,25 @@ pub(crate) fn give_to(source: &Path, user: Owner) -> io::Result<()> {
     if user.0 == 0 || ![0, user.0].contains(&fstat(&top)?.st_uid) {
         return Ok(());
     }
+    chown_files_of(0, &top, user)
+}
+
+/// Opens a kept home, and gives it to `user` if it is new, or if another profile's user had it last.
+pub(crate) fn hand_over(home: &Path, user: Owner) -> io::Result<OwnedFd> {
+    let top = Root::open("/")?.handle(home)?;
+    let earlier = fstat(&top)?.st_uid;
+    if earlier != user.0 {
+        chown_files_of(earlier, &top, user)?;
+    }
+    Ok(top)
+}
+
+/// The top comes last, so that one which is cut short is done again.
+fn chown_files_of(earlier: u32, top: &OwnedFd, user: Owner) -> io::Result<()> {
     let uid = Some(Uid::from_raw(user.0));
     let gid = Some(Gid::from_raw(user.1));
-    chownat(&top, c"", uid, gid, AtFlags::EMPTY_PATH)?;
     tree::walk(top.as_fd(), |directory, name, status| {
-        if status.st_uid != 0 {
+        if status.st_uid != earlier {
             return Ok(());
         }
         // Another container may be using the volume.
@@ -72,7 +86,8 @@ pub(crate) fn give_to(source: &Path, user: Owner) -> io::Result<()> {
             Err(Errno::NOENT) => Ok(()),
             changed => Ok(changed?),
         }
-    })
+    })?;
+    Ok(chownat(top, c"", uid, gid, AtFlags::EMPTY_PATH)?)
 }
 
 fn stores(session_dir: &Path) -> impl Iterator<Item = PathBuf> {

@@ -25,7 +25,7 @@ pub use apply::{UNDO_PERIOD, Undone, apply, can_undo, discard, last_applied, und
 pub use changes::{Changes, Line, Patch, Remark, Summary, holds_changes, summary};
 pub use error::Error;
 pub use fs::access::gain_access;
-pub use git::Index as GitIndex;
+pub use git::{Index as GitIndex, Location, Worktree};
 pub use layer::{Layer, UPPER, upper_and_work};
 pub use parser::Parser;
 pub use plan::{Report, Request};

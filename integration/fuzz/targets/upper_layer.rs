@@ -115,7 +115,7 @@ fn furnish(top: &Path) -> PathBuf {
         user: (0, 0),
         hide: &[".env".into()],
         detector: None,
-        is_system: false,
+        contents: agentrt_workspace::lower::Contents::Anything,
         mount_points: &[],
     };
     let staged = copy_on_write(

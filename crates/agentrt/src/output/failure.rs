@@ -40,7 +40,7 @@ pub fn of_usage(error: clap::Error) -> ! {
     }
     // `sandbox` passes its command's status on, and 2 could be that.
     let mut ours = std::env::args_os().take_while(|argument| argument != "--");
-    if error.use_stderr() && ours.any(|argument| argument == "sandbox") {
+    if error.use_stderr() && ours.any(|argument| argument == "sandbox" || argument == "agent") {
         super::to_stderr(&error);
         std::process::exit(125);
     }

@@ -1,5 +1,6 @@
 //! The verbs, in groups. A verb that takes more than a line has a file of its own.
 
+mod agent;
 mod audit;
 mod changes;
 mod network;
@@ -17,6 +18,8 @@ use crate::output::to_stdout;
 
 #[derive(Subcommand)]
 pub enum Verb {
+    /// Run a coding agent on this project, with your tools and settings and without your secrets
+    Agent(agent::Agent),
     /// Run a command behind the same walls, with no engine and no image
     Sandbox(sandbox::Sandbox),
     #[command(flatten)]
@@ -37,7 +40,7 @@ impl Verb {
     /// The exit status for a failure of agentrt's own, where the command's could be mistaken for it.
     pub fn failure_status(&self) -> u8 {
         match self {
-            Self::Sandbox(_) => 125,
+            Self::Agent(_) | Self::Sandbox(_) => 125,
             Self::Oci(oci::Verb::Exec(_)) => 255,
             _ => 1,
         }
@@ -45,6 +48,7 @@ impl Verb {
 
     pub fn run(self, globals: &Globals) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Agent(verb) => verb.run(globals),
             Self::Sandbox(verb) => verb.run(globals),
             Self::Audit(verb) => verb.run(globals),
             Self::Changes(verb) => verb.run(globals),

@@ -45,6 +45,11 @@ impl Admitted {
     pub fn destination(&self) -> &Destination {
         &self.destination
     }
+
+    /// Whether it is an address that has a rule of its own.
+    pub fn is_named_address(&self) -> bool {
+        self.exact && matches!(self.destination.host, Host::Address(_))
+    }
 }
 
 /// An admitted destination whose addresses have been checked.
@@ -177,7 +182,8 @@ impl Allowlist {
         let readings = readings(address);
         let named_by = |rules: &[Rule]| {
             let port = admitted.destination.port;
-            let named = |it: IpAddr| rules.iter().any(|rule| rule.matches(&it.into(), port));
+            let exact = || rules.iter().filter(|rule| !rule.is_wildcard());
+            let named = |it: IpAddr| exact().any(|rule| rule.matches(&it.into(), port));
             readings.clone().any(named)
         };
         if named_by(&self.network.deny) {

@@ -8,10 +8,14 @@ use agentrt_protocol::inside::PROXY;
 
 use super::{Allowlist, Destination, Refusal};
 
-/// Where a server may be: on either loopback address, or on that of the container's host name.
-pub const LOCALHOST: [IpAddr; 3] = [
+pub const LOOPBACK: [IpAddr; 2] = [
     IpAddr::V4(Ipv4Addr::LOCALHOST),
     IpAddr::V6(Ipv6Addr::LOCALHOST),
+];
+/// Where a server may be: on either loopback address, or on that of the container's host name.
+pub const LOCALHOST: [IpAddr; 3] = [
+    LOOPBACK[0],
+    LOOPBACK[1],
     IpAddr::V4(Ipv4Addr::new(127, 0, 1, 1)),
 ];
 

@@ -50,14 +50,28 @@ pub struct Furnishing {
     sockets: SocketMaker,
 }
 
-pub fn furnish(namespace: OwnedFd, sysctls: Vec<(String, String)>) -> Result<Furnishing, Error> {
+/// `of_the_host` are the loopback addresses that lead outside.
+pub fn furnish(
+    namespace: OwnedFd,
+    sysctls: Vec<(String, String)>,
+    of_the_host: Vec<SocketAddr>,
+) -> Result<Furnishing, Error> {
     let (confinement, its_confinement) = mpsc::channel::<Confinement>();
     let (report, outcome) = mpsc::channel();
     let (sockets, orders) = SocketMaker::new();
     let furnish = move || {
         move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
             .during("enter the workload's network namespace")?;
-        let inside = furnish_here(&sysctls)?;
+        let mut inside = furnish_here(&sysctls)?;
+        for address in of_the_host {
+            match listener(address, true) {
+                // IPv6 may be off.
+                Err(_) if address.is_ipv6() => {}
+                made => inside
+                    .listeners
+                    .push(made.during("listen for a port of the host")?),
+            }
+        }
         let confinement = its_confinement.recv().map_err(io::Error::other);
         confinement.during("confine a thread")?.drop_privileges()?;
         Ok(inside)

@@ -150,10 +150,16 @@ pub async fn serve(connection: &Rc<Connection>, client: TcpStream, address: Sock
 }
 
 fn destination_at(gate: &Gate, address: SocketAddr) -> Destination {
-    Destination {
-        host: gate.names.borrow().host_at(address.ip()),
-        port: address.port(),
-    }
+    let port = address.port();
+    // The client meant `localhost`, and has been accepted, so it will not try that name's other address.
+    let by_name = address.ip().is_loopback().then(|| "localhost".parse().ok());
+    let by_name = by_name.flatten().map(|host| Destination { host, port });
+    by_name
+        .filter(|it| gate.allowlist.borrow().admit(it).is_ok())
+        .unwrap_or_else(|| Destination {
+            host: gate.names.borrow().host_at(address.ip()),
+            port,
+        })
 }
 
 async fn pass_on(

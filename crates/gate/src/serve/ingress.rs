@@ -2,38 +2,75 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener};
 use std::rc::Rc;
 
 use agentrt_protocol::Event;
+use agentrt_protocol::gate::{GateConfig, Published};
 use agentrt_protocol::inside::PROXY;
 
 use super::accept::each_client;
 use super::relay;
-use crate::decide::own::LOCALHOST;
+use crate::decide::own::{LOCALHOST, LOOPBACK};
 use crate::error::Error;
 use crate::inner::listener;
 use crate::limits;
 use crate::peeked::Peeked;
 use crate::state::{Capacity, Connection, Gate, Limit};
 
-/// Listens on every address that the outer namespace has, or will have.
-pub fn bind_ingress(ports: &[u16]) -> Result<Vec<TcpListener>, Error> {
-    if ports.contains(&PROXY.port()) {
-        return Err(Error::ReservedPort);
-    }
-    let bind = |&port| {
-        listener((Ipv6Addr::UNSPECIFIED, port).into(), false)
-            .or_else(|_| listener((Ipv4Addr::UNSPECIFIED, port).into(), false))
-            .map_err(|cause| Error::Ingress { port, cause })
+/// A listener outside, and the workload's port that it leads to.
+pub type Entrance = (TcpListener, u16);
+
+/// Listens on every address that the outer namespace has, or will have. On the host's own network it
+/// listens on loopback alone.
+pub fn bind_ingress(config: &GateConfig) -> Result<Vec<Entrance>, Error> {
+    let same = |&port| Published {
+        outside: port,
+        inside: port,
     };
-    BTreeSet::from_iter(ports).into_iter().map(bind).collect()
+    let ports: BTreeSet<_> = match &config.loopback {
+        Some(loopback) => loopback.published.iter().copied().collect(),
+        None => config.network.ports.iter().map(same).collect(),
+    };
+    let mut entrances = Vec::new();
+    for Published { outside, inside } in ports {
+        if inside == PROXY.port() {
+            return Err(Error::ReservedPort);
+        }
+        let at = |address: IpAddr| listener((address, outside).into(), false);
+        let listeners = match config.loopback {
+            Some(_) => on_loopback(at),
+            None => on_every_address(at),
+        };
+        let listeners = listeners.map_err(|cause| Error::Ingress {
+            port: outside,
+            cause,
+        })?;
+        entrances.extend(listeners.into_iter().map(|it| (it, inside)));
+    }
+    Ok(entrances)
 }
 
-pub fn start(gate: &Rc<Gate>, listeners: Vec<TcpListener>) -> io::Result<()> {
+fn on_every_address(
+    at: impl Fn(IpAddr) -> io::Result<TcpListener>,
+) -> io::Result<Vec<TcpListener>> {
+    let both = at(Ipv6Addr::UNSPECIFIED.into());
+    Ok(vec![both.or_else(|_| at(Ipv4Addr::UNSPECIFIED.into()))?])
+}
+
+fn on_loopback(at: impl Fn(IpAddr) -> io::Result<TcpListener>) -> io::Result<Vec<TcpListener>> {
+    let [ipv4, ipv6] = LOOPBACK.map(at);
+    match ipv6 {
+        // A browser would reach that other server by the name `localhost`.
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => Err(error),
+        // IPv6 may be off.
+        ipv6 => Ok([ipv4?].into_iter().chain(ipv6).collect()),
+    }
+}
+
+pub fn start(gate: &Rc<Gate>, entrances: Vec<Entrance>) -> io::Result<()> {
     let capacity = Rc::new(Capacity::new(limits::INGRESS_CONNECTIONS));
-    for listener in listeners {
-        let port = listener.local_addr()?.port();
+    for (listener, port) in entrances {
         let gate = gate.clone();
         each_client(
             listener,

@@ -8,7 +8,6 @@ mod sniff;
 mod stub;
 mod tunnel;
 
-use std::net::TcpListener;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -33,7 +32,7 @@ pub struct Parts {
     pub config: GateConfig,
     pub inside: Inside,
     pub sockets: SocketMaker,
-    pub ingress: Vec<TcpListener>,
+    pub ingress: Vec<ingress::Entrance>,
     pub resolver: Resolver,
     pub tls: tls::Keys,
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use agentrt_policy::{Host, UpstreamProxy};
+use agentrt_policy::UpstreamProxy;
 use agentrt_protocol::gate::FromGate;
 use agentrt_protocol::inside::PROXY;
 use agentrt_protocol::{Event, Verdict};
@@ -191,10 +191,10 @@ impl Gate {
         } else {
             lookup.await?
         };
-        let own = match admitted.destination().host {
+        let own = match admitted.is_named_address() {
             // Its own rule allows it, even if it is the host's.
-            Host::Address(_) => [].into(),
-            Host::Name(_) => self
+            true => [].into(),
+            false => self
                 .warden
                 .host_addresses()
                 .await

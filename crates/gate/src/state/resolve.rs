@@ -15,6 +15,7 @@ use agentrt_policy::{Host, Name, UpstreamProxy};
 use agentrt_protocol::inside::PROXY;
 
 use super::NameServers;
+use crate::decide::own::LOOPBACK;
 use crate::decide::{Admitted, Refusal};
 use crate::shared_file::read_whole;
 
@@ -67,6 +68,8 @@ impl Resolver {
     async fn lookup(&self, host: &Host) -> Result<Vec<IpAddr>, Refusal> {
         let name = match host {
             Host::Address(address) => return Ok(vec![*address]),
+            // Many a hosts file gives it one address, while a server listens on the other.
+            Host::Name(name) if name.as_str() == "localhost" => return Ok(LOOPBACK.into()),
             Host::Name(name) => name,
         };
         let hosts = self.hosts.get();

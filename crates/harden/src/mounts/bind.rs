@@ -109,6 +109,12 @@ pub(super) fn decide(
             },
             "the engine's own files are read-only",
         ),
+        None if facts.kept_home == Some(&source.path) => (
+            MountKind::KeptHome {
+                source: source.path.clone(),
+            },
+            "agentrt keeps this home for later runs",
+        ),
         None if destination == Path::new("/dev/shm") => return Ok(special::private_shm().into()),
         None => {
             door::refuse_doors(&source, destination, profile, facts)?;

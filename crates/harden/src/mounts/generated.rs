@@ -131,7 +131,7 @@ fn cover_trust_stores(
     // has mounted is its image.
     let is_the_images = |path: &&PathBuf| {
         decided.iter().all(|it| {
-            let is_image = it.kind == MountKind::Writable
+            let is_image = matches!(it.kind, MountKind::Writable | MountKind::KeptHome { .. })
                 || facts.engine == Engine::Sandbox && !it.kind.is_writable();
             is_image || !path.starts_with(it.mount.destination())
         })

@@ -114,6 +114,10 @@ pub enum MountKind {
         source: PathBuf,
         writable: bool,
     },
+    /// A directory of agentrt's own, which holds only what workloads have written.
+    KeptHome {
+        source: PathBuf,
+    },
     /// In these five, `hide` has the patterns of the files to leave out. One that starts with `/`
     /// is anchored at the source.
     ReadOnlyFile {
@@ -150,6 +154,7 @@ impl MountKind {
         match self {
             Self::Tmpfs { writable, .. } | Self::Plain { writable, .. } => *writable,
             Self::Writable
+            | Self::KeptHome { .. }
             | Self::Workspace { .. }
             | Self::WriteThrough { .. }
             | Self::Layered { .. }

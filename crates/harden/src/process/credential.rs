@@ -20,7 +20,8 @@ use crate::facts::Engine;
 const LOOKS_LIKE_ONE: &str =
     "it looks like a credential; bind it in `secrets`, or list it in process.keep_env";
 
-pub(super) fn placeholder(salt: &str, name: &str, value: &str) -> String {
+/// What the workload holds in place of the secret `name`. It tells nothing of `value`.
+pub fn placeholder(salt: &str, name: &str, value: &str) -> String {
     let key = hmac::Key::new(hmac::HMAC_SHA256, salt.as_bytes());
     let tag = hmac::sign(&key, format!("{name}={value}").as_bytes());
     PLACEHOLDER_PREFIX.to_owned() + &hex::encode(&tag.as_ref()[..16])

@@ -17,6 +17,7 @@ use oci_spec::runtime::{
 use serde::{Deserialize, Serialize};
 
 pub(crate) use account::Account;
+pub use credential::placeholder;
 pub(crate) use credential::require_secrets;
 pub use id_map::{IdMap, Mapping};
 pub(crate) use pretence::pretended_uid;

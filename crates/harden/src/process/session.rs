@@ -11,6 +11,8 @@ const HOSTS_OWN: &[&str] = &[
     "DBUS_SESSION_BUS_ADDRESS",
     "DBUS_SYSTEM_BUS_ADDRESS",
     "DISPLAY",
+    "GIT_ASKPASS",
+    "GIT_CONFIG_GLOBAL",
     "MAIL",
     "MAILPATH",
     "OLDPWD",

@@ -107,6 +107,7 @@ impl Host {
         let all = || Mapping(vec![(0, 0, 1), (1, 1, 65536)]);
         let facts = Facts {
             unspelt_variables: &[],
+            kept_home: None,
             id: &self.id,
             engine: self.engine,
             pod: self.pod.as_deref(),

@@ -98,6 +98,7 @@ fn every_shipped_file_is_embedded_and_loads() {
     for (kind, directory) in [
         (Kind::Profile, "profiles"),
         (Kind::Preset, "profiles/presets"),
+        (Kind::Agent, "profiles/agents"),
     ] {
         let files =
             fs::read_dir(format!("{}/../../{directory}", env!("CARGO_MANIFEST_DIR"))).unwrap();
@@ -118,6 +119,7 @@ fn every_shipped_file_is_embedded_and_loads() {
             match kind {
                 Kind::Profile => drop(library.profile(&name).unwrap()),
                 Kind::Preset => library.check_preset(&name).unwrap(),
+                Kind::Agent => drop(library.agent(&name).unwrap()),
             }
         }
     }

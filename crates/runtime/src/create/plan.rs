@@ -55,12 +55,11 @@ impl<'a> Plan<'a> {
         // A placeholder that the workload has saved must still work after a restart.
         let store = Store::new(&settings.data_dir);
         let earlier = store.session(&dir.id).ok();
-        let salt = match earlier
-            .as_ref()
-            .map(|session| fs::read_to_string(session.dir().join(SALT)))
-        {
-            Some(Ok(kept)) => kept,
-            _ => crate::random_hex::<16>()?,
+        let kept_salt = caller.kept_home().map(|home| home.salt.clone());
+        let earlier_salt = || fs::read_to_string(earlier.as_ref()?.dir().join(SALT)).ok();
+        let salt = match kept_salt.or_else(earlier_salt) {
+            Some(salt) => salt,
+            None => crate::random_hex::<16>()?,
         };
         let subject = Subject {
             id: &dir.id,
@@ -91,6 +90,7 @@ impl<'a> Plan<'a> {
             profile: prepared.profile.name.clone(),
             control: dir.socket(),
             network: joined.as_ref().map(|it| it.shared.session.clone()),
+            home: prepared.caller.kept_home().map(|home| home.name.clone()),
         })?;
         if !prepared.profile.secrets.is_empty() {
             let path = session.dir().join(SALT);
@@ -149,6 +149,8 @@ impl<'a> Plan<'a> {
         let context = hardened.context();
         let owner = context.outside_user(process.user());
         let sysfs = self.network.sysfs.as_ref().map(AsFd::as_fd);
+        let layout = self.prepared.caller.layout.as_ref();
+        let workspace = layout.and_then(|it| it.workspace.as_ref());
         Ok(agentrt_stage::stage(&Site {
             plan: hardened.mounts(),
             rootfs: &self.prepared.rootfs,
@@ -165,6 +167,9 @@ impl<'a> Plan<'a> {
             workspace_dir: &self.session.workspace_dir(),
             detector: &detector,
             is_sandbox: self.prepared.caller.engine == Engine::Sandbox,
+            toolchains: self.prepared.caller.toolchains(),
+            worktree: workspace
+                .and_then(|it| Some((it.destination.as_path(), it.worktree.as_ref()?))),
             own_program: self.prepared.caller.wrapper.first().map(Path::new),
             rootless: self.prepared.rootless,
             owner: (owner.uid(), owner.gid()),

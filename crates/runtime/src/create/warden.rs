@@ -149,6 +149,7 @@ fn network_setup(plan: &Plan<'_>) -> NetworkSetup {
         hostname: hardened.context().hostname.clone(),
         network: profile.network.clone(),
         secrets: profile.secrets.clone(),
+        loopback: plan.prepared.caller.layout.as_ref().map(|it| it.loopback()),
         sysctls,
         user: (!rootless).then_some(GATE_USER),
     };

@@ -4,12 +4,14 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use agentrt_harden::Engine;
 use oci_spec::runtime::Spec;
 
 use super::docker;
 use crate::bundle::Bundle;
+use crate::layout::{KeptHome, Layout};
 
 #[derive(Debug)]
 pub(crate) struct Caller {
@@ -27,6 +29,8 @@ pub(crate) struct Caller {
     pub unspelt_variables: Vec<String>,
     /// A program of agentrt's own, with its arguments, that the caller has put in front of the user's command.
     pub wrapper: &'static [&'static str],
+    /// What `sandbox` asks for beyond its spec.
+    pub layout: Option<Rc<Layout>>,
 }
 
 impl Caller {
@@ -40,7 +44,16 @@ impl Caller {
             is_pause: false,
             unspelt_variables: Vec::new(),
             wrapper: &[],
+            layout: None,
         }
+    }
+
+    pub fn kept_home(&self) -> Option<&KeptHome> {
+        self.layout.as_ref()?.kept_home.as_ref()
+    }
+
+    pub fn toolchains(&self) -> &[PathBuf] {
+        self.layout.as_ref().map_or(&[], |it| &it.toolchains)
     }
 
     pub fn of(bundle: &Bundle) -> Self {

@@ -1,5 +1,5 @@
-//! Pid 1 of a `sandbox`, sealed like the rest. It runs the command as a shell runs a job, passes signals
-//! on, and reaps orphans.
+//! Pid 1 of a `sandbox`, sealed like the rest. It furnishes the home, runs the command as a shell runs a job,
+//! passes signals on, and reaps orphans.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -22,6 +22,7 @@ use rustix::process::{
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stdin};
 
+use super::furnishing;
 use super::messages::{FromInit, ToInit};
 
 /// Returns the command's status, as a shell gives it.
@@ -31,6 +32,10 @@ pub fn run(command: &[OsString]) -> io::Result<u8> {
     // Before the child exists: pid 1 would lose a signal that it neither blocks nor handles.
     SigSet::all().thread_block()?;
     let outside = Channel::from(stdin().try_clone_to_owned()?);
+    let Some(ToInit::Furnish(list)) = outside.receive()? else {
+        return Err(ErrorKind::InvalidData.into());
+    };
+    furnishing::put_in_place(list.take()?)?;
     let terminal = match outside.receive()? {
         Some(ToInit::Prepare { terminal }) => {
             let far_end = if terminal {
@@ -98,7 +103,7 @@ fn become_command(command: &[OsString], terminal: bool, ignored: &[i32]) -> i32 
     let error = Command::new(program).args(arguments).exec();
     let (cause, status) = match error.kind() {
         ErrorKind::NotFound => (
-            "command not found; the sandbox shows the system's directories and this one, and not your home".into(),
+            "command not found; the sandbox has the system's programs and those on your PATH in your home, and --ro PATH adds others".into(),
             127,
         ),
         _ => (error.to_string(), 126),

@@ -2,12 +2,13 @@
 
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, OwnedFd};
+use std::thread;
 use std::time::Instant;
 
 use agentrt_backend::Streams;
 use agentrt_linux::child::shell_status;
 use agentrt_linux::{Context, fd, proc};
-use agentrt_protocol::Channel;
+use agentrt_protocol::{Channel, Fd};
 use nix::sys::signal::{SigSet, Signal, raise};
 use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags};
@@ -16,6 +17,7 @@ use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 
 use super::file_copy::FileCopy;
+use super::furnishing::{self, Furnishing};
 use super::input::{self, GLANCE, is_in_foreground};
 use super::messages::{FromInit, ToInit};
 use crate::error::{Error, Result};
@@ -32,6 +34,9 @@ const FOR_THE_GROUP: [i32; 8] = [
     libc::SIGCONT,
     libc::SIGWINCH,
 ];
+
+/// Work for a thread of its own, until the descriptor that it gets turns readable at the command's end.
+pub type Companion = Box<dyn FnOnce(OwnedFd) + Send>;
 
 pub struct Job {
     init: Channel,
@@ -71,13 +76,23 @@ impl Job {
         Ok(make().or_cannot("make the command's streams")?)
     }
 
-    /// Has init, our child `pid`, run the command, and waits for the end.
-    pub fn attend(self, pid: i32) -> Result<Ended> {
+    /// Has init, our child `pid`, furnish the home and run the command, and waits for the end.
+    pub fn attend(
+        self,
+        pid: i32,
+        furnishings: &[Furnishing],
+        companions: Vec<Companion>,
+    ) -> Result<Ended> {
         let pid = Pid::from_raw(pid).ok_or(Error::NotRunning)?;
-        Ok(self.relay(pid).or_cannot("attend the command")?)
+        let list = furnishing::pack(furnishings).or_cannot("list the home's files")?;
+        // If init has been killed already, its status says so.
+        let _ = self.init.send(&ToInit::Furnish(Fd::new(list)));
+        Ok(self
+            .relay(pid, companions)
+            .or_cannot("attend the command")?)
     }
 
-    fn relay(self, pid: Pid) -> io::Result<Ended> {
+    fn relay(self, pid: Pid, companions: Vec<Companion>) -> io::Result<Ended> {
         // Before any thread starts, so that they all block them.
         let signals = take_signals(&[Signal::SIGCHLD, Signal::SIGPIPE])?;
         let process = pidfd_open(pid, PidfdFlags::empty())?;
@@ -112,6 +127,11 @@ impl Job {
         let feeder = input
             .zip(process.try_clone().ok())
             .and_then(|(to, init)| input::feed(to, init));
+        let mut threads = Vec::new();
+        for work in companions {
+            let ended = process.try_clone()?;
+            threads.push(thread::spawn(|| work(ended)));
+        }
         // Again, the status tells of an init that has been killed.
         let _ = self.init.send(&ToInit::Run {
             ignored: ignored_signals(),
@@ -121,6 +141,8 @@ impl Job {
         let status = waitpid(Some(pid), WaitOptions::empty())?;
         // Input that the command did not take is no fault.
         let _ = feeder.map(|feeder| feeder.join());
+        // They have nothing to report, but the caller may want to fork, which takes a single thread.
+        threads.into_iter().for_each(|thread| _ = thread.join());
         if let Some(file) = file {
             file.advance_stdin()?;
         }

@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum ToInit {
+    /// Before all else: a file with the [furnishings](super::Furnishing) of the home, in JSON.
+    Furnish(Fd),
     /// Answered by `Input`.
     Prepare { terminal: bool },
     /// In place of `Prepare`: this file is the command's standard input.

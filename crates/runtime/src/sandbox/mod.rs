@@ -1,7 +1,8 @@
 //! `agentrt sandbox`: a container with no engine and no image. Its root holds the host's system
-//! directories, and the current directory is its workspace.
+//! directories, and whatever its [`Layout`] adds.
 
 mod file_copy;
+mod furnishing;
 pub mod init;
 mod input;
 mod job;
@@ -13,15 +14,19 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use agentrt_backend::Streams;
-use agentrt_harden::{Engine, SYSTEM_DIRECTORIES, is_system_directory};
+use agentrt_harden::{Engine, SYSTEM_DIRECTORIES};
 use agentrt_linux::{Context, idmap};
+use agentrt_protocol::gate::Loan;
 use agentrt_sys::namespace::{UnshareFlags, unshare};
 use rustix::process::{getegid, geteuid};
 use serde_json::{Value, json};
 
-pub use job::{Ended, Job};
+pub use crate::layout::{KeptHome, Layout, Workspace};
+pub use furnishing::{Furnishing, OWN_DIRECTORY};
+pub use job::{Companion, Ended, Job};
 
 use crate::bundle::Bundle;
 use crate::container::{Container, Status};
@@ -70,75 +75,61 @@ pub fn enter_user_namespace() -> io::Result<()> {
 }
 
 pub struct Sandbox {
-    pub id: String,
     pub container: Container,
-    /// `None` if the current directory is one that must not be shown.
-    pub workspace: Option<PathBuf>,
 }
 
-pub fn create(command: &[String], streams: Streams, settings: &Settings) -> Result<Sandbox> {
+impl Sandbox {
+    /// A variable as the workload has it, which for a secret is the placeholder.
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        let mut variables = self.container.state.process.env().iter().flatten();
+        variables.find_map(|it| it.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    pub fn lender(&self) -> Lender {
+        Lender(self.container.state.gate.clone())
+    }
+}
+
+/// The way to give a sandbox's gate the value of a secret, at any time.
+pub struct Lender(PathBuf);
+
+impl Lender {
+    pub fn lend(&self, loan: Loan) -> Result<()> {
+        crate::gate::lend(&self.0, &[loan])
+    }
+}
+
+pub fn create(layout: Layout, streams: Streams, settings: &Settings) -> Result<Sandbox> {
     remove_abandoned(&settings.root);
-    let id = crate::random_hex::<6>()?;
     let rootfs = settings.data_dir.join(ROOTFS);
     let mut mounts = lay_out(&rootfs).at("create", &rootfs)?;
-    let cwd = env::current_dir().or_cannot("find the current directory")?;
-    let home = env::home_dir()
-        .and_then(|home| fs::canonicalize(home).ok())
-        .filter(|home| !is_system_directory(home));
-    let home = home.unwrap_or_else(|| "/home/sandbox".into());
-    let is_shared = ["/home", "/root", "/tmp", "/var/tmp"]
-        .iter()
-        .chain(SYSTEM_DIRECTORIES)
-        .any(|it| cwd == Path::new(it));
-    let workspace =
-        Some(cwd).filter(|cwd| !home.starts_with(cwd) && !is_shared && !is_system_directory(cwd));
-    let text = |path: &Path| {
-        path.to_str()
-            .map(String::from)
-            .ok_or_else(|| Error::Usage(format!("{} is not UTF-8; rename it", path.display())))
-    };
-    let start = text(workspace.as_ref().unwrap_or(&home))?;
-    let home = text(&home)?;
-    mounts.extend(workspace.as_ref().map(|_| bind(&start, &start, "rw")));
-    mounts.push(bind(
-        &text(&env::current_exe().or_cannot("find this program")?)?,
-        INIT[0],
-        "ro",
-    ));
-    mounts.extend(
-        [("/sys/fs/cgroup", "cgroup"), ("/dev/mqueue", "mqueue")]
-            .map(|(at, kind)| json!({"destination": at, "type": kind})),
-    );
+    mounts.extend(mounts_of(&layout)?);
 
-    let mut caller = Caller {
-        wrapper: &INIT,
-        ..Caller::plain(Engine::Sandbox)
-    };
     let mut env = Vec::new();
-    for (name, value) in env::vars_os() {
+    let mut unspelt_variables = Vec::new();
+    for (name, value) in &layout.variables {
         match name.to_str().zip(value.to_str()) {
             Some((name, value)) => env.push(format!("{name}={value}")),
-            None => caller.unspelt_variables.push(name.to_string_lossy().into()),
+            None => unspelt_variables.push(name.to_string_lossy().into()),
         }
     }
+    let cwd = text(&layout.cwd)?;
     // Of two entries with one name, the later counts.
     env.extend([
-        format!("HOME={home}"),
-        format!("PWD={start}"),
+        format!("HOME={}", text(&layout.home)?),
+        format!("PWD={cwd}"),
         "USER=sandbox".into(),
         "LOGNAME=sandbox".into(),
     ]);
-    let args: Vec<_> = INIT
-        .into_iter()
-        .chain(command.iter().map(String::as_str))
-        .collect();
+    let command = layout.command.iter().map(String::as_str);
+    let args: Vec<_> = INIT.into_iter().chain(command).collect();
     // The mask can be read only by setting it.
     let umask = rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022)).bits();
     let spec = json!({
         "ociVersion": oci_spec::runtime::VERSION,
         "root": {"path": "."},
         "hostname": "sandbox",
-        "process": {"user": {"uid": 0, "gid": 0, "umask": umask}, "args": args, "env": env, "cwd": start},
+        "process": {"user": {"uid": 0, "gid": 0, "umask": umask}, "args": args, "env": env, "cwd": cwd},
         "mounts": mounts,
         "linux": {"namespaces": (["mount", "pid", "ipc", "uts", "cgroup"].map(|kind| json!({"type": kind})))},
     });
@@ -146,21 +137,59 @@ pub fn create(command: &[String], streams: Streams, settings: &Settings) -> Resu
         dir: rootfs,
         spec: serde_json::from_value(spec).or_cannot("write the sandbox's spec")?,
     };
-    let container = create_for(
-        caller,
-        &id,
-        &bundle,
-        Options {
-            streams,
-            ..Options::default()
-        },
-        settings,
-    )?;
-    Ok(Sandbox {
-        id,
-        container,
-        workspace,
-    })
+    let id = layout.id.clone();
+    let caller = Caller {
+        wrapper: &INIT,
+        name: layout.name.clone(),
+        unspelt_variables,
+        layout: Some(Rc::new(layout)),
+        ..Caller::plain(Engine::Sandbox)
+    };
+    let options = Options {
+        streams,
+        ..Options::default()
+    };
+    let container = create_for(caller, &id, &bundle, options, settings)?;
+    Ok(Sandbox { container })
+}
+
+/// Of two mounts at one place, the later counts.
+fn mounts_of(layout: &Layout) -> Result<Vec<Value>> {
+    let mut binds = Vec::new();
+    binds.extend(
+        layout
+            .kept_home
+            .iter()
+            .map(|it| (&it.files, &layout.home, "rw")),
+    );
+    binds.extend(layout.toolchains.iter().map(|it| (it, it, "ro")));
+    binds.extend(layout.written_through.iter().map(|it| (it, it, "rw")));
+    binds.extend(
+        layout
+            .workspace
+            .iter()
+            .map(|it| (&it.source, &it.destination, "rw")),
+    );
+    binds.extend(layout.read_only.iter().map(|it| (it, it, "ro")));
+    let mut mounts = Vec::new();
+    for (source, destination, access) in binds {
+        mounts.push(bind(text(source)?, text(destination)?, access));
+    }
+    for directory in &layout.copied {
+        let options = ["tmpcopyup", "size=64m", "mode=755"];
+        mounts.push(json!({"type": "tmpfs", "destination": text(directory)?, "options": options}));
+    }
+    let own_program = env::current_exe().or_cannot("find this program")?;
+    mounts.push(bind(text(&own_program)?, INIT[0], "ro"));
+    for (destination, kind) in [("/sys/fs/cgroup", "cgroup"), ("/dev/mqueue", "mqueue")] {
+        mounts.push(json!({"destination": destination, "type": kind}));
+    }
+    Ok(mounts)
+}
+
+fn text(path: &Path) -> Result<&str> {
+    path.to_str()
+        .ok_or_else(|| Error::Usage(format!("{} is not UTF-8; rename it", path.display())))
 }
 
 /// Removes the containers whose `sandbox` was killed.

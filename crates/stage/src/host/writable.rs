@@ -1,6 +1,6 @@
 //! Overlays that take a workload's writes and leave the source as it is.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use agentrt_linux::idmap::Swaps;
@@ -61,6 +61,7 @@ impl Source<'_> {
             bind.try_clone().map_err(FileError::at("open", &path))?,
             &path,
         );
+        let unmapped = self.survey.with_repository(unmapped)?;
         let scan = self.survey.scan(&unmapped, b"", Detail::Inodes)?;
         drop(unmapped);
 
@@ -74,9 +75,12 @@ impl Source<'_> {
             _ => owner,
         };
         let lower = self.attach(bind, b"")?;
+        let shown = lower.tree.as_fd().try_clone_to_owned();
+        let shown = Tree::new(shown.map_err(FileError::at("open", &path))?, &path);
+        let shown = self.survey.with_repository(shown)?;
         let mask = self
             .survey
-            .writable_mask(&lower.tree, scan, mapped_owner, held)?;
+            .writable_mask(&shown, scan, mapped_owner, held)?;
 
         let top = lower
             .tree

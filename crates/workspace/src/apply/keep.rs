@@ -2,7 +2,7 @@
 
 use std::os::fd::AsFd;
 
-use rustix::fs::{AtFlags, OFlags, statat};
+use rustix::fs::{AtFlags, statat};
 
 use super::entry;
 use crate::error::{Error, Result};
@@ -17,12 +17,8 @@ pub fn keep(host: &Tree, steps: &[Step], store: &Tree, kept_dir: &[u8]) -> Resul
     let displacing = steps.iter().enumerate();
     let displacing: Vec<_> = displacing.filter(|(_, it)| it.displaces_a_file()).collect();
     let mut kept = vec![kept_dir.to_vec()];
-    for run in displacing.chunk_by(|(_, a), (_, b)| path::parent(&a.path) == path::parent(&b.path))
-    {
-        let from = host.open_at(
-            path::parent(&run[0].1.path),
-            OFlags::PATH | OFlags::DIRECTORY,
-        );
+    for run in displacing.chunk_by(|(_, a), (_, b)| host.are_siblings(&a.path, &b.path)) {
+        let from = host.entry(&run[0].1.path).map(|(dir, _)| dir);
         for (number, step) in run {
             let at = step.path.as_slice();
             let is_as_planned = |from: &&_| {
@@ -30,7 +26,7 @@ pub fn keep(host: &Tree, steps: &[Step], store: &Tree, kept_dir: &[u8]) -> Resul
                 Stamp::is_unchanged(step.old, now.ok().as_ref().map(Stamp::from))
             };
             let Some(from) = from.as_ref().ok().filter(is_as_planned) else {
-                return Err(Error::ChangedMeanwhile(host.root().join(path::native(at))));
+                return Err(Error::ChangedMeanwhile(host.on_the_host(at)));
             };
             let name = number.to_string();
             entry::duplicate(host, (from.as_fd(), at), to.as_fd(), name.as_bytes())

@@ -39,7 +39,7 @@ pub struct Transaction<'a> {
     owner: (u32, u32),
     /// Where the new entry of each step waits, by the step's path.
     staged: HashMap<&'a [u8], Vec<u8>>,
-    /// The directory that was used last. Steps come sorted, so most need the same again.
+    /// The entry that was used last, with its directory. Steps come sorted, so most need the same again.
     recent: Option<(Vec<u8>, Rc<OwnedFd>, Stat)>,
     pub notes: Vec<String>,
 }
@@ -125,13 +125,14 @@ impl<'a> Transaction<'a> {
         is_gits: bool,
         number: usize,
     ) -> Result<(Rc<OwnedFd>, Vec<u8>)> {
-        if is_gits && self.open(path::parent(at)).is_err() {
-            self.make_git_dirs(path::parent(at))?;
+        if is_gits && self.open_above(at).is_err() {
+            self.make_git_dirs_above(at)?;
         }
         let name = format!("{}-{number}", self.tag);
         for dir in path::lineage(path::parent(at)).chain([&b""[..]]) {
-            match self.open(dir) {
-                Ok((fd, _)) => return Ok((fd, path::join(dir, name.as_bytes()))),
+            let staged = path::join(dir, name.as_bytes());
+            match self.open_above(&staged) {
+                Ok(fd) => return Ok((fd, staged)),
                 Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => {}
                 Err(errno) => return Err(self.host.failed("open the directory of", at)(errno)),
             }
@@ -139,14 +140,18 @@ impl<'a> Transaction<'a> {
         Err(self.changed_meanwhile(at))
     }
 
-    fn make_git_dirs(&mut self, dir: &[u8]) -> Result<()> {
-        for at in path::lineage(dir).collect::<Vec<_>>().into_iter().rev() {
-            if self.host.stamp(at)?.is_none() {
-                let (_, above) = self
-                    .open(path::parent(at))
-                    .map_err(self.host.failed("open", at))?;
-                self.make_dir(at, above.st_mode & 0o3777, None)?;
+    fn make_git_dirs_above(&mut self, at: &[u8]) -> Result<()> {
+        let (tree, missing) = self.host.missing_above(at)?;
+        for dir in missing {
+            let (above, name) = tree.entry(dir).map_err(tree.failed("open", dir))?;
+            let model = rustix::fs::fstat(&above).map_err(tree.failed("open", dir))?;
+            let attributes = self.attributes_in(Some(&model), model.st_mode & 0o3777, None);
+            match mkdirat(&above, name, Mode::RWXU) {
+                Err(Errno::EXIST) => return Err(self.changed_meanwhile(at)),
+                made => made.map_err(tree.failed("make", dir))?,
             }
+            entry::set_attributes(above.as_fd(), name, &attributes)
+                .map_err(tree.failed("make", dir))?;
         }
         Ok(())
     }
@@ -201,8 +206,12 @@ impl<'a> Transaction<'a> {
 
     /// For a new entry of the directory that was opened last.
     fn attributes(&self, mode: u32, time: Option<i64>) -> Attributes {
+        self.attributes_in(self.recent.as_ref().map(|(_, _, dir)| dir), mode, time)
+    }
+
+    fn attributes_in(&self, dir: Option<&Stat>, mode: u32, time: Option<i64>) -> Attributes {
         let mut owner = self.owner;
-        if let Some((_, _, dir)) = self.recent.as_ref().filter(|it| it.2.st_mode & SETGID != 0) {
+        if let Some(dir) = dir.filter(|it| it.st_mode & SETGID != 0) {
             owner.1 = dir.st_gid;
         }
         let model = None;
@@ -225,7 +234,7 @@ impl<'a> Transaction<'a> {
             let mut tries = 0..LOCK_TRIES.0;
             while self.rename_staged(lock, false) == Err(Errno::EXIST) {
                 if tries.next().is_none() {
-                    return Err(Error::GitIsBusy(self.host.root().join(path::native(lock))));
+                    return Err(Error::GitIsBusy(self.host.on_the_host(lock)));
                 }
                 std::thread::sleep(LOCK_TRIES.1);
             }
@@ -325,15 +334,13 @@ impl<'a> Transaction<'a> {
     /// found nothing, the write itself refuses to replace anything.
     fn verify(&mut self, step: &Step) -> Result<Rc<OwnedFd>> {
         let at = step.path.as_slice();
-        let found = self
-            .open(path::parent(at))
-            .and_then(|(dir, _)| match step.old {
-                None => Ok(Some(dir)),
-                Some(old) => {
-                    let now = statat(&dir, path::name(at), AtFlags::SYMLINK_NOFOLLOW)?;
-                    Ok(old.still(&Stamp::from(&now)).then_some(dir))
-                }
-            });
+        let found = self.open_above(at).and_then(|dir| match step.old {
+            None => Ok(Some(dir)),
+            Some(old) => {
+                let now = statat(&dir, path::name(at), AtFlags::SYMLINK_NOFOLLOW)?;
+                Ok(old.still(&Stamp::from(&now)).then_some(dir))
+            }
+        });
         match found {
             Ok(Some(dir)) => Ok(dir),
             Ok(None) | Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => {
@@ -346,9 +353,7 @@ impl<'a> Transaction<'a> {
     fn make_dir(&mut self, at: &[u8], mode: u32, owner: Option<(u32, u32)>) -> Result<()> {
         let host = self.host;
         let name = path::name(at);
-        let (dir, _) = self
-            .open(path::parent(at))
-            .map_err(host.failed("open", at))?;
+        let dir = self.open_above(at).map_err(host.failed("open", at))?;
         let mut attributes = self.attributes(mode, None);
         attributes.owner = owner.unwrap_or(attributes.owner);
         match mkdirat(&dir, name, Mode::RWXU) {
@@ -359,15 +364,13 @@ impl<'a> Transaction<'a> {
     }
 
     fn rename_staged(&mut self, at: &[u8], may_replace: bool) -> rustix::io::Result<()> {
-        let (to, _) = self.open(path::parent(at))?;
-        let (staged_dir, staged) = path::split(self.staged.get(at).ok_or(Errno::NOENT)?);
-        let from = match staged_dir == path::parent(at) {
+        let to = self.open_above(at)?;
+        let staged = self.staged.get(at).ok_or(Errno::NOENT)?;
+        let from = match self.host.are_siblings(staged, at) {
             true => Rc::clone(&to),
-            false => Rc::new(
-                self.host
-                    .open_at(staged_dir, OFlags::PATH | OFlags::DIRECTORY)?,
-            ),
+            false => Rc::new(self.host.entry(staged)?.0),
         };
+        let staged = path::name(staged);
         let name = path::name(at);
         if may_replace {
             return renameat(&from, staged, &to, name);
@@ -409,18 +412,21 @@ impl<'a> Transaction<'a> {
         Ok(self.notes)
     }
 
-    fn open(&mut self, dir: &[u8]) -> rustix::io::Result<(Rc<OwnedFd>, Stat)> {
-        if let Some((_, fd, stat)) = self.recent.as_ref().filter(|(at, ..)| at == dir) {
-            return Ok((Rc::clone(fd), *stat));
+    /// The directory that has, or will have, the entry `at`.
+    fn open_above(&mut self, at: &[u8]) -> rustix::io::Result<Rc<OwnedFd>> {
+        if let Some((last, fd, _)) = &self.recent
+            && self.host.are_siblings(last, at)
+        {
+            return Ok(Rc::clone(fd));
         }
-        let fd = Rc::new(self.host.open_at(dir, OFlags::PATH | OFlags::DIRECTORY)?);
+        let fd = Rc::new(self.host.entry(at)?.0);
         let stat = rustix::fs::fstat(&fd)?;
-        self.recent = Some((dir.into(), Rc::clone(&fd), stat));
-        Ok((fd, stat))
+        self.recent = Some((at.into(), Rc::clone(&fd), stat));
+        Ok(fd)
     }
 
     fn changed_meanwhile(&self, at: &[u8]) -> Error {
-        Error::ChangedMeanwhile(self.host.root().join(path::native(at)))
+        Error::ChangedMeanwhile(self.host.on_the_host(at))
     }
 }
 

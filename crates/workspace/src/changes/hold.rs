@@ -161,7 +161,19 @@ impl<'a> Holds<'a> {
             // Packages ship their authors' settings by the hundred, and nothing opens those.
             is_vendored |= name == "node_modules" || name == "site-packages";
             let parent = depth.checked_sub(1).map_or("", |above| &folded[above]);
-            let known = self.names.get(name.as_str()).filter(|_| !is_vendored);
+            // Claude Code checks out branches there. What such a checkout holds is judged by its own names.
+            let is_checkout = name == ".claude"
+                && match folded.get(depth + 1) {
+                    Some(next) => next == "worktrees",
+                    None => {
+                        self.has(prefix, b"worktrees")
+                            && change.is_some_and(|it| !it.is_about_a_file())
+                    }
+                };
+            let known = self
+                .names
+                .get(name.as_str())
+                .filter(|_| !is_vendored && !is_checkout);
             let mut known = known.into_iter().flatten();
             if let Some((_, reason)) = known.find(|(dir, _)| dir.is_empty() || *dir == parent) {
                 return Some((prefix, reason));
@@ -183,7 +195,10 @@ impl<'a> Holds<'a> {
         let own_change = own_change.map(|index| &self.changes.list[index]);
         if own_change.is_some_and(|own| own.is_about_a_file()) {
             return Some((git_dir, GIT));
-        } else if own_change.is_some_and(|own| own.new.is_none()) {
+        } else if own_change.is_some_and(|own| own.new.is_none())
+            // A `.git` that holds a hidden file is never removed itself.
+            || self.changes.view.removed.contains(&path::join(git_dir, git::layout::HEAD))
+        {
             return Some((git_dir, HISTORY));
         }
         let is_file = change.is_none_or(Change::is_about_a_file);

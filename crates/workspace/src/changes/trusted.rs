@@ -19,12 +19,12 @@ impl Holds<'_> {
         let mut named = Vec::new();
         let repositories = view.repositories();
         for site in &repositories {
-            let git_dir = root.join(path::native(&site.git_dir));
+            let git_dir = host.on_the_host(&site.git_dir);
             let config = Config::load(&git_dir, |name| host.file(&site.own(name)).ok())?;
             named.extend(config.trusted_paths(&root.join(path::native(&site.top))));
         }
         // The workspace may be a subdirectory of a repository, or a linked worktree.
-        if repositories.first().is_none_or(|site| !site.top.is_empty())
+        if (host.graft().is_some() || repositories.first().is_none_or(|site| !site.top.is_empty()))
             && let Some(location) = Location::around(root)
         {
             let common = location.common_dir();

@@ -78,6 +78,17 @@ impl Search {
         Store::new(&self.data_dir)
     }
 
+    /// The session that `diff` would show in the current directory, if any has worked on it.
+    pub fn here(&self) -> Result<Option<Session>> {
+        let asked = Asked {
+            workspace: None,
+            query: None,
+            paths: Vec::new(),
+            moved_to: None,
+        };
+        asked.session_here(self, Seeking::Changes)
+    }
+
     pub fn find<'a>(&self, typed: Query<'a>, seeking: Seeking) -> Result<Found<'a>> {
         let query = typed.first.and_then(Path::to_str);
         let asked = Asked {

@@ -113,6 +113,10 @@ impl Config {
     }
 
     /// Whether objects may be absent, for git to fetch when it needs them.
+    pub fn is_bare(&self) -> bool {
+        self.boolean("core", "bare") == Some(true)
+    }
+
     pub fn is_partial_clone(&self) -> bool {
         self.values("extensions", "partialclone").next().is_some()
             || self.boolean("remote", "promisor") == Some(true)

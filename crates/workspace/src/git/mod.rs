@@ -13,10 +13,12 @@ pub mod layout;
 pub mod objects;
 pub mod refs;
 mod repositories;
+pub mod worktree;
 
 pub use index::{Index, stat_of};
 pub use layout::{is_index, split_git_dir};
 pub use repositories::{Location, Repositories, linked_git_dir, open_regular};
+pub use worktree::Worktree;
 
 use gix_hash::ObjectId;
 

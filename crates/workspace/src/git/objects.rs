@@ -88,7 +88,7 @@ impl<'a> Store<'a> {
         let open = move |name: &[u8]| tree.file(&path::join(&own_dir, name)).ok();
         let mut stores = vec![Self::new(hash, open, names.map(|(name, _)| name))?];
         stores[0]
-            .alternates(&tree.root().join(path::native(dir)))
+            .alternates(&tree.on_the_host(dir))
             .iter()
             .try_for_each(|dir| Self::add_outside(hash, dir, &mut stores))?;
         Ok(stores)

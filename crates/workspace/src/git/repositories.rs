@@ -93,7 +93,7 @@ pub fn linked_git_dir(top: &Path) -> Option<PathBuf> {
     Some(top.join(path::native(layout::pointer_target(&pointer)?)))
 }
 
-fn read_short(file: &Path) -> Option<Vec<u8>> {
+pub(super) fn read_short(file: &Path) -> Option<Vec<u8>> {
     read_bounded(&open_regular(file)?, 4096).ok()?
 }
 

@@ -23,8 +23,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
 use ring::digest::{SHA256, digest};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, XattrFlags, getxattr, openat2, setxattr};
-use rustix::io::Errno;
+use rustix::fs::{XattrFlags, getxattr, setxattr};
 use serde::{Deserialize, Serialize};
 
 use crate::Parser;
@@ -32,6 +31,7 @@ use crate::apply::journal::Journal;
 use crate::error::{Error, Result, if_present};
 use crate::fs::remove_tree;
 use crate::fs::{Tree, path, write_durably};
+use crate::git::Worktree;
 use crate::hide::Patterns;
 use crate::lower::Staging;
 use base::Bases;
@@ -60,6 +60,9 @@ struct Description {
     /// Where the directory was at the start, if `source` is where it went, so perhaps a copy of it.
     #[serde(default)]
     moved_from: Option<PathBuf>,
+    /// The repository that stands at `.git`, if the source is a linked worktree and was shown so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    worktree: Option<Worktree>,
 }
 
 /// One workspace of a session.
@@ -127,6 +130,7 @@ impl Layer {
                 user_attributes: staging.rootless,
                 hide: staging.hide.into(),
                 moved_from: None,
+                worktree: staging.contents.worktree().cloned(),
             },
         };
         let mut kept = None;
@@ -139,6 +143,7 @@ impl Layer {
             } else {
                 layer.description.user_attributes = earlier.description.user_attributes;
                 layer.description.hide = earlier.description.hide;
+                layer.description.worktree = earlier.description.worktree;
                 kept = Some(
                     layer
                         .read(HashMap::new())?
@@ -165,6 +170,11 @@ impl Layer {
     /// Where the workload saw it.
     pub fn destination(&self) -> &Path {
         &self.description.destination
+    }
+
+    /// The repository that it shows at `.git`, if the source is a linked worktree.
+    pub fn worktree(&self) -> Option<&Worktree> {
+        self.description.worktree.as_ref()
     }
 
     /// Takes `dir` for the host directory, which has moved there. An `apply` makes that last.
@@ -265,13 +275,9 @@ impl Layer {
 
     /// The store and the source, with nothing read yet.
     pub(crate) fn unread_view(&self) -> Result<View> {
-        // The path was canonical when it was recorded, so a link on it now leads somewhere else.
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let resolve = ResolveFlags::NO_SYMLINKS;
-        let host = match openat2(CWD, self.source(), flags, Mode::empty(), resolve) {
-            Ok(fd) => Some(Tree::new(fd, self.source())),
-            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => None,
-            Err(errno) => return Err(Error::at("open", self.source())(errno)),
+        let host = match (Tree::reopen(self.source())?, self.worktree()) {
+            (Some(host), Some(worktree)) => Some(host.grafted(worktree)?),
+            (host, _) => host,
         };
         Ok(View::empty(Tree::open(&self.dir)?, host, &self.description))
     }

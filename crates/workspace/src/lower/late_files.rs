@@ -26,7 +26,7 @@ impl Survey<'_> {
         base: &[u8],
         scan: &Scan,
     ) -> Result<()> {
-        if self.staging.detector.is_none() || self.staging.is_system {
+        if self.staging.detector.is_none() || self.staging.contents.is_installed() {
             return Ok(());
         }
         let shown = scan.entries.iter().filter(|it| it.verdict == Verdict::Show);

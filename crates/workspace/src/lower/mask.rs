@@ -215,6 +215,10 @@ impl<'a> Mask<'a> {
 
     /// An empty file, or a whiteout, which is the character device 0:0.
     fn node(&mut self, at: &[u8], kind: FileType) -> Result<()> {
+        // No layer lies beneath a grafted directory, and overlayfs would list a whiteout there.
+        if kind == FileType::CharacterDevice && self.source.is_grafted_at(at) {
+            return Ok(());
+        }
         self.dir(path::parent(at))?;
         (self.layer.entry(at))
             .and_then(|(dir, name)| mknodat(dir, name, kind, Mode::from_raw_mode(0o444), 0))

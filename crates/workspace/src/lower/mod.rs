@@ -11,6 +11,7 @@ mod read_only;
 mod scan;
 mod screen;
 mod snapshot;
+mod worktree;
 mod writable;
 
 use std::cell::Cell;
@@ -25,6 +26,7 @@ pub use writable::{HeldChanges, WritableMask};
 
 use crate::error::{Error, Result};
 use crate::fs::path;
+use crate::git::Worktree;
 use crate::hide::Patterns;
 
 /// What every kind of mount needs to know.
@@ -43,12 +45,35 @@ pub struct Staging<'a> {
     pub hide: &'a [String],
     /// With none, no file is judged by its content, and nothing is readied for later ones.
     pub detector: Option<&'a Detector>,
-    /// Whether the source is one of the host's system directories, where only the likeliest places
-    /// are searched.
-    pub is_system: bool,
+    pub contents: Contents<'a>,
     /// Relative paths that must exist in the result, each with whether it is a directory. They are
     /// never made on the host.
     pub mount_points: &'a [(PathBuf, bool)],
+}
+
+/// What is known of a source beforehand.
+#[derive(Clone, Copy, Debug)]
+pub enum Contents<'a> {
+    Anything,
+    /// One of the host's system directories, where only the likeliest places are searched.
+    System,
+    /// Programs that the user has installed. What their makers ship by the thousand is not searched.
+    Toolchain,
+    /// A linked worktree, which is shown with this repository at its `.git`.
+    Worktree(&'a Worktree),
+}
+
+impl<'a> Contents<'a> {
+    fn is_installed(self) -> bool {
+        matches!(self, Self::System | Self::Toolchain)
+    }
+
+    pub(crate) fn worktree(self) -> Option<&'a Worktree> {
+        match self {
+            Self::Worktree(worktree) => Some(worktree),
+            _ => None,
+        }
+    }
 }
 
 /// What a survey has found out.
@@ -150,7 +175,7 @@ impl<'a> Survey<'a> {
             return;
         };
         let git_dir = fs::canonicalize(&git_dir).unwrap_or(git_dir);
-        if !git_dir.starts_with(&self.source) {
+        if !git_dir.starts_with(&self.source) && self.staging.contents.worktree().is_none() {
             let [source, git_dir] =
                 [&self.source, &git_dir].map(|at| path::quoted(path::bytes(at)));
             self.notes.push(format!(

@@ -5,9 +5,11 @@ use std::collections::HashMap;
 use rustix::fs::{AtFlags, statat};
 use rustix::io::Errno;
 
-use super::{Reason, Survey};
+use super::{Contents, Reason, Survey};
 use crate::error::Result;
-use crate::fs::{Kind, Stamp, Tree, list, path};
+use crate::fs::{Kind, Stamp, Tree, path};
+use crate::git::layout::is_lock;
+use crate::git::worktree::{LEFT_EMPTY, LEFT_OUT};
 use crate::hide::Verdict;
 
 /// What distributions and toolchains fill, in the system's directories. Searching those would cost
@@ -29,6 +31,29 @@ const INSTALLED: [&str; 16] = [
     "test",
     "tests",
     "testdata",
+];
+
+/// The same for a toolchain, whose `bin` and `lib` can hold the user's own.
+const SHIPPED: [&str; 19] = [
+    "__pycache__",
+    "certs",
+    "conda-meta",
+    "doc",
+    "include",
+    "locale",
+    "man",
+    "objects",
+    "pkgs",
+    "python-build",
+    "ruby-build",
+    "rustlib",
+    "Cellar",
+    "terminfo",
+    "test",
+    "testdata",
+    "tests",
+    "vendor",
+    "zoneinfo",
 ];
 
 /// How much to learn of each entry.
@@ -114,8 +139,8 @@ impl Survey<'_> {
             if self.is_installed(&path::join(base, &dir_path), dir_verdict) {
                 continue;
             }
-            let (dir, names) = match tree.dir(&dir_path).and_then(|dir| Ok((list(&dir)?, dir))) {
-                Ok((names, dir)) => (dir, names),
+            let (dir, names) = match tree.listing(&dir_path) {
+                Ok(listing) => listing,
                 Err(errno) if dir_path.is_empty() => return Err(tree.failed("list", b"")(errno)),
                 Err(Errno::NOENT) => continue,
                 // What cannot be searched may hold anything, and may yet open to a guessed name.
@@ -126,8 +151,15 @@ impl Survey<'_> {
                 Err(errno) => return Err(tree.failed("list", &dir_path)(errno)),
             };
             scan.entries.extend(dir_entry);
+            if tree.is_grafted_at(&dir_path) && LEFT_EMPTY.contains(&dir_path.as_slice()) {
+                continue;
+            }
             for (name, kind) in names {
                 let at = path::join(&dir_path, name.as_bytes());
+                let is_grafted = tree.is_grafted_at(&at);
+                if is_grafted && (LEFT_OUT.contains(&at.as_slice()) || is_lock(&at)) {
+                    continue;
+                }
                 let is_dir = kind == Kind::Directory;
                 let verdict = match base {
                     b"" => self.patterns.judge(&at, is_dir, dir_verdict),
@@ -148,7 +180,11 @@ impl Survey<'_> {
                     verdict,
                 };
                 if detail == Detail::Inodes {
-                    let stat = match statat(&dir, &name, AtFlags::SYMLINK_NOFOLLOW) {
+                    let stat = match is_grafted {
+                        true => tree.stat(&entry.path),
+                        false => statat(&dir, &name, AtFlags::SYMLINK_NOFOLLOW),
+                    };
+                    let stat = match stat {
                         Ok(stat) => stat,
                         Err(Errno::NOENT) => continue,
                         Err(Errno::ACCESS) => {
@@ -173,12 +209,15 @@ impl Survey<'_> {
         Ok(scan)
     }
 
-    /// Whether `dir` is one of the system's that is not searched.
+    /// Whether `dir` is one that an installer filled, and that is not searched.
     fn is_installed(&self, dir: &[u8], verdict: Verdict) -> bool {
-        if !self.staging.is_system || self.patterns.leads_to_own(dir) {
-            return false;
-        }
+        let names = match self.staging.contents {
+            Contents::System => &INSTALLED[..],
+            Contents::Toolchain => &SHIPPED[..],
+            _ => return false,
+        };
         let whole = self.host_path(dir);
-        verdict == Verdict::Dependency || INSTALLED.iter().any(|name| whole.ends_with(name))
+        !self.patterns.leads_to_own(dir)
+            && (verdict == Verdict::Dependency || names.iter().any(|name| whole.ends_with(name)))
     }
 }

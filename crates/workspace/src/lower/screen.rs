@@ -6,7 +6,7 @@ use agentrt_policy::credential::{Detector, Likelihood, Screened};
 use gix_hash::ObjectId;
 
 use super::scan::{Entry, Scan};
-use super::{Reason, Survey};
+use super::{Contents, Reason, Survey};
 use crate::fs::content::read_bounded;
 use crate::fs::{Kind, Stamp, Tree, path};
 use crate::git::{self, layout};
@@ -112,7 +112,13 @@ impl Survey<'_> {
                     Verdict::Tracked => Likelihood::High,
                     _ => Likelihood::of(name),
                 };
-                if likelihood != Likelihood::Low || !self.staging.is_system {
+                let is_read = match self.staging.contents {
+                    Contents::System => likelihood != Likelihood::Low,
+                    // People keep scripts of their own in a directory on PATH.
+                    Contents::Toolchain => likelihood != Likelihood::Low || depth == 1,
+                    _ => true,
+                };
+                if is_read {
                     let blob = staged.map(|(_, staged)| staged.id);
                     suspects.push(Suspect {
                         likelihood,
@@ -139,7 +145,7 @@ impl Survey<'_> {
     /// `None` if the file is too long, or if the workload could not read it either.
     fn read(&self, tree: &Tree, entry: &Entry, largest: u64) -> Option<Vec<u8>> {
         let file = tree.file(&entry.path).ok()?;
-        if self.staging.is_system && !self.staging.rootless {
+        if matches!(self.staging.contents, Contents::System) && !self.staging.rootless {
             let stamp = Stamp::from(&rustix::fs::fstat(&file).ok()?);
             (stamp.mode & 0o004 != 0).then_some(())?;
         }

@@ -66,6 +66,7 @@ impl Survey<'_> {
             staging.rootless,
         )?;
         let has_stand_ins = self.add_stand_ins(&mut mask, source, &scan, mapped_owner)?;
+        self.copy_repository(&mut mask, source, &mut scan)?;
         let mut snapshot = Snapshot::default();
         if let Some(held) = held {
             let repositories;
@@ -113,7 +114,8 @@ impl Survey<'_> {
         let mut budget = COPY_BUDGET;
         let mut left_out = 0;
         let mut has_stand_ins = false;
-        for entry in scan.entries.iter().filter(is_foreign) {
+        let entries = scan.entries.iter().filter(is_foreign);
+        for entry in entries.filter(|it| !source.is_grafted_at(&it.path)) {
             if rootless && entry.stamp.kind == Kind::File {
                 if entry.stamp.size > budget || source.file(&entry.path).is_err() {
                     left_out += 1;

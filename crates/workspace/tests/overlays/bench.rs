@@ -105,7 +105,7 @@ impl Bench {
             user: (AGENT, AGENT),
             hide: &self.hide,
             detector: Some(&Detector::new([BOUND])),
-            is_system: false,
+            contents: agentrt_workspace::lower::Contents::Anything,
             mount_points: &self.mount_points,
         };
         let staged = stage(&self.path("host"), &staging).unwrap_or_else(|error| panic!("{error}"));

@@ -18,7 +18,7 @@ use crate::output::to_stdout;
 
 #[derive(Subcommand)]
 pub enum Verb {
-    /// List sessions, the latest first
+    /// List sessions, the latest first, and kept homes
     Sessions(sessions::Sessions),
     /// Show what a session did, and what it was refused
     Log(log::Log),
@@ -28,7 +28,7 @@ pub enum Verb {
     Report(report::Report),
     /// Print a profile that allows what these sessions asked for
     Learn(learn::Learn),
-    /// Remove old sessions
+    /// Remove old sessions and kept homes
     Prune(prune::Prune),
 }
 

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use agentrt_report::sessions::{HEADING, as_json, as_row};
+use agentrt_report::sessions::{HEADING, HOMES_HEADING, as_json, as_row, home_as_row};
 use agentrt_session::{Error, Store, text};
 use anyhow::Result;
 use clap::Args;
@@ -42,6 +42,11 @@ impl Sessions {
         }
         if !self.json {
             out.table(HEADING, &rows)?;
+            let homes: Vec<_> = store.homes()?.iter().map(home_as_row).collect();
+            if !homes.is_empty() {
+                writeln!(out)?;
+                out.table(HOMES_HEADING, &homes)?;
+            }
         }
         if more > 0 {
             out.note(&format!("--all lists {more} more"));

@@ -11,6 +11,8 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 
+pub use target::search;
+
 use crate::cli::Globals;
 
 #[derive(Subcommand)]

@@ -1,11 +1,14 @@
-//! `agentrt profile list|show|check`
+//! `agentrt profile list|show|check|detect`
 
+use std::collections::BTreeSet;
 use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 
 use agentrt_admin::profiles::{self, everything, flagged};
-use agentrt_policy::{Library, Listing};
-use agentrt_session::text::plain;
+use agentrt_developer::packages;
+use agentrt_policy::{Library, Listing, Rule};
+use agentrt_session::text::{plain, shown};
 use anyhow::Result;
 use clap::Subcommand;
 
@@ -14,7 +17,7 @@ use crate::output::Output;
 
 #[derive(Subcommand)]
 pub enum Verb {
-    /// List the profiles and presets, built in and your own
+    /// List the profiles, presets and agents, built in and your own
     List,
     /// Print a profile as a container would get it, with --allow and --timeout applied
     Show {
@@ -22,12 +25,14 @@ pub enum Verb {
         #[arg(value_name = "NAME|PATH")]
         name: Option<String>,
     },
-    /// Load profiles and presets, and say what is wrong with them
+    /// Load profiles, presets and agents, and say what is wrong with them
     Check {
         /// [default: that of --profile, or all]
-        #[arg(value_name = "NAME|PATH|@PRESET")]
+        #[arg(value_name = "NAME|PATH|@PRESET|agent:NAME")]
         names: Vec<String>,
     },
+    /// Write the preset @packages, with the registries that this host's package managers use
+    Detect,
 }
 
 impl Verb {
@@ -59,6 +64,7 @@ impl Verb {
                 }
                 return check(library, &names, out);
             }
+            Self::Detect => detect(&config_dir, out)?,
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -84,4 +90,31 @@ fn check(library: Library, names: &[String], out: &mut Output) -> Result<ExitCod
     // The status carries the verdict, so a closed pipe must not change it.
     let _ = out.write_all(sound.as_bytes());
     Ok(status)
+}
+
+fn detect(config_dir: &Path, out: &mut Output) -> Result<()> {
+    let detected = packages::detect();
+    let (path, backup) = detected.write(config_dir)?;
+    let row = |(host, managers): (&Rule, &BTreeSet<&str>)| {
+        [
+            host.to_string(),
+            Vec::from_iter(managers.iter().copied()).join(", "),
+        ]
+    };
+    out.table(
+        ["HOST", "FOR"],
+        &Vec::from_iter(detected.hosts.iter().map(row)),
+    )?;
+    for problem in &detected.problems {
+        out.note(&plain(problem));
+    }
+    if let Some(backup) = backup {
+        out.note(&format!("the earlier preset is kept as {}", shown(&backup)));
+    }
+    writeln!(
+        out,
+        "@packages allows reading from these, and no publishing: {}",
+        shown(&path)
+    )?;
+    Ok(())
 }

@@ -15,6 +15,9 @@ use crate::plan::step::{Phase, Put, Step};
 /// The name on commits and reflog entries that agentrt makes.
 pub const IDENTITY: (&str, &str) = ("agentrt", "agentrt@localhost");
 
+/// These name the branch that a worktree is rebasing.
+const REBASED: [&[u8]; 2] = [b"rebase-merge/head-name", b"rebase-apply/head-name"];
+
 pub struct HostRefs<'a> {
     tree: &'a Tree,
     site: &'a Site,
@@ -83,7 +86,11 @@ impl<'a> HostRefs<'a> {
 
     fn find_branches_in_use(&self) -> Result<HashSet<Vec<u8>>> {
         let linked = self.tree.names(&self.site.own(b"worktrees"))?.into_iter();
+        // A linked worktree is listed among the others, and the main one is not.
+        let graft = self.tree.graft().filter(|_| self.site.top.is_empty());
+        let own_name = graft.and_then(|graft| graft.own.root().file_name());
         let linked: Vec<_> = linked
+            .filter(|(name, _)| own_name != Some(path::native(name).as_os_str()))
             .map(|(name, _)| path::join(b"worktrees", &name))
             .collect();
         let read = |dir: &[u8], name: &[u8]| {
@@ -101,15 +108,26 @@ impl<'a> HostRefs<'a> {
             }
         }
         for dir in linked.iter().chain([&Vec::new()]) {
-            for name in [b"rebase-merge/head-name", b"rebase-apply/head-name"] {
+            for name in REBASED {
                 in_use.insert(read(dir, name)?.trim_ascii().into());
+            }
+        }
+        if let Some(graft) = graft
+            && !self.config()?.is_bare()
+        {
+            let read = |name: &[u8]| graft.shared.read(name, refs::MAX_LOOSE_BYTES);
+            if let Value::Symbolic(branch) = Value::parse(&read(HEAD)?.unwrap_or_default()) {
+                in_use.insert(branch);
+            }
+            for name in REBASED {
+                in_use.extend(read(name)?.map(|text| text.trim_ascii().to_vec()));
             }
         }
         Ok(in_use)
     }
 
     pub fn config(&self) -> Result<Config> {
-        let git_dir = self.tree.root().join(path::native(&self.site.git_dir));
+        let git_dir = self.tree.on_the_host(&self.site.git_dir);
         Config::load(&git_dir, |name| self.tree.file(&self.site.own(name)).ok())
     }
 
