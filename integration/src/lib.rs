@@ -7,6 +7,7 @@
 mod bundle;
 mod cmd;
 mod container;
+mod developer;
 mod driver;
 mod engine;
 mod log;
@@ -20,6 +21,7 @@ mod scratch;
 pub use bundle::Bundle;
 pub use cmd::{Child, Cmd};
 pub use container::{Container, Finished};
+pub use developer::Developer;
 pub use engine::{Engine, agentrt, docker};
 pub use log::Log;
 pub use machine::{USER, checkout, eventually, outside, patience, sh, unique};

@@ -18,8 +18,12 @@ pub struct Scratch(TempDir);
 impl Scratch {
     #[expect(clippy::new_without_default, reason = "it makes a directory")]
     pub fn new() -> Self {
+        Self::under("/tmp")
+    }
+
+    pub(crate) fn under(parent: &str) -> Self {
         machine::engine_name();
-        let directory = TempDir::with_prefix_in("scratch-", "/tmp").unwrap();
+        let directory = TempDir::with_prefix_in("scratch-", parent).unwrap();
         fs::set_permissions(&directory, Permissions::from_mode(0o755)).unwrap();
         let scratch = Self(directory);
         scratch.give_to_operator();

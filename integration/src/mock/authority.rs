@@ -1,6 +1,8 @@
 //! The certificate authority of the mocks.
 
-use std::sync::{Arc, LazyLock};
+use std::fs::File;
+use std::io::Write;
+use std::sync::{Arc, LazyLock, Once};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::crypto::ring;
@@ -20,6 +22,21 @@ static AUTHORITY: LazyLock<CertifiedIssuer<KeyPair>> = LazyLock::new(|| {
 /// The root that signs every site's certificate.
 pub fn authority_pem() -> String {
     AUTHORITY.pem()
+}
+
+/// Adds it to the machine's own roots, where a public site's would be.
+pub fn trust_on_the_machine() {
+    static ADDED: Once = Once::new();
+    ADDED.call_once(|| {
+        crate::machine::engine_name();
+        let bundle = File::options()
+            .append(true)
+            .open("/etc/ssl/certs/ca-certificates.crt");
+        bundle
+            .unwrap()
+            .write_all(authority_pem().as_bytes())
+            .unwrap();
+    });
 }
 
 #[expect(

@@ -5,6 +5,7 @@ mod authority;
 mod clients;
 pub mod dns;
 mod git;
+pub mod model;
 mod proxy;
 pub mod reply;
 mod site;
@@ -15,7 +16,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::atomic::{AtomicU16, AtomicU32, Ordering};
 
 pub use archive::Archive;
-pub use authority::authority_pem;
+pub use authority::{authority_pem, trust_on_the_machine};
 pub use clients::{FETCHERS, trusting_toolbox};
 pub use git::Repositories;
 pub use proxy::Proxy;

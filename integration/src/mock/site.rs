@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::net::{self, IpAddr};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
@@ -27,6 +28,7 @@ type Handler = Arc<dyn Fn(&Request) -> Response + Send + Sync>;
 struct Shared {
     requests: Mutex<Vec<Request>>,
     handler: Mutex<Handler>,
+    takes_websockets: AtomicBool,
 }
 
 /// Speaks HTTP/1.1, HTTP/2 and WebSocket on ports 80 and 443, until it is dropped. It answers every
@@ -53,6 +55,7 @@ impl Site {
         let shared = Arc::new(Shared {
             requests: Mutex::default(),
             handler: Mutex::new(Arc::new(|_| reply::ok(Self::GREETING))),
+            takes_websockets: true.into(),
         });
         let server = serve(
             listeners,
@@ -77,6 +80,13 @@ impl Site {
     #[must_use]
     pub fn answering(self, handler: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Self {
         *self.shared.handler.lock().unwrap() = Arc::new(handler);
+        self
+    }
+
+    /// Has the handler answer a request for a WebSocket too.
+    #[must_use]
+    pub fn without_websockets(self) -> Self {
+        self.shared.takes_websockets.store(false, Ordering::Relaxed);
         self
     }
 
@@ -145,6 +155,7 @@ async fn respond(
         .headers()
         .get(UPGRADE)
         .is_some_and(|it| it == "websocket")
+        && shared.takes_websockets.load(Ordering::Relaxed)
     {
         return Ok(websocket::accept(request));
     }
