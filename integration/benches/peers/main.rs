@@ -1,5 +1,6 @@
 //! agentrt against its peers, in turns. `integration/bench` builds and runs it.
 
+mod agent;
 mod lifecycle;
 mod network;
 mod scale;
@@ -10,13 +11,14 @@ use std::time::Instant;
 use agentrt_integration::{Bundle, Value, json};
 
 fn main() {
-    let groups: [(&str, fn()); 6] = [
+    let groups: [(&str, fn()); 7] = [
         ("lifecycle", lifecycle::times),
         ("memory", lifecycle::memory),
         ("network", network::rates),
         ("workload", workload::times),
         ("scale", scale::growth),
         ("changes", scale::changes),
+        ("agent", agent::start),
     ];
     let asked: Vec<_> = std::env::args().skip(1).collect();
     for name in &asked {

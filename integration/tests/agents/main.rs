@@ -92,11 +92,10 @@ impl Agent {
         let fix = "sed -i 's/a - b/a + b/' add.js && npm test && git commit -qam 'Fix add'";
         let first = self.run(developer, self.ask, fix).run();
         first.exits(0).says(&finished(1)).says("agentrt apply");
-        eprintln!(
-            "{}: {}",
-            self.name,
-            developer.agentrt(&["log", "last", "--denied"]).ok()
-        );
+        // opencode fetches a package of its own, and does without it.
+        if self.name != OPENCODE.name {
+            first.never_says("refused");
+        }
         developer.sh("npm test").run().fails();
 
         let dump = "(env; git log --oneline; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; \

@@ -332,6 +332,8 @@ impl Launch<'_> {
         let Some(agent) = self.agent else {
             return Ok(variables);
         };
+        // The user's npm cannot be updated from in here, and its check would end each run with a refusal.
+        variables.insert("NPM_CONFIG_UPDATE_NOTIFIER".into(), "false".into());
         for (name, _) in &agent.moved {
             variables.remove(&OsString::from(name));
         }

@@ -109,7 +109,7 @@ impl Detector {
         }
         let lent = self.with_placeholders(content);
         let text = lent.as_deref().unwrap_or(content);
-        let mut found = text::find(text, Syntax::of(file_name));
+        let mut found = text::find(text, Syntax::of_file(file_name, text));
         found.retain(|range| memmem::find(public, &text[range.clone()]).is_none());
         if found.is_empty() && is_a_bare_credential(file_name, text) {
             return Screened::Nothing;

@@ -26,6 +26,22 @@ pub enum Syntax {
 }
 
 impl Syntax {
+    /// As [`Self::of`], for a file whose first line may name its language.
+    pub fn of_file(file_name: &[u8], content: &[u8]) -> Self {
+        let first_line = content
+            .strip_prefix(b"#!")
+            .and_then(|it| it.split(|&byte| byte == b'\n').next());
+        let is_a_shell = |line: &[u8]| {
+            line.split(u8::is_ascii_whitespace)
+                .any(|word| word.ends_with(b"sh"))
+        };
+        match (Self::of(file_name), first_line) {
+            (Self::Settings, Some(line)) if is_a_shell(line) => Self::Script,
+            (Self::Settings, Some(_)) => Self::Code,
+            (syntax, _) => syntax,
+        }
+    }
+
     pub fn of(file_name: &[u8]) -> Self {
         let files = &RULES.files;
         let mut parts = file_name.split(|&byte| byte == b'.');

@@ -17,6 +17,13 @@ pub fn is_inert(value: &[u8]) -> bool {
         || is_reference(value)
         || is_placeholder(value)
         || is_version(value)
+        || is_port(value)
+}
+
+/// As /etc/services has them, also under names such as `kpasswd`.
+fn is_port(value: &[u8]) -> bool {
+    let number = value.strip_suffix(b"/tcp").or(value.strip_suffix(b"/udp"));
+    number.is_some_and(is_small_number)
 }
 
 /// As `^1.7.1` is.
@@ -49,7 +56,16 @@ fn is_reference(value: &[u8]) -> bool {
         let name = name.split(|&byte| byte == b'/').next().unwrap_or(name);
         name.iter().all(is_part)
     };
+    // A password can start with a dollar too, so a variable in lower case counts only at the head of a path or a name.
+    let is_qualified = |rest: &[u8]| {
+        let tail = rest
+            .iter()
+            .position(|byte| !byte.is_ascii_lowercase() && *byte != b'_');
+        let tail = &rest[tail.unwrap_or(rest.len())..];
+        (tail.starts_with(b"/") || tail.starts_with(b"::")) && !is_random(rest)
+    };
     match value {
+        [b'$', rest @ ..] if is_qualified(rest) => true,
         [b'<', .., b'>'] => true,
         [b'%', name @ .., b'%'] | [b'$', name @ ..] if is_variable(name) => true,
         _ => RULES.values.references.start_of(value).is_some(),

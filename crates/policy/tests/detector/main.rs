@@ -327,3 +327,30 @@ fn a_version_and_a_manuals_example_stay() {
     assert!(!is_whole("debconf.conf", "BindPasswd: secret\n"));
     assert!(!is_whole("debconf.conf", "#BindPasswd: Tr0ub4dor\n"));
 }
+
+#[test]
+fn the_systems_settings_and_a_users_programs_stay_whole() {
+    let screen =
+        |name: &str, text: &str| Detector::default().screen(name.as_bytes(), text.as_bytes(), b"");
+    for (name, text) in [
+        ("services", "kpasswd\t\t464/tcp\n"),
+        (
+            "openssl.cnf",
+            "private_key = $dir/private/cakey.pem\nsecret = $insta::secret\n",
+        ),
+        ("c_rehash", "#!/usr/bin/env perl\n$pwd=Cwd::getcwd();\n"),
+        (
+            "deploy",
+            "#!/usr/bin/python3\npassword = getpass()\ntoken = args.token\n",
+        ),
+    ] {
+        assert_eq!(screen(name, text), Screened::Whole, "{name}");
+    }
+    for (name, text) in [
+        ("deploy", "#!/usr/bin/python3\npassword = 'hunter2!x'\n"),
+        ("deploy", "#!/bin/bash\nDB_PASSWORD=hunter2x\n"),
+        ("app.conf", "password = $ecret2x\n"),
+    ] {
+        assert_ne!(screen(name, text), Screened::Whole, "{text}");
+    }
+}
