@@ -12,6 +12,9 @@ use crate::settings::read_json;
 use crate::template::look_up;
 use crate::user::User;
 
+/// A value that starts so only stands for a key, as `{env:NAME}` does in opencode's settings.
+const NO_VALUES: [&str; 3] = [PLACEHOLDER_PREFIX, "{", "${"];
+
 pub(crate) struct Found<'a> {
     pub credential: &'a Credential,
     pub value: Secret,
@@ -60,7 +63,8 @@ fn value_at(origin: &Origin, user: &User) -> Option<String> {
             .into(),
         },
     };
-    Some(value.trim().to_owned()).filter(|it| !it.is_empty() && !it.starts_with(PLACEHOLDER_PREFIX))
+    Some(value.trim().to_owned())
+        .filter(|it| !it.is_empty() && !NO_VALUES.iter().any(|start| it.starts_with(start)))
 }
 
 /// The last value that an environment file gives `name`. A key has no spaces, so a comment ends it.

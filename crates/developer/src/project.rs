@@ -117,6 +117,12 @@ impl Start {
                 "going on from the changes that session {id} holds{cure}"
             ));
         } else if !matches!(self, Self::Session(_)) && !layer.holds_anything(Parser::Confined) {
+            if *self == Self::Latest {
+                (search.remark)(
+                    "no session holds changes to this directory, so this starts from it as it is"
+                        .into(),
+                );
+            }
             return Ok(None);
         }
         let layer = layer.clone();

@@ -1,5 +1,6 @@
 //! Copies of the user's own files for a sandbox's home, without their credentials.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -8,7 +9,7 @@ use agentrt_policy::agent::Part;
 use agentrt_policy::credential::{Detector, Screened};
 use agentrt_policy::hide::{Hide, Ruling};
 use agentrt_runtime::sandbox::Furnishing;
-use agentrt_session::text::shown;
+use agentrt_session::text::{shorten, shown};
 use serde_json::{Value, json};
 
 use crate::user::User;
@@ -27,6 +28,7 @@ pub(crate) struct Copier<'a> {
     bytes: u64,
     /// The first file that did not fit.
     left_out: Option<PathBuf>,
+    redacted: BTreeSet<String>,
 }
 
 impl<'a> Copier<'a> {
@@ -44,6 +46,7 @@ impl<'a> Copier<'a> {
             furnishings: Vec::new(),
             bytes: 0,
             left_out: None,
+            redacted: BTreeSet::new(),
         }
     }
 
@@ -53,9 +56,9 @@ impl<'a> Copier<'a> {
         match &part.key {
             None => self.add_tree(&original, &part.path),
             Some(pointer) => {
-                let keys = self.screened_value(&original, pointer);
+                let value = self.screened_value(&original, pointer).unwrap_or_default();
                 self.furnishings
-                    .extend(keys.map(|keys| Furnishing::set(&part.path, keys)));
+                    .push(Furnishing::part(&part.path, pointer, value));
             }
         }
     }
@@ -102,34 +105,53 @@ impl<'a> Copier<'a> {
             .is_some_and(|project| links.iter().any(|(link, _)| link.starts_with(project)))
     }
 
-    fn screened(&self, path: &Path, content: Vec<u8>) -> Option<Vec<u8>> {
+    fn screened(&mut self, path: &Path, content: Vec<u8>) -> Option<Vec<u8>> {
         let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-        match self.detector.screen(name, &content, b"") {
-            Screened::Whole => Some(content),
+        let screened = match self.detector.screen(name, &content, b"") {
+            Screened::Whole => return Some(content),
             Screened::Redacted(shown) => Some(shown),
             Screened::Nothing => None,
+        };
+        // A placeholder works as the key did, so nothing is missed there.
+        if screened.is_none() || screened != self.detector.with_placeholders(&content) {
+            self.redacted.insert(format!(
+                "~/{}",
+                shown(path.strip_prefix(&self.user.home).unwrap_or(path))
+            ));
         }
+        screened
     }
 
-    /// An object that has the value at `pointer` of the JSON file `original`, and nothing else.
-    fn screened_value(&self, original: &Path, pointer: &str) -> Option<Value> {
+    /// The value at `pointer` of the JSON file `original`. Its name counts in judging it.
+    fn screened_value(&mut self, original: &Path, pointer: &str) -> Option<Value> {
         let value = read_json(original)?.pointer_mut(pointer)?.take();
-        let keys = pointer.rsplit('/').filter(|key| !key.is_empty());
-        let alone = keys.fold(value, |value, key| json!({key: value}));
-        let text = serde_json::to_vec_pretty(&alone).ok()?;
-        serde_json::from_slice(&self.screened(original, text)?).ok()
+        let name = pointer.rsplit('/').next()?;
+        let text = serde_json::to_vec_pretty(&json!({name: value})).ok()?;
+        let mut screened: Value = serde_json::from_slice(&self.screened(original, text)?).ok()?;
+        Some(screened.get_mut(name)?.take())
     }
 
-    pub fn warning(&self) -> Option<String> {
+    pub fn warnings(&self) -> Vec<String> {
         let limit = format!("{MOST_FILES} files or {} MiB", MOST_BYTES >> 20);
-        let first = shown(self.left_out.as_ref()?);
-        Some(format!(
-            "your settings pass {limit}, so {first} is not copied; --ro shows a directory of any size"
-        ))
+        let too_much = |first: &PathBuf| {
+            format!(
+                "your settings pass {limit}, so {} is not copied; --ro shows a directory of any size",
+                shown(first)
+            )
+        };
+        let names = Vec::from_iter(self.redacted.iter().map(String::as_str)).join(", ");
+        let redacted = format!(
+            "copied without their credentials, which a profile can lend as secrets: {}",
+            shorten(&names, 300)
+        );
+        let redacted = (!names.is_empty()).then_some(redacted);
+        self.left_out.iter().map(too_much).chain(redacted).collect()
     }
 }
 
 /// `None` if there is no such file, or if it is not JSON.
 pub(crate) fn read_json(path: &Path) -> Option<Value> {
-    serde_json::from_str(&agentrt_policy::decode(&fs::read(path).ok()?)).ok()
+    let text = agentrt_policy::decode(&fs::read(path).ok()?);
+    let value: Value = jsonc_parser::parse_to_serde_value(&text, &Default::default()).ok()?;
+    Some(value).filter(|it| !it.is_null())
 }

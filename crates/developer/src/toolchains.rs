@@ -16,7 +16,11 @@ use crate::user::{User, is_program, links_on_the_way};
 /// Homebrew is the one toolchain that has a home of its own.
 const HOMEBREW: &str = "/home/linuxbrew/.linuxbrew";
 /// A directory that has one of these is a whole installation, or a version manager's tree.
-const MARKS: [&str; 15] = [
+const MARKS: [&str; 19] = [
+    "jmods",
+    "lib/modules",
+    "bin/m2.conf",
+    "init.d/readme.txt",
     "pyvenv.cfg",
     "conda-meta",
     "shims",
@@ -53,6 +57,10 @@ const NEEDS: [(&str, &str, &str); 9] = [
     ("juliaup", "JULIAUP_DEPOT_PATH", ".julia/juliaup"),
     ("bazelisk", "BAZELISK_HOME", ".cache/bazelisk"),
 ];
+/// What follows one of these is a program too.
+const INTERPRETERS: [&str; 8] = [
+    "env", "sh", "node", "bun", "python", "python3", "ruby", "perl",
+];
 /// A longer script is no mere wrapper, and only its first line counts.
 const LONGEST_WRAPPER: u64 = 4096;
 
@@ -64,7 +72,7 @@ pub(crate) struct Toolchains {
     pub links: BTreeMap<PathBuf, PathBuf>,
     /// A version manager rewrites these after each install, and fails the install if it cannot.
     pub shims: Vec<PathBuf>,
-    /// `PATH`, with the links resolved that the sandbox lacks.
+    /// `PATH`, with the links resolved that lie outside those.
     pub path: Vec<PathBuf>,
 }
 
@@ -121,7 +129,7 @@ impl Search<'_> {
             Some((link.strip_prefix(&user.home).ok()?.into(), target))
         };
         let as_inside = |dir: &PathBuf| match dir.canonicalize() {
-            Ok(real) if !dir.starts_with(&user.home) && is_shown(&real) => real,
+            Ok(real) if is_shown(&real) && !is_shown(dir) => real,
             _ => dir.clone(),
         };
         Toolchains {
@@ -180,7 +188,7 @@ impl Search<'_> {
         }
         found.trees.insert(dir.into());
         if let Some(installation) = self.installation_of(dir) {
-            found.trees.insert(installation);
+            self.add_installation(installation, found);
             // Its programs keep to it, but for links such as a virtualenv's to its Python.
             let links = entries(dir).filter(|it| it.is_symlink());
             return links.for_each(|link| self.add_program(&link, found));
@@ -207,7 +215,7 @@ impl Search<'_> {
             Some(tree) => {
                 // A virtualenv's own programs need the Python that it was made from.
                 self.add_program(&tree.join("bin/python"), found);
-                found.trees.insert(tree);
+                self.add_installation(tree, found);
             }
             None => {
                 found.trees.extend(self.beside(dir));
@@ -216,6 +224,27 @@ impl Search<'_> {
         }
         for other in programs_run_by(&program, &self.user.home) {
             self.add_program(&other, found);
+        }
+    }
+
+    /// A virtualenv can be made at the top of a project, so only its own parts count.
+    fn add_installation(&self, tree: PathBuf, found: &mut Found) {
+        let is_a_virtualenv =
+            tree.join("pyvenv.cfg").exists() && !is_dotted(&tree, &self.user.home);
+        let is_its_own = |entry: &PathBuf| {
+            BESIDE_BIN
+                .iter()
+                .chain(&["bin", "pyvenv.cfg"])
+                .any(|it| entry.ends_with(it))
+        };
+        if is_a_virtualenv
+            && !entries(&tree).all(|it| is_its_own(&it) || it.ends_with(".gitignore"))
+        {
+            found
+                .trees
+                .extend(entries(&tree).filter(|it| is_its_own(it) && !it.is_symlink()));
+        } else {
+            found.trees.insert(tree);
         }
     }
 
@@ -270,6 +299,10 @@ impl Search<'_> {
                 .filter(|it| !it.is_symlink())
                 .collect();
         }
+        // A repository is the user's own work, such as their dotfiles, and no installation.
+        if prefix.join(".git").exists() && !is_dotted(prefix, &self.user.home) {
+            return Vec::new();
+        }
         let beside = BESIDE_BIN.iter().map(|name| prefix.join(name));
         beside
             .filter(|it| it.is_dir() && !it.is_symlink())
@@ -314,12 +347,28 @@ fn programs_run_by(script: &Path, home: &Path) -> Vec<PathBuf> {
             .iter()
             .find_map(|(start, base)| Some(base.join(word.strip_prefix(start)?)))
     };
-    let lines = text.lines().enumerate();
-    let lines = lines.filter(|(number, line)| *number == 0 || is_whole && line.contains("exec"));
-    lines
-        .flat_map(|(_, line)| line.split_whitespace())
-        .filter_map(path_in)
-        .collect()
+    let mut lines = text.lines();
+    let mut programs = Vec::from_iter(
+        lines
+            .next()
+            .and_then(|line| path_in(line.split_whitespace().next()?)),
+    );
+    for line in lines.filter(|_| is_whole) {
+        let words: Vec<_> = line
+            .split_whitespace()
+            .skip_while(|word| *word != "exec")
+            .skip(1)
+            .collect();
+        // The rest are the program's arguments, and so may be any of the user's files.
+        let is_an_interpreter = |word: &&&str| {
+            INTERPRETERS
+                .iter()
+                .any(|name| word.replace('"', "").ends_with(name))
+        };
+        let count = 1 + words.iter().take_while(is_an_interpreter).count();
+        programs.extend(words.iter().take(count).filter_map(|word| path_in(word)));
+    }
+    programs
 }
 
 #[cfg(test)]

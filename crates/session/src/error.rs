@@ -36,8 +36,8 @@ pub enum Error {
     #[error("there is no home {0:?}; `agentrt sessions` lists them")]
     NoHome(String),
     #[error(
-        "the home {0} is in use by another sandbox; wait for that one, or start this one with another \
-         --home, or an agent with --fresh"
+        "the home {0} is in use by a sandbox; wait for that to end. A second one needs another --home, or an \
+         agent --fresh"
     )]
     HomeInUse(String),
     #[error("session {0} is running, or another agentrt command is using it; stop that first")]

@@ -31,10 +31,15 @@ pub fn start() {
         unit: "ms",
         rounds: 31,
     };
-    let sides = [
-        &["agentrt", "agent", "claude", "--", "--version"][..],
-        &["claude", "--version"],
+    // With the flags that `agent` adds, Claude Code loads more of itself before it answers.
+    let own = [
+        "claude",
+        "--dangerously-skip-permissions",
+        "--settings",
+        r#"{"sandbox":{"enabled":false}}"#,
+        "--version",
     ];
+    let sides = [&["agentrt", "agent", "claude", "--", "--version"][..], &own];
     row.compare(sides.each_ref(), |words| {
         milliseconds(|| drop(developer.command(Cmd::new(words[0]).args(&words[1..])).ok()))
     });

@@ -54,7 +54,7 @@ pub struct Flags {
 
 fn port(text: &str) -> Result<u16, &'static str> {
     let port = text.parse().map(NonZeroU16::get);
-    port.map_err(|_| "a port is a number from 1 to 65535, and is always on localhost")
+    port.map_err(|_| "a port is a number from 1 to 65535, and is always on localhost; the command's own flags go after `--`")
 }
 
 fn published(text: &str) -> Result<Published, &'static str> {

@@ -207,7 +207,7 @@ impl<'a> Launch<'a> {
         for part in self.agent.iter().flat_map(|it| &it.settings) {
             copier.add(part);
         }
-        copier.warning().map(search.remark);
+        copier.warnings().into_iter().for_each(search.remark);
         copier.furnishings
     }
 

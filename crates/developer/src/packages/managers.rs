@@ -267,7 +267,10 @@ fn cargo(runner: &Runner, program: &str) -> Result<Answer> {
             .ok()
     };
     let Some(index) = urls_in(&errors).iter().find_map(index_of) else {
-        bail!("it uses no sparse index");
+        bail!(
+            "it names no sparse index, and says: {}",
+            shorten(errors.lines().last().unwrap_or_default().trim(), 200)
+        );
     };
 
     // Other registries are in its settings, which only an unstable command prints.

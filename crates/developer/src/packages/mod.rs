@@ -70,6 +70,8 @@ pub fn detect() -> Detected {
             all.npm_registries.extend(one.npm_registries);
         }
     });
+    // `pip` and `pip3` are often one program.
+    all.problems.dedup();
     all
 }
 

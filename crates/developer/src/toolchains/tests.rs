@@ -125,3 +125,33 @@ fn neither_the_project_nor_a_careless_path_shows_more() {
     assert_eq!(found(&layout, &path).0, ["bin"]);
     assert_eq!(found(&layout, &["private"]).0, ["private"]);
 }
+
+#[test]
+fn the_users_own_work_does_not_come_with_a_program() {
+    let layout = [
+        "bin/todo: #!/bin/sh\nexec vim ~/private/todo",
+        "private/todo: executable by mistake",
+        "bin/tool: #!/bin/sh\nexec node ~/tool.js ~/private/todo",
+        "tool.js: x",
+        "client/.git/HEAD",
+        "client/bin/setup: x",
+        "client/lib/source.rb",
+        "other/pyvenv.cfg",
+        "other/bin/python: x",
+        "other/customers.csv",
+        "jdk/bin/java: x",
+        "jdk/lib/modules",
+    ];
+    let (shown, _) = found(&layout, &["bin", "client/bin", "other/bin", "jdk/bin"]);
+    assert_eq!(
+        shown,
+        [
+            "bin",
+            "client/bin",
+            "jdk",
+            "other/bin",
+            "other/pyvenv.cfg",
+            "tool.js"
+        ]
+    );
+}

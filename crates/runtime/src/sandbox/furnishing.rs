@@ -16,7 +16,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// In the home: for agentrt's records, and for what is installed where the user's own tools are in the way.
 pub const OWN_DIRECTORY: &str = ".sandbox";
@@ -37,6 +37,7 @@ enum How {
     Copy { base64: String, mode: u32 },
     Link(PathBuf),
     Set(Value),
+    Part { pointer: String, value: Value },
     Write(Value),
 }
 
@@ -57,6 +58,12 @@ impl Furnishing {
         Self::new(path, How::Set(keys))
     }
 
+    /// As [`Self::copy`], for the value at a JSON pointer. A null removes it.
+    pub fn part(path: impl Into<PathBuf>, pointer: &str, value: Value) -> Self {
+        let pointer = pointer.into();
+        Self::new(path, How::Part { pointer, value })
+    }
+
     /// As [`Self::set`], in a file that has nothing else.
     pub fn write(path: impl Into<PathBuf>, keys: Value) -> Self {
         Self::new(path, How::Write(keys))
@@ -65,6 +72,14 @@ impl Furnishing {
     fn new(path: impl Into<PathBuf>, how: How) -> Self {
         let path = path.into();
         Self { path, how }
+    }
+
+    /// What it is recorded by.
+    fn name(&self) -> PathBuf {
+        match &self.how {
+            How::Part { pointer, .. } => format!("{}#{pointer}", self.path.display()).into(),
+            _ => self.path.clone(),
+        }
     }
 
     /// Returns what to record of it, if it is to go once a run no longer brings it.
@@ -84,14 +99,28 @@ impl Furnishing {
                 Ok(Some(mark))
             }
             How::Link(target) => {
-                // An earlier run may have left a mount point there.
-                unless_gone(fs::remove_file(&path).or_else(|_| fs::remove_dir(&path)))?;
-                symlink(target, &path).map(|()| Some(String::new()))
+                // An earlier run may have left a mount point there. A directory with files in it is the workload's, and stays.
+                match unless_gone(fs::remove_file(&path).or_else(|_| fs::remove_dir(&path))) {
+                    Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => Ok(None),
+                    removed => removed
+                        .and_then(|()| symlink(target, &path))
+                        .map(|()| Some(String::new())),
+                }
             }
             How::Set(keys) => {
                 let mut all = load(&path)?;
                 lay_over(&mut all, keys);
                 store(&path, &all).map(|()| None)
+            }
+            How::Part { pointer, value } => {
+                let mark = hex::encode(digest(&SHA256, value.to_string().as_bytes()));
+                let last = earlier.get(&self.name());
+                if last != Some(&mark) && (last.is_some() || !value.is_null()) {
+                    let mut all = load(&path)?;
+                    replace_at(&mut all, pointer, value);
+                    store(&path, &all)?;
+                }
+                Ok(Some(mark))
             }
             How::Write(keys) => store(&path, keys).map(|()| Some(String::new())),
         }
@@ -123,7 +152,7 @@ fn furnish(home: &Path, furnishings: &[Furnishing]) -> Option<(PathBuf, io::Erro
     let earlier: Given = earlier
         .and_then(|it| serde_json::from_value(it).ok())
         .unwrap_or_default();
-    let is_brought = |path: &PathBuf| furnishings.iter().any(|it| it.path == *path);
+    let is_brought = |path: &PathBuf| furnishings.iter().any(|it| it.name() == *path);
     for path in earlier.keys().filter(|path| !is_brought(path)) {
         // The workload may have removed it, or put a directory there.
         let _ = fs::remove_file(home.join(path));
@@ -134,7 +163,7 @@ fn furnish(home: &Path, furnishings: &[Furnishing]) -> Option<(PathBuf, io::Erro
     for furnishing in furnishings {
         let path = furnishing.path.clone();
         match furnishing.put(home, &earlier) {
-            Ok(mark) => given.extend(mark.map(|mark| (path, mark))),
+            Ok(mark) => given.extend(mark.map(|mark| (furnishing.name(), mark))),
             // The user has asked for the host's own file there.
             Err(error)
                 if matches!(
@@ -145,7 +174,7 @@ fn furnish(home: &Path, furnishings: &[Furnishing]) -> Option<(PathBuf, io::Erro
         }
     }
     if given != earlier {
-        let stored = Furnishing::write(&record, serde_json::json!(given)).put(home, &earlier);
+        let stored = Furnishing::write(&record, json!(given)).put(home, &earlier);
         failure = failure.or(stored.err().map(|error| (record, error)));
     }
     failure
@@ -165,7 +194,11 @@ fn load(path: &Path) -> io::Result<Value> {
         true => toml::from_str(&text).ok(),
         false => jsonc_parser::parse_to_serde_value(&text, &Default::default()).ok(),
     };
-    parsed.ok_or_else(|| io::Error::other("what it holds cannot be parsed; mend or remove it"))
+    parsed.ok_or_else(|| {
+        io::Error::other(
+            "it cannot be parsed; mend your own file of that name, or start with a new home",
+        )
+    })
 }
 
 fn store(path: &Path, keys: &Value) -> io::Result<()> {
@@ -174,6 +207,16 @@ fn store(path: &Path, keys: &Value) -> io::Result<()> {
         false => serde_json::to_string_pretty(keys)?,
     };
     file::replace(path, text.as_bytes(), 0o600)
+}
+
+fn replace_at(all: &mut Value, pointer: &str, value: &Value) {
+    let (parent, key) = pointer.rsplit_once('/').unwrap_or(("", pointer));
+    let way = parent.rsplit('/').filter(|key| !key.is_empty());
+    lay_over(all, &way.fold(json!({}), |inner, key| json!({key: inner})));
+    if let Some(Value::Object(keys)) = all.pointer_mut(parent) {
+        keys.remove(key);
+        keys.extend((!value.is_null()).then(|| (key.to_owned(), value.clone())));
+    }
 }
 
 fn lay_over(below: &mut Value, above: &Value) {
@@ -189,8 +232,6 @@ fn lay_over(below: &mut Value, above: &Value) {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -229,6 +270,27 @@ mod tests {
                 load(&home.path().join(name)).unwrap(),
                 json!({"x": {"own": 1, "ours": true}})
             );
+        }
+    }
+
+    #[test]
+    fn a_part_follows_its_original_and_leaves_the_rest() {
+        let home = tempfile::tempdir().unwrap();
+        let file = home.path().join("a.json");
+        fs::write(&file, r#"{"own": 1}"#).unwrap();
+        for (value, expected) in [
+            (json!({"old": 1}), json!({"own": 1, "servers": {"old": 1}})),
+            (json!({"new": 1}), json!({"own": 1, "servers": {"new": 1}})),
+            (Value::Null, json!({"own": 1})),
+        ] {
+            assert!(
+                furnish(
+                    home.path(),
+                    &[Furnishing::part("a.json", "/servers", value)]
+                )
+                .is_none()
+            );
+            assert_eq!(load(&file).unwrap(), expected);
         }
     }
 

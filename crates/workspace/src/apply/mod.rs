@@ -3,7 +3,7 @@
 //! An `apply` happens whole or not at all. One that fails is taken back at once, and one that is killed
 //! or loses power is taken back by the next command, which then plans afresh.
 
-mod entry;
+pub mod entry;
 pub mod journal;
 mod keep;
 mod reversal;

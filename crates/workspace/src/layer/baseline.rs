@@ -12,6 +12,7 @@ use gix_hash::ObjectId;
 use ring::digest::{SHA256, digest};
 
 use super::Layer;
+use super::catch_up::Earlier;
 use crate::error::{Error, Result};
 use crate::fs::{Kind, Stamp, path};
 use crate::git::layout;
@@ -182,6 +183,10 @@ pub struct Kept {
     /// The git directories in which the workload changed a ref or the index. A ref may move between
     /// its own file and `packed-refs`, so these files are kept all together.
     pub git_dirs: Vec<Vec<u8>>,
+    /// If the host has committed since, and the workload has a HEAD of its own: what it must still see.
+    pub earlier: Option<Vec<Earlier>>,
+    /// The files into which the host's edits could not be merged.
+    pub conflicts: Vec<Vec<u8>>,
 }
 
 impl Kept {

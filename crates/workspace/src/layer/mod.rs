@@ -9,6 +9,7 @@
 
 pub mod base;
 pub mod baseline;
+pub mod catch_up;
 mod flatten;
 mod glance;
 pub mod release;
@@ -147,7 +148,7 @@ impl Layer {
                 kept = Some(
                     layer
                         .read(HashMap::new())?
-                        .ready_for_restart(staging.owner)?,
+                        .ready_for_restart(staging.owner, layer.patterns())?,
                 );
             }
         } else {

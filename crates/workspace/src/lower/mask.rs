@@ -14,7 +14,8 @@ use rustix::io::Errno;
 
 use super::scan::{Entry, Withheld};
 use crate::error::Result;
-use crate::fs::{Kind, Stamp, Tree, content, list, path, timestamps};
+use crate::fs::{Kind, Stamp, Tree, content, list, path, remove_tree, timestamps};
+use crate::layer::catch_up::Earlier;
 
 pub struct Mask<'a> {
     layer: Tree,
@@ -138,6 +139,34 @@ impl<'a> Mask<'a> {
             self.set_attributes(at, stamp, self.owner.or_else(own).unwrap_or_default())
         };
         make().map_err(self.source.failed("mask", at))
+    }
+
+    /// Shows a file or a link as it once was, or nothing, whatever the source has there now.
+    pub fn turn_back(&mut self, Earlier { at, file }: &Earlier) -> Result<()> {
+        // A stand-in may be there, or a directory of them.
+        if self.dirs.contains_key(at) {
+            self.dirs.retain(|dir, _| path::below(dir, at).is_none());
+        }
+        // Or a file, where this one's directory was.
+        for dir in path::lineage(path::parent(at)).filter(|dir| !self.dirs.contains_key(*dir)) {
+            if self.layer.stamp(dir)?.is_some() {
+                remove_tree(&self.layer.on_the_host(dir))?;
+            }
+        }
+        self.dir(path::parent(at))?;
+        remove_tree(&self.layer.on_the_host(at))?;
+        match file {
+            None => self.node(at, FileType::CharacterDevice),
+            Some((stamp, content)) if stamp.kind == Kind::File => self.pin(at, content, stamp),
+            Some((stamp, target)) => {
+                let make = || {
+                    let (dir, name) = self.layer.entry(at)?;
+                    symlinkat(&target[..], dir, name)?;
+                    self.set_attributes(at, stamp, self.owner.unwrap_or_default())
+                };
+                make().map_err(self.source.failed("mask", at))
+            }
+        }
     }
 
     /// Keeps whatever the source may come to have at `at` out of sight, unless the mask has plans there.

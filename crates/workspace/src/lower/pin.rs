@@ -28,7 +28,13 @@ pub struct Shown<'a> {
 }
 
 impl Shown<'_> {
-    pub fn pin(&self, repository: Repository, kept: Option<&Kept>, mask: &mut Mask) -> Result<()> {
+    /// Returns the index as it is shown, with its position in the scan.
+    pub fn pin(
+        &self,
+        repository: Repository,
+        kept: Option<&Kept>,
+        mask: &mut Mask,
+    ) -> Result<Option<(usize, Vec<u8>)>> {
         let Repository {
             site,
             index,
@@ -36,7 +42,7 @@ impl Shown<'_> {
             own,
         } = repository;
         let (Some(mut index), Some(&position)) = (index, own.get(layout::INDEX)) else {
-            return Ok(());
+            return Ok(None);
         };
         // The index keeps its time, by which git tells which entries it must not trust.
         let stamp = self.entries[position].stamp;
@@ -67,10 +73,11 @@ impl Shown<'_> {
             }
         }
         self.refresh(&mut index, &files, mask);
-        match index.into_bytes(true) {
-            Some(bytes) => mask.pin(&index_path, &bytes, &stamp),
-            None => Ok(()),
-        }
+        let Some(bytes) = index.into_bytes(true) else {
+            return Ok(None);
+        };
+        mask.pin(&index_path, &bytes, &stamp)?;
+        Ok(Some((position, bytes)))
     }
 
     /// Gives each entry that is up to date on the host the `stat` that the workload will find.

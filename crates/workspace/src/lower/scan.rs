@@ -56,6 +56,9 @@ const SHIPPED: [&str; 19] = [
     "zoneinfo",
 ];
 
+/// In a `lib`, with or without a version, these are a language's own library.
+const LANGUAGES: [&[u8]; 6] = [b"cmake", b"perl", b"python", b"ruby", b"tcl", b"tk"];
+
 /// How much to learn of each entry.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail {
@@ -217,7 +220,14 @@ impl Survey<'_> {
             _ => return false,
         };
         let whole = self.host_path(dir);
+        let is_a_standard_library = || {
+            let stem = whole.file_name().unwrap_or_default().as_encoded_bytes();
+            let stem = stem.split(u8::is_ascii_digit).next().unwrap_or_default();
+            whole.parent().is_some_and(|it| it.ends_with("lib")) && LANGUAGES.contains(&stem)
+        };
         !self.patterns.leads_to_own(dir)
-            && (verdict == Verdict::Dependency || names.iter().any(|name| whole.ends_with(name)))
+            && (verdict == Verdict::Dependency
+                || names.iter().any(|name| whole.ends_with(name))
+                || is_a_standard_library())
     }
 }

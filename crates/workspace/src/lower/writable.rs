@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::os::fd::AsFd;
 use std::path::Path;
 
+use agentrt_session::text::counted;
+
 use super::mask::Mask;
 use super::pin::{Shown, exclude_redacted};
 use super::scan::{Entry, Scan};
@@ -12,7 +14,7 @@ use super::{Reason, Survey};
 use crate::error::Result;
 use crate::fs::{Kind, Tree, path};
 use crate::layer::Layer;
-use crate::layer::baseline::{Fingerprint, Kept, Record, Writer};
+use crate::layer::baseline::{Content, Fingerprint, Kept, Record, Writer};
 
 /// Without root, other owners' files become writable only by copying. This bounds that.
 const COPY_BUDGET: u64 = 64 << 20;
@@ -81,12 +83,20 @@ impl Survey<'_> {
                 mapped_owner,
                 user: staging.user,
             };
+            let mut indexes = Vec::new();
             for repository in repositories {
-                shown.pin(repository, held.kept.as_ref(), &mut mask)?;
+                indexes.extend(shown.pin(repository, held.kept.as_ref(), &mut mask)?);
+            }
+            // A workload can switch branches without writing the index, and needs this one again at its next start.
+            for (position, bytes) in indexes {
+                snapshot.contents[position] = Content::Copy(bytes);
             }
         }
         mask.cover(&scan.withheld, &self.mount_points(b""))?;
         self.guard_against_late_files(&mut mask, source, b"", &scan)?;
+        if let Some(kept) = held.and_then(|held| held.kept.as_ref()) {
+            self.keep_to_its_own_history(kept, &scan, &mut mask)?;
+        }
         let tree = mask.finish()?;
         if let Some(held) = held {
             record_baseline(held, &scan, snapshot, [&tree, source])?;
@@ -95,6 +105,41 @@ impl Survey<'_> {
             tree,
             needs_metacopy: has_stand_ins && !staging.rootless,
         })
+    }
+
+    /// Hides what the host has committed since the first start, and says what the operator should know of that.
+    fn keep_to_its_own_history(&mut self, kept: &Kept, scan: &Scan, mask: &mut Mask) -> Result<()> {
+        let points = self.mount_points(b"");
+        for earlier in kept.earlier.iter().flatten() {
+            let at = &earlier.at;
+            let is_withheld = scan
+                .withheld
+                .iter()
+                .any(|it| path::below(at, &it.path).is_some());
+            if !is_withheld
+                && points
+                    .iter()
+                    .all(|(point, _)| path::below(point, at).is_none())
+            {
+                mask.turn_back(earlier)?;
+            }
+        }
+        if kept.earlier.is_some() {
+            self.notes.push(
+                "git on the host has moved on since this session began, and the workload keeps to its own commits: \
+                 `agentrt apply` brings the two together"
+                    .into(),
+            );
+        }
+        if let Some(first) = kept.conflicts.first() {
+            self.notes.push(format!(
+                "the host's edits conflict with the workload's in {}, such as {}, so it does not see them: \
+                 `agentrt apply --both` writes both sides",
+                counted(kept.conflicts.len(), "file"),
+                path::quoted(first)
+            ));
+        }
+        Ok(())
     }
 
     /// Gives the sandbox user each entry of another owner's. Returns whether one is a regular file.

@@ -16,6 +16,7 @@ mod mounts;
 mod random;
 mod random_git;
 mod refs;
+mod restarts;
 mod stored;
 mod together;
 mod undo;
