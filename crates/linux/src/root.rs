@@ -168,10 +168,11 @@ impl Root {
     pub fn read(&self, path: &Path) -> Option<Vec<u8>> {
         // Opening a device or a FIFO can do things, so look first.
         let handle = self.follow(path).ok()?;
-        if file_type(&handle) != Ok(FileType::RegularFile) {
+        let status = rustix::fs::fstat(&handle).ok()?;
+        if FileType::from_raw_mode(status.st_mode) != FileType::RegularFile {
             return None;
         }
-        let mut bytes = Vec::new();
+        let mut bytes = Vec::with_capacity((status.st_size as u64).min(MAX_FILE) as usize);
         let file = File::open(proc_path(&handle)).ok()?;
         file.take(MAX_FILE).read_to_end(&mut bytes).ok()?;
         Some(bytes)

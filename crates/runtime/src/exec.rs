@@ -53,9 +53,9 @@ impl Container {
         // Its variables may bring secrets and roots that the gate does not know yet.
         gate::lend(&state.gate, hardened.loans())?;
         let site = trust::Site {
-            own_dir: &self.dir.own_dir(),
+            own_dir: self.dir.own_dir(),
             pid: state.pid,
-            gate: &state.gate,
+            gate: state.gate.clone(),
             is_gate_new: false,
         };
         site.extend(&named_roots)?;

@@ -138,8 +138,10 @@ fn pipeline(
     if let (Some(placement), Some(cgroup)) = (&plan.placement, &created.cgroup) {
         placement.limit(cgroup, manager.into_inner(), &hardened.resources())?;
     }
+    let roots = plan.gather_roots(pid);
+    // If the warden has failed, the process has gone with it, and the warden's reason is the one to give.
     let authority = warden.await_adoption()?;
-    plan.share_trust_and_secrets(pid, authority)?;
+    plan.share_trust_and_secrets(pid, roots?, authority)?;
     plan.store_files(layer)?;
 
     // `start` reads the state, so nothing can start the container before this is written.

@@ -203,33 +203,41 @@ impl<'a> Plan<'a> {
         )
     }
 
-    /// Has the clients in the container `pid` trust the gate, and gives a joined gate the secrets. `authority`
-    /// is that of the container's own gate, if it has one.
-    pub fn share_trust_and_secrets(&self, pid: i32, mut authority: Option<String>) -> Result<()> {
+    fn trust_site(&self, pid: i32) -> trust::Site {
+        trust::Site {
+            own_dir: self.dir.own_dir(),
+            pid,
+            gate: self.gate_socket(),
+            is_gate_new: self.network.joined.is_none(),
+        }
+    }
+
+    /// What the clients in the container `pid` would trust without us.
+    pub fn gather_roots(&self, pid: i32) -> Result<trust::Roots> {
+        let process = self.bundle.spec.process().as_ref();
+        let named = process.map(agentrt_harden::named_roots).unwrap_or_default();
+        let stores = &self.prepared.hardened.mounts().stores;
+        self.trust_site(pid)
+            .gather(self.prepared.files.as_ref(), stores, &named)
+    }
+
+    /// Has those clients trust the gate too, and gives a joined gate the secrets. `authority` is that of the
+    /// container's own gate, if it has one.
+    pub fn share_trust_and_secrets(
+        &self,
+        pid: i32,
+        roots: trust::Roots,
+        mut authority: Option<String>,
+    ) -> Result<()> {
         let hardened = &self.prepared.hardened;
         // A gate of its own has had the secrets from the warden.
         if let Some(joined) = &self.network.joined {
             authority.clone_from(&joined.shared.authority);
             gate::lend(&joined.socket, hardened.process().loans())?;
         }
-        let site = trust::Site {
-            own_dir: &self.dir.own_dir(),
-            pid,
-            gate: &self.gate_socket(),
-            is_gate_new: self.network.joined.is_none(),
-        };
-        let named_roots = self
-            .bundle
-            .spec
-            .process()
-            .as_ref()
-            .map(agentrt_harden::named_roots);
-        site.furnish(
-            &authority.unwrap_or_default(),
-            self.prepared.files.as_ref(),
-            &hardened.mounts().stores,
-            &named_roots.unwrap_or_default(),
-        )
+        let authority = authority.unwrap_or_default();
+        self.trust_site(pid)
+            .furnish(&authority, roots, &hardened.mounts().stores)
     }
 
     /// Call it when the plan's files are complete, the bundles of roots among them.

@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use memchr::memmem;
 
 const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
 const END: &str = "-----END CERTIFICATE-----";
@@ -39,26 +40,36 @@ pub(super) fn find(file: &[u8]) -> Vec<Certificate> {
     found
 }
 
+/// Each start reads a bundle of some 150, so this and [`to_pem`] avoid work for each character and each line.
 fn in_pem(text: &str) -> Vec<Certificate> {
-    let blocks = text
-        .split(BEGIN)
-        .skip(1)
-        .filter_map(|rest| rest.split_once(END));
-    let decoded = blocks.filter_map(|(body, _)| {
-        BASE64
-            .decode(body.split_ascii_whitespace().collect::<String>())
-            .ok()
-    });
-    decoded.filter(|der| names(der).is_some()).collect()
+    let end = memmem::Finder::new(END);
+    let mut starts = memmem::find_iter(text.as_bytes(), BEGIN).peekable();
+    let mut found = Vec::new();
+    while let Some(start) = starts.next() {
+        let block = &text[start + BEGIN.len()..starts.peek().copied().unwrap_or(text.len())];
+        let Some(length) = end.find(block.as_bytes()) else {
+            continue;
+        };
+        let mut base64 = block.as_bytes()[..length].to_vec();
+        base64.retain(|byte| !byte.is_ascii_whitespace());
+        found.extend(
+            BASE64
+                .decode(base64)
+                .ok()
+                .filter(|der| names(der).is_some()),
+        );
+    }
+    found
 }
 
 pub(super) fn to_pem<'a>(certificates: impl IntoIterator<Item = &'a Certificate>) -> String {
+    const LINE: usize = 64;
     let mut pem = String::new();
     for certificate in certificates {
         pem.extend([BEGIN, "\n"]);
-        for line in certificate.chunks(48) {
-            BASE64.encode_string(line, &mut pem);
-            pem.push('\n');
+        let base64 = BASE64.encode(certificate);
+        for start in (0..base64.len()).step_by(LINE) {
+            pem.extend([&base64[start..base64.len().min(start + LINE)], "\n"]);
         }
         pem.extend([END, "\n"]);
     }

@@ -4,6 +4,7 @@ mod certificates;
 mod java;
 mod nss;
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::fchown;
@@ -24,25 +25,34 @@ const MOST_FILES: usize = 1000;
 const NSS_DATABASE: &str = "cert9.db";
 
 /// A container whose mounts are final.
-pub(crate) struct Site<'a> {
-    pub own_dir: &'a Path,
+pub(crate) struct Site {
+    pub own_dir: PathBuf,
     pub pid: i32,
     /// The control socket of the warden that has its gate.
-    pub gate: &'a Path,
+    pub gate: PathBuf,
     /// Whether that gate is as new as we are. One that ran before may be the previous release's.
     pub is_gate_new: bool,
 }
 
-impl Site<'_> {
-    /// Fills the files that the variables name, and the covers of the image's `stores`. `named` is where
-    /// the first process's own variables pointed.
-    pub fn furnish(
+/// What a container's clients trust before the gate's authority is added.
+pub(crate) struct Roots {
+    /// Those of the image's NSS database.
+    browsers: Vec<Certificate>,
+    /// Those, and what the first process's own variables name.
+    extras: Vec<Certificate>,
+    all: Vec<Certificate>,
+    all_as_pem: String,
+}
+
+impl Site {
+    /// Reads the roots of the image's `stores`, and those at `named`. This takes no gate, so it is done
+    /// while that starts.
+    pub fn gather(
         &self,
-        authority: &str,
         image: Option<&Root>,
         stores: &TrustStores,
         named: &[PathBuf],
-    ) -> Result<()> {
+    ) -> Result<Roots> {
         let view = self.view()?;
         let in_image = |path: &Path| {
             image
@@ -53,11 +63,7 @@ impl Site<'_> {
             .nss
             .iter()
             .flat_map(|dir| in_image(&dir.join(NSS_DATABASE)));
-        // The authority comes first, where no flaw further down can hide it.
-        let browsers: Vec<_> = find(authority.as_bytes())
-            .into_iter()
-            .chain(in_nss)
-            .collect();
+        let browsers: Vec<_> = in_nss.collect();
         let extras = distinct([browsers.clone(), read_named(&view, named)].concat());
         // An image without roots has clients that bring their own, which the variables will displace.
         let system = image
@@ -78,9 +84,24 @@ impl Site<'_> {
             .unwrap_or_default();
         let others = others.filter(|root| !former.contains(root));
         let all = distinct(extras.iter().cloned().chain(others).collect());
+        Ok(Roots {
+            all_as_pem: to_pem(&all),
+            browsers,
+            extras,
+            all,
+        })
+    }
 
+    /// Fills the files that the variables name, and the covers of the image's `stores`.
+    pub fn furnish(&self, authority: &str, roots: Roots, stores: &TrustStores) -> Result<()> {
+        // The authority comes first, where no flaw further down can hide it.
+        let ours = find(authority.as_bytes());
+        let after_ours =
+            |others: Vec<Certificate>| Vec::from_iter(ours.iter().cloned().chain(others));
+        let bundle = to_pem(&ours) + &roots.all_as_pem;
         put(&self.file(AUTHORITY), authority.as_bytes())?;
-        let (bundle, key_store) = self.write_bundles(&all, &extras)?;
+        let key_store =
+            self.write_bundles(&bundle, &after_ours(roots.all), &after_ours(roots.extras))?;
         // In place, as they are mounted already.
         let cover = |store: &PathBuf| self.own_dir.join(store.strip_prefix("/").unwrap_or(store));
         if let Some(store) = &stores.system {
@@ -93,7 +114,8 @@ impl Site<'_> {
             put(&cover(store), &key_store)?;
         }
         if let Some(directory) = &stores.nss {
-            write_nss(&view, directory, &browsers).at("write roots to", directory)?;
+            write_nss(&self.view()?, directory, &after_ours(roots.browsers))
+                .at("write roots to", directory)?;
         }
         self.tell_the_gate()
     }
@@ -118,26 +140,27 @@ impl Site<'_> {
             .or_else(|| system_roots(&view))
             .unwrap_or_default();
         let extras = distinct([known.or(read(AUTHORITY)).unwrap_or_default(), named].concat());
-        self.write_bundles(&distinct([all, extras.clone()].concat()), &extras)?;
+        let all = distinct([all, extras.clone()].concat());
+        self.write_bundles(&to_pem(&all), &all, &extras)?;
         self.tell_the_gate()
     }
 
-    /// Returns the bundle and the key store. A client that runs meanwhile sees whole files.
+    /// `bundle` is `all` as PEM. Returns the key store. A client that runs meanwhile sees whole files.
     fn write_bundles(
         &self,
+        bundle: &str,
         all: &[Certificate],
         extras: &[Certificate],
-    ) -> Result<(String, Vec<u8>)> {
-        let bundle = to_pem(all);
+    ) -> Result<Vec<u8>> {
         let key_store = java::key_store(all);
         files::replace(&self.file(TRUST_BUNDLE), bundle.as_bytes())?;
         files::replace(&self.file(TRUST_STORE), &key_store)?;
         files::replace(&self.file(TRUST_EXTRAS), to_pem(extras).as_bytes())?;
-        Ok((bundle, key_store))
+        Ok(key_store)
     }
 
     fn tell_the_gate(&self) -> Result<()> {
-        match gate::trust(self.gate, &self.file(TRUST_BUNDLE)) {
+        match gate::trust(&self.gate, &self.file(TRUST_BUNDLE)) {
             // The previous release's gate takes no roots, and goes on with those that it has.
             Err(error) if !self.is_gate_new => {
                 tracing::debug!(%error, "the gate did not take the roots");
@@ -148,7 +171,7 @@ impl Site<'_> {
     }
 
     fn file(&self, name: &str) -> PathBuf {
-        files::directory(self.own_dir).join(name)
+        files::directory(&self.own_dir).join(name)
     }
 
     /// What the workload sees, mounts and all.
@@ -187,8 +210,10 @@ fn read_named(view: &Root, named: &[PathBuf]) -> Vec<Certificate> {
 }
 
 fn distinct(mut certificates: Vec<Certificate>) -> Vec<Certificate> {
-    let mut seen = std::collections::BTreeSet::new();
-    certificates.retain(|certificate| seen.insert(certificate.clone()));
+    let mut seen = BTreeSet::new();
+    let is_new: Vec<_> = certificates.iter().map(|it| seen.insert(it)).collect();
+    let mut is_new = is_new.into_iter();
+    certificates.retain(|_| is_new.next() == Some(true));
     certificates
 }
 
