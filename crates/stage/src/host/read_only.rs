@@ -3,6 +3,7 @@
 //! It is an overlay and not a bind, because a read-only bind still lets `connect` reach a socket
 //! beneath it, and `write` a FIFO. An overlay has inodes of its own, on which nobody listens.
 
+use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
@@ -11,7 +12,7 @@ use agentrt_linux::idmap::Swaps;
 use agentrt_linux::mount::{self, READ_ONLY};
 use agentrt_workspace::Error as FileError;
 use agentrt_workspace::fs::path;
-use agentrt_workspace::lower::Staging;
+use agentrt_workspace::lower::{Contents, Staging};
 use rustix::fs::{FileType, OFlags, fstat};
 
 use super::{Source, Staged, overlay};
@@ -108,6 +109,13 @@ impl Source<'_> {
         match file_type(&entry) {
             Ok(FileType::RegularFile) => self.screened_file(at, entry).map(Some),
             Ok(FileType::Directory) => match self.read_only_dir(at) {
+                // No command misses what its user could not have entered.
+                Err(Error::Workspace(FileError::Io { cause, .. }))
+                    if cause.kind() == ErrorKind::PermissionDenied
+                        && matches!(self.survey.staging.contents, Contents::System) =>
+                {
+                    Ok(None)
+                }
                 // Leaving it out shows less, never more.
                 Err(error @ (Error::Overlay { .. } | Error::Workspace(FileError::Io { .. }))) => {
                     self.survey.notes.push(format!("left empty: {error}"));
