@@ -4,7 +4,7 @@
 //! [`finished`]. It takes any credential that ends in [`REAL`].
 
 use std::io::Read;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
@@ -45,6 +45,13 @@ pub fn prompt(script: &str) -> String {
     format!("Please {MARK}{} now", BASE64.encode(script))
 }
 
+static SCENES: Mutex<Vec<(&str, &str, &str)>> = Mutex::new(Vec::new());
+
+/// Has it take a prompt in plain `words` for `script`, and end with `answer`.
+pub fn rehearse(words: &'static str, script: &'static str, answer: &'static str) {
+    SCENES.lock().unwrap().push((words, script, answer));
+}
+
 /// The last answer of a conversation that has had so many prompts.
 pub fn finished(prompts: usize) -> String {
     format!("Finished prompt number {prompts}.")
@@ -79,6 +86,17 @@ fn turn(messages: &Value, has_tools: bool, result: &str) -> Turn {
         .rsplit(MARK)
         .next()
         .is_some_and(|since| since.contains(result));
+    if let Some((_, script, answer)) = SCENES
+        .lock()
+        .unwrap()
+        .iter()
+        .find(|(words, ..)| has_tools && text.contains(words))
+    {
+        return match text.contains(result) {
+            true => Turn::Say(answer.to_string()),
+            false => Turn::Run(script.to_string()),
+        };
+    }
     match scripts.last() {
         Some(script) if has_tools && !is_answered => Turn::Run(script.clone()),
         Some(_) if has_tools => Turn::Say(finished(scripts.len())),

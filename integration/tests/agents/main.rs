@@ -1,9 +1,11 @@
 //! The real Claude Code, Codex, Gemini CLI and opencode, installed in an ordinary user's home, against a mock model.
 //!
-//! Needs: desktop agents toolbox
+//! Needs: desktop agents toolbox toolchains
 //! Long: it downloads a gigabyte of programs that change every week.
 
 mod logins;
+mod packages;
+mod recording;
 mod terminal;
 
 use agentrt_integration::mock::model::{self, REAL, finished, prompt};

@@ -7,14 +7,14 @@ use agentrt_integration::{Developer, patience};
 
 use crate::{Agent, CLAUDE, CODEX, GEMINI, OPENCODE, developer, key};
 
-struct Tmux<'a>(&'a Developer);
+pub struct Tmux<'a>(pub &'a Developer);
 
 impl Tmux<'_> {
-    fn run(&self, arguments: &str) -> String {
+    pub fn run(&self, arguments: &str) -> String {
         self.0.sh(&format!("tmux -S ~/tmux {arguments}")).ok()
     }
 
-    fn wait_for(&self, text: &str) -> String {
+    pub fn wait_for(&self, text: &str) -> String {
         let deadline = Instant::now() + patience(90);
         loop {
             let screen = self.run("capture-pane -p -J");
@@ -29,8 +29,14 @@ impl Tmux<'_> {
         }
     }
 
+    /// The screen a moment later, with its lines wrapped as they are shown.
+    pub fn settled(&self) -> String {
+        std::thread::sleep(patience(1));
+        self.run("capture-pane -p")
+    }
+
     /// An interface takes an Enter that comes with the text for part of a paste.
-    fn type_line(&self, text: &str) {
+    pub fn type_line(&self, text: &str) {
         self.run(&format!("send-keys -l '{text}'"));
         self.wait_for(text);
         std::thread::sleep(patience(1));

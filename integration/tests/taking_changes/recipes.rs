@@ -76,7 +76,7 @@ fn every_recipe_of_the_manual_works_at_the_top_and_in_a_subdirectory() {
 #[test]
 fn the_readmes_docker_example_works() {
     let mut examples = blocks("README.md", "console").into_iter();
-    let example = examples.find(|block| block.contains("agentrt apply"));
+    let example = examples.find(|block| block.contains("sudo agentrt apply"));
     let script = (example.unwrap().replace("$ sudo ", ""))
         .replace("$ docker", "docker")
         .replace("IMAGE", TOOLBOX);
