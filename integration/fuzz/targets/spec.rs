@@ -78,7 +78,7 @@ fn assert_unprivileged(process: &Process) {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let facts = Facts {
         unspelt_variables: &[],
-            kept_home: None,
+        kept_home: None,
         id: "fuzz",
         engine: Engine::Docker,
         pod: None,

@@ -8,8 +8,8 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use agentrt_sys::namespace::{UnshareFlags, unshare};
 use agentrt_stage::host::copy_on_write;
+use agentrt_sys::namespace::{UnshareFlags, unshare};
 use agentrt_workspace::lower::Staging;
 use agentrt_workspace::{Layer, Parser, Patch, Request, apply, undo};
 use libfuzzer_sys::arbitrary::{self, Arbitrary};

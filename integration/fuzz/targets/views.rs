@@ -26,7 +26,10 @@ fn event(line: &str) -> Option<Event> {
         true => Verdict::Deny,
         false => Verdict::Allow,
     };
-    let why = |reason: Reason| kind.is_uppercase().then(|| format!("{reason}{}", text(5)).into());
+    let why = |reason: Reason| {
+        kind.is_uppercase()
+            .then(|| format!("{reason}{}", text(5)).into())
+    };
     let (host, port) = (text(1), number(2).unwrap_or(443));
     Some(match kind {
         'd' | 'D' => Event::Dns {
