@@ -5,7 +5,7 @@
 //! | Part | Job |
 //! |---|---|
 //! | `sudo`, also named `gosu` and `su-exec` | Stacks the filter, stores the pretended ids, and runs a command. |
-//! | [`filter`] | Has the calls that only root may make succeed without effect, in any program. |
+//! | [`filter()`] | Has the calls that only root may make succeed without effect, in any program. |
 //! | The library, which every dynamic program loads | Answers for the pretended ids, and keeps pretended owners of files. |
 
 mod filter;
