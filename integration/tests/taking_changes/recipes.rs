@@ -36,7 +36,8 @@ const RECIPES: [(&str, &str); 6] = [
     ),
     (
         "agentrt export README.md",
-        "grep -qx agent README.md; tar tzf ../changes.tar.gz | grep -qx node_modules/p",
+        "grep -qx agent README.md
+         tar tzf ../changes.tar.gz | grep -qx $(git rev-parse --show-prefix)node_modules/p",
     ),
 ];
 
@@ -71,6 +72,22 @@ fn every_recipe_of_the_manual_works_at_the_top_and_in_a_subdirectory() {
             run(check).ok();
         }
     }
+}
+
+#[test]
+fn a_path_in_a_subdirectory_is_never_guessed() {
+    let dir = project(SETUP);
+    let run = |script: &str| as_user(&dir, &format!("cd repo/src; {script}"));
+    run("agentrt sandbox -- sh -c 'echo agent | tee README.md ../README.md ../both near far'").ok();
+
+    for verb in ["apply", "discard"] {
+        (run(&format!("agentrt {verb} README.md")).run().exits(1)).says("write ./README.md or /");
+    }
+    run("agentrt apply near src/far ../both; agentrt discard .; agentrt apply").ok();
+    assert_eq!(
+        run("git status --porcelain").ok(),
+        "M README.md\n M both\n?? src/far\n?? src/near"
+    );
 }
 
 #[test]

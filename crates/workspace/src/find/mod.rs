@@ -1,6 +1,7 @@
 //! Which session a user means, which of its workspaces, and which paths in them.
 
 mod directory;
+mod relative;
 
 use std::path::{Path, PathBuf};
 
@@ -20,6 +21,8 @@ pub enum Error {
     /// What was asked fits nothing, or several things. The text names the cure.
     #[error("{0}")]
     Unclear(String),
+    #[error("that name fits two changes: write {} or {}", shown(.here), shown(.top))]
+    TwoPaths { here: PathBuf, top: PathBuf },
 }
 
 type Result<T> = std::result::Result<T, Error>;
@@ -195,11 +198,13 @@ impl<'a> Asked<'a> {
                     .review(Parser::Confined, |changes| changes.named(paths))
                     .is_ok()
         };
-        let chosen = self.workspaces(session);
-        chosen.is_ok_and(|chosen| chosen.iter().any(has))
+        match self.workspaces(session) {
+            Ok(chosen) => chosen.iter().any(has),
+            Err(error) => matches!(error, Error::TwoPaths { .. }),
+        }
     }
 
-    /// A path is relative to the workspace, or else absolute, on the host or in the container.
+    /// A path is [`relative`], or else absolute, on the host or in the container.
     fn workspaces(&self, session: &Session) -> Result<Vec<Chosen>> {
         let mut layers = Layer::all(&session.workspace_dir())?;
         let known = names(&layers);
@@ -227,6 +232,8 @@ impl<'a> Asked<'a> {
         if self.paths.is_empty() || chosen.is_empty() {
             return Ok(chosen);
         }
+        // A directory that has been deleted is no workspace's.
+        let here = std::env::current_dir().unwrap_or_default();
         for path in &self.paths {
             let within = |(index, (layer, _)): (usize, &Chosen)| {
                 let rest = (path.strip_prefix(layer.source()))
@@ -235,14 +242,16 @@ impl<'a> Asked<'a> {
             };
             let innermost = chosen.iter().enumerate().filter_map(within);
             let (index, rest) = match innermost.min_by_key(|(_, rest)| rest.as_os_str().len()) {
-                Some(found) => found,
+                Some((index, rest)) => (index, rest.into()),
                 None if path.is_absolute() => {
                     return Err(Error::Unclear(format!(
                         "{} is outside {known}",
                         shown(path)
                     )));
                 }
-                None if chosen.len() == 1 => (0, path.as_path()),
+                None if chosen.len() == 1 => {
+                    (0, relative::in_workspace(&chosen[0].0, &here, path)?)
+                }
                 None => {
                     return Err(Error::Unclear(format!(
                         "give {} in full, or pick one of {known} with --workspace",
@@ -250,7 +259,7 @@ impl<'a> Asked<'a> {
                     )));
                 }
             };
-            chosen[index].1.push(rest.into());
+            chosen[index].1.push(rest);
         }
         chosen.retain(|(_, paths)| !paths.is_empty());
         Ok(chosen)
