@@ -27,6 +27,6 @@ pub use log::Log;
 pub use machine::{USER, checkout, eventually, outside, patience, sh, unique};
 pub use output::Output;
 pub use profile::Profile;
-pub use run::{BUSYBOX, DEBIAN, Run, STOCK, TOOLBOX, build_image};
+pub use run::{ALPINE, BUSYBOX, DEBIAN, Run, STOCK, TOOLBOX, build_image};
 pub use scratch::Scratch;
 pub use serde_json::{Value, json};

@@ -13,6 +13,8 @@ pub const TOOLBOX: &str = "lab.test/toolbox:1";
 pub const STOCK: &str = "lab.test/stock:1";
 /// Debian 12 with nothing added, for `//! Needs: debian`.
 pub const DEBIAN: &str = "lab.test/debian:1";
+/// Alpine 3.23 with nothing added, for `//! Needs: alpine`.
+pub const ALPINE: &str = "lab.test/alpine:1";
 
 /// Builds an image from a Dockerfile, under runc, and gives its name.
 #[track_caller]

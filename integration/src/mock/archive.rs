@@ -1,4 +1,4 @@
-//! A Debian repository, for a topic with `//! Needs: archive`.
+//! A repository of packages. Debian's is for a topic with `//! Needs: archive`.
 
 use std::fs;
 
@@ -8,10 +8,15 @@ pub struct Archive(pub Site);
 
 impl Archive {
     pub fn start() -> Self {
-        Self(Site::start().answering(|request| {
+        Self::of("/opt/lab/archive")
+    }
+
+    /// Serves each file of `dir` at any path that ends in its name.
+    pub fn of(dir: &'static str) -> Self {
+        Self(Site::start().answering(move |request| {
             let name = request.uri().path().rsplit('/').next().unwrap();
             let name = name.replace("%2b", "+").replace("%7e", "~");
-            match fs::read(format!("/opt/lab/archive/{name}")) {
+            match fs::read(format!("{dir}/{name}")) {
                 Ok(file) => reply::ok(file),
                 Err(_) => reply::with(404, &[], ""),
             }
