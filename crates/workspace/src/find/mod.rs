@@ -164,8 +164,7 @@ impl<'a> Asked<'a> {
                 .canonicalize()
                 .map_err(|error| Error::Unclear(format!("cannot open {}: {error}", shown(dir)))),
             (_, Some(dir)) if self.query.is_none() && dir.is_dir() => Ok(dir.into()),
-            // A directory that has been deleted is no workspace's.
-            _ => Ok(std::env::current_dir().unwrap_or_default()),
+            _ => Ok(current_directory()),
         }
     }
 
@@ -232,8 +231,7 @@ impl<'a> Asked<'a> {
         if self.paths.is_empty() || chosen.is_empty() {
             return Ok(chosen);
         }
-        // A directory that has been deleted is no workspace's.
-        let here = std::env::current_dir().unwrap_or_default();
+        let mut relative = Vec::new();
         for path in &self.paths {
             let within = |(index, (layer, _)): (usize, &Chosen)| {
                 let rest = (path.strip_prefix(layer.source()))
@@ -250,7 +248,8 @@ impl<'a> Asked<'a> {
                     )));
                 }
                 None if chosen.len() == 1 => {
-                    (0, relative::in_workspace(&chosen[0].0, &here, path)?)
+                    relative.push(path.as_path());
+                    continue;
                 }
                 None => {
                     return Err(Error::Unclear(format!(
@@ -261,9 +260,20 @@ impl<'a> Asked<'a> {
             };
             chosen[index].1.push(rest);
         }
+        let (layer, paths) = &mut chosen[0];
+        paths.extend(relative::in_workspace(
+            layer,
+            &current_directory(),
+            &relative,
+        )?);
         chosen.retain(|(_, paths)| !paths.is_empty());
         Ok(chosen)
     }
+}
+
+/// One that has been deleted is no workspace's.
+fn current_directory() -> PathBuf {
+    std::env::current_dir().unwrap_or_default()
 }
 
 impl Found<'_> {
