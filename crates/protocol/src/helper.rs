@@ -46,6 +46,8 @@ pub struct Helper {
 impl Helper {
     pub fn warden(id: &str) -> io::Result<Self> {
         let mut command = command("warden", id);
+        // glibc's cache of freed blocks would keep the pages of the set-up for as long as the container runs.
+        command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
         if let Some((file, format)) = DIAGNOSTICS.get() {
             command.arg(format).stdout(file.try_clone()?);
         }

@@ -136,6 +136,15 @@ pub fn use_one_arena() {
     }
 }
 
+/// Returns the heap's free pages to the kernel. A helper uses far more for its set-up than while it waits.
+pub fn give_back_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes no pointer, and leaves all that is allocated in place.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Asks that the calling thread get the CPU at once when it wakes, by giving it the shortest time
 /// slice. It gets no larger share. Linux before 6.12 ignores the wish.
 pub fn prefer_latency() {

@@ -114,6 +114,7 @@ impl Runner {
         let mut command = Command::new(program);
         command
             .args(arguments)
+            .env_clear()
             .env("PATH", PATH)
             .env("AGENTRT_SESSION", &self.session)
             .env("AGENTRT_DATA_DIR", &self.data_dir)

@@ -48,6 +48,7 @@ pub fn run(create: Channel) -> io::Result<()> {
     // If `create` has died, the container stays unstarted until `delete` comes.
     let _ = create.send(&FromWarden::Adopted { authority });
     drop(create);
+    agentrt_sys::process::give_back_free_memory();
     supervise::supervise(adopted)
 }
 

@@ -31,6 +31,7 @@ impl Watchdog {
             rustix::thread::set_name(c"agentrt-watch")?;
             // Others learn of the warden's death by its sockets closing, so hold none of them.
             container.release_all_files_but(&[warden.as_fd(), session_lock.as_fd()])?;
+            agentrt_sys::process::give_back_free_memory();
             wait_readable(&warden, None);
             // The first call does not wait for the processes to be listed.
             container.kill();
