@@ -50,21 +50,25 @@ fn in_pem(text: &str) -> Vec<Certificate> {
         let Some(length) = end.find(block.as_bytes()) else {
             continue;
         };
-        let mut base64 = block.as_bytes()[..length].to_vec();
-        base64.retain(|byte| !byte.is_ascii_whitespace());
-        found.extend(
-            BASE64
-                .decode(base64)
-                .ok()
-                .filter(|der| names(der).is_some()),
-        );
+        let der = BASE64.decode(without_gaps(&block.as_bytes()[..length]));
+        found.extend(der.ok().filter(|der| names(der).is_some()));
     }
     found
 }
 
-pub(super) fn to_pem<'a>(certificates: impl IntoIterator<Item = &'a Certificate>) -> String {
+fn without_gaps(text: &[u8]) -> Vec<u8> {
+    let mut joined = Vec::with_capacity(text.len());
+    let mut start = 0;
+    for gap in memchr::memchr3_iter(b'\n', b'\r', b' ', text).chain([text.len()]) {
+        joined.extend_from_slice(text[start..gap].trim_ascii());
+        start = gap;
+    }
+    joined
+}
+
+pub(super) fn to_pem(certificates: &[Certificate]) -> String {
     const LINE: usize = 64;
-    let mut pem = String::new();
+    let mut pem = String::with_capacity(certificates.iter().map(|it| it.len() * 3 / 2).sum());
     for certificate in certificates {
         pem.extend([BEGIN, "\n"]);
         let base64 = BASE64.encode(certificate);
@@ -144,7 +148,7 @@ mod tests {
         let database = super::super::nss::database(std::slice::from_ref(&der));
         for file in [
             pem.into(),
-            to_pem([&der]).into(),
+            to_pem(std::slice::from_ref(&der)).into(),
             der.clone(),
             store,
             database,

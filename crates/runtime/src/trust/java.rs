@@ -1,7 +1,5 @@
 //! A key store for the JVM.
 
-use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY};
-
 use super::certificates::Certificate;
 
 /// The JKS format. Unlike with PKCS #12, the JVM reads its certificates when given no password.
@@ -15,6 +13,7 @@ pub(super) fn key_store(certificates: &[Certificate]) -> Vec<u8> {
     let mut store = [MAGIC, VERSION, certificates.len() as u32]
         .map(u32::to_be_bytes)
         .concat();
+    store.reserve(certificates.iter().map(|it| it.len() + 64).sum());
     for (index, certificate) in certificates.iter().enumerate() {
         store.extend(TRUSTED_CERTIFICATE.to_be_bytes());
         store.extend(text(&format!("root-{index}")));
@@ -24,12 +23,16 @@ pub(super) fn key_store(certificates: &[Certificate]) -> Vec<u8> {
         store.extend_from_slice(certificate);
     }
     // The checksum, for programs that give the customary password. The phrase is the format's.
-    let mut checksum = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
+    let mut checksum = sha1dc::Hasher::new();
     for unit in "changeit".encode_utf16() {
         checksum.update(&unit.to_be_bytes());
     }
     checksum.update(b"Mighty Aphrodite");
     checksum.update(&store);
-    store.extend(checksum.finish().as_ref());
+    // It guards nothing, so a collision is no matter.
+    let checksum = checksum
+        .finalize()
+        .unwrap_or_else(|collision| collision.digest());
+    store.extend(checksum.as_bytes());
     store
 }
