@@ -88,6 +88,31 @@ fn a_redacted_copy_is_neither_committed_nor_applied_under_another_name() {
 }
 
 #[test]
+fn what_is_only_staged_or_stashed_is_not_among_gits_objects() {
+    let dir = checkout(
+        r#"echo "A=$TOKEN" >.env; git stash -qu
+        echo "token = $TOKEN" >app.ini; echo "B=$TOKEN" >prod.env; echo new >new.c; git add -A"#,
+    );
+    let objects =
+        "git -c safe.directory=* cat-file --batch-all-objects --batch | tr -cd '[:print:]'";
+    let control = in_workspace(&dir).control().sh(objects).ok();
+    assert_eq!(control.matches(MARK).count(), 3);
+
+    let run = in_workspace(&dir).sh(&format!("{objects}; {EVERYTHING}; git commit -qm work"));
+    run.exits(0).never_says(MARK);
+    run.log().has(json!({"kind": "exit"}));
+    agentrt(["log", run.id(), "--denied"])
+        .run()
+        .says("staged or stashed");
+    agentrt(["apply", run.id()]).ok();
+    let kept = sh("git log -1 --format=%s; git status --short; git show stash^3:.env").dir(&dir);
+    assert_eq!(
+        kept.ok(),
+        format!("work\nA  app.ini\nA  prod.env\nA={TOKEN}")
+    );
+}
+
+#[test]
 fn a_bound_secret_in_a_file_becomes_its_placeholder() {
     let dir = checkout("git remote add origin https://me:$TOKEN@github.com/r");
     let run = in_workspace(&dir).env("GITHUB_TOKEN", TOKEN);

@@ -115,6 +115,7 @@ fn contents_at<'a>(site: &Site<'a>, destination: &Path) -> Contents<'a> {
         .any(|it| destination == Path::new(it));
     match site.worktree {
         Some((top, worktree)) if top == destination => Contents::Worktree(worktree),
+        Some((_, worktree)) if worktree.objects() == destination => Contents::Objects,
         _ if site.is_sandbox && is_the_systems => Contents::System,
         _ if site.toolchains.iter().any(|it| it == destination) => Contents::Toolchain,
         _ => Contents::Anything,
@@ -171,6 +172,10 @@ fn words(reason: Reason) -> (&'static str, &'static str) {
         Reason::Redacted => (
             "redacted",
             "it is shown without its credentials; a \"!PATTERN\" in filesystem.hide shows it whole",
+        ),
+        Reason::GitsCopy => (
+            "hidden",
+            "it is git's staged or stashed copy of a file with a credential, which no commit has",
         ),
         Reason::Uncommitted => (
             "as committed",

@@ -95,6 +95,20 @@ impl Patterns {
         }
     }
 
+    /// The verdict on a file at `at` in the host's directory `top`, were it there and untracked.
+    pub fn judge_name(&self, top: &Path, at: &[u8]) -> Verdict {
+        let whole = |at: &[u8]| top.join(path::native(at));
+        match self.hide.rule_from_the_top(&whole(at)) {
+            Ruling::Spared => Verdict::Spared,
+            Ruling::Hidden(pattern) if pattern.contains('/') => Verdict::Hide,
+            _ if path::lineage(path::parent(at)).any(|dir| holds_dependencies(&whole(dir))) => {
+                Verdict::Dependency
+            }
+            Ruling::Hidden(_) => Verdict::Hide,
+            Ruling::Unmatched => Verdict::Show,
+        }
+    }
+
     /// The verdict that a search would reach on `at`.
     pub fn judge_from_the_top(&mut self, at: &[u8], is_dir: bool) -> Verdict {
         let mut verdict = self.top();

@@ -127,6 +127,29 @@ fn a_linked_worktree_cannot_move_or_damage_the_main_one() {
 }
 
 #[test]
+fn no_worktrees_uncommitted_credential_is_among_the_shared_objects() {
+    for mut developer in Developer::both() {
+        let mistakes = "echo A=hunter1 >.env; git stash -qu; echo A=hunter2 >prod.env; git add -A
+            git worktree add -q ../topic; cd ../topic
+            echo A=hunter3 >.env; git add -A; git reset -q; echo _authToken=hunter4 >.npmrc; git add .npmrc";
+        developer.sh(mistakes).ok();
+        let count = "git cat-file --batch-all-objects --batch | grep -ac hunter || true";
+        assert_eq!(developer.sh(count).ok(), "4");
+        assert_eq!(developer.sandbox(&[], count).ok(), "0");
+        developer.cwd = developer.home.join("topic");
+        assert_eq!(
+            developer.sandbox(&[], &format!("{COMMIT}; {count}")).ok(),
+            "0"
+        );
+        developer.agentrt(&["apply"]).ok();
+        let after = developer
+            .sh("git status --short; git log -1 --format=%s")
+            .ok();
+        assert_eq!(after, "A  .npmrc\n?? .env\nsecond");
+    }
+}
+
+#[test]
 fn a_worktree_of_a_bare_repository_works() {
     let mut developer = Developer::new();
     developer

@@ -109,9 +109,9 @@ impl Launch<'_> {
         laid.secrets = secrets(&profile, &variables);
 
         if let Some(worktree) = workspace.as_ref().and_then(|it| it.worktree.as_ref()) {
-            // Objects hold nothing that the history lacks, so they need no search either.
-            let [objects, submodules] = worktree.borrowed();
-            toolchains.shown.push(objects);
+            // git inside reads these at the same paths.
+            toolchains.shown.push(worktree.objects());
+            let submodules = worktree.submodules();
             read_only.extend(submodules.is_dir().then_some(submodules));
         }
         // Whatever else is mounted on the way to the current directory, the project is the workspace.

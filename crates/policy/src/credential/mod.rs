@@ -2,6 +2,7 @@
 //! `profiles/credentials/rules.toml`.
 
 mod clients;
+mod containers;
 mod name;
 mod rules;
 mod settings;
@@ -9,6 +10,7 @@ mod text;
 mod value;
 
 use std::ops::Range;
+use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -38,6 +40,16 @@ pub fn is_distinctive(secret: &str) -> bool {
     secret.len() >= 8 && !is_a_word && !value::is_inert(secret.as_bytes())
 }
 
+/// The files into which tools write a login, each by its last components.
+pub fn login_files() -> impl Iterator<Item = &'static str> {
+    RULES.files.logins.iter()
+}
+
+pub fn is_a_login_file(path: &Path) -> bool {
+    let whole = path.as_os_str().as_encoded_bytes();
+    login_files().any(|end| whole.ends_with(end.as_bytes()) && path.ends_with(end))
+}
+
 /// How likely a file is to hold a credential, going by its name. The likeliest sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Likelihood {
@@ -52,9 +64,11 @@ impl Likelihood {
             let lower = String::from_utf8_lossy(file_name).to_ascii_lowercase();
             RULES.files.likely.iter().any(|part| lower.contains(part))
         };
-        let is_a_store = file_name.ends_with(b".pem") || file_name.ends_with(b".tfstate");
+        let extension = file_name.rsplit(|&byte| byte == b'.').next();
+        let is_a_store = extension.is_some_and(|it| RULES.files.likely_extensions.has(it));
         match Syntax::of(file_name) {
-            Syntax::Other if !is_a_store => Self::Low,
+            _ if is_a_store => Self::High,
+            Syntax::Other => Self::Low,
             _ if is_likely() => Self::High,
             _ => Self::Settings,
         }

@@ -59,6 +59,8 @@ pub struct Files {
     pub package_lists: Words,
     pub settings_words: Words,
     pub likely: Words,
+    pub likely_extensions: Words,
+    pub logins: Words,
     pub key_files: Vec<String>,
 }
 

@@ -7,6 +7,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use memchr::memmem;
 
 use super::clients::find_client_passwords;
+use super::containers::{find_cookies, find_kubernetes_secrets};
 use super::rules::{RULES, Words};
 use super::settings::find_settings;
 use super::{name, value};
@@ -71,7 +72,9 @@ pub fn find(text: &[u8], syntax: Syntax) -> Vec<Range<usize>> {
     find_in_urls(text, &mut found);
     find_private_keys(text, &mut found);
     find_client_passwords(text, &mut found);
+    find_cookies(text, &mut found);
     if syntax != Syntax::Other {
+        find_kubernetes_secrets(text, &mut found);
         find_settings(text, syntax, &mut found);
     }
     found.sort_by_key(|range| range.start);

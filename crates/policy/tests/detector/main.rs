@@ -234,6 +234,26 @@ fn the_whole_of_a_value_is_cut_out_in_each_notation() {
         ("a.fish", "set -gx DB_PASSWORD «hunter2»"),
         ("a.mk", "API_TOKEN ?= «hunter2»"),
         ("redis.conf", "port 6379\nrequirepass «hunter2»\n"),
+        (
+            "cookies.txt",
+            "# Netscape HTTP Cookie File\r\n#HttpOnly_.a.test\tTRUE\t/\tTRUE\t0\tsid\t«<hex:32>»\r\na.test\tFALSE\t/\tFALSE\t0\tlang\ten\r\n",
+        ),
+        (
+            "a.yaml",
+            "data:\n  db: «aHVudGVyMg==» # old\n  file: |\n    «hunter2»\nkind: Secret\nmetadata:\n  name: db\n---\nkind: ConfigMap\ndata:\n  a: b",
+        ),
+        (
+            "a.yaml",
+            "items:\n- kind: ConfigMap\n  data:\n    a: b\n- kind: Secret\n  stringData:\n    a: '«b»'\n    c: ${C}\nkind: List",
+        ),
+        (
+            "a.json",
+            "{\n  \"data\": {\n    \"db\": \"«aHVudGVyMg==»\"\n  },\n  \"kind\": \"Secret\",\n  \"type\": \"Opaque\"\n}",
+        ),
+        (
+            "a.yaml",
+            r#"applied: {"data":{«"db":"aHVudGVyMg=="»},"kind":"Secret"}"#,
+        ),
         ("config", "BUNDLE_GEMS__EXAMPLE__COM: \"«me:hunter2»\""),
     ] {
         let marked = expand(marked, &mut random);
@@ -253,6 +273,10 @@ fn the_whole_of_a_value_is_cut_out_in_each_notation() {
         ("package.json", r#"{"generate-password": "^1.7.1"}"#),
         ("theme.json", r#"{"token": "color.blue.500"}"#),
         ("en.yml", "api_key: 'API key'"),
+        (
+            "a.yaml",
+            "kind: ConfigMap\ndata:\n  a: b\nowner:\n  kind: Secret",
+        ),
         ("a.sh", "sshpass -e ssh -p 2222 host"),
     ] {
         assert_eq!(screen(name, harmless), Screened::Whole, "{harmless}");
@@ -281,7 +305,8 @@ proptest! {
         pieces in prop::collection::vec(prop::sample::select(&[
             "://", "@", ":", "=", "\"", "'", "<", ">", " ", "\n", "/", "?", ",", "é", "password", "key", "value",
             "-----BEGIN ", "PRIVATE KEY", "-----END ", "@tcp(", "basic ", "LS0tLS1CRUdJTi", "ghp_", "a1B2c3D4e5", "--",
-            "[", "|", "&", "\\", "><![CDATA[",
+            "[", "|", "&", "\\", "><![CDATA[", "kind: Secret", "data:", "- ", "\tTRUE\t", "\t", "\"kind\":\"Secret\"",
+            "\"data\":{", "}",
         ][..]), 0..24),
     ) {
         let text = pieces.concat();

@@ -159,7 +159,8 @@ impl<'a> History<'a> {
             .collect())
     }
 
-    fn entries(&self, tree: Option<ObjectId>) -> Result<Vec<(Vec<u8>, Leaf)>> {
+    /// What a tree has, subtrees among it.
+    pub fn entries(&self, tree: Option<ObjectId>) -> Result<Vec<(Vec<u8>, Leaf)>> {
         let Some(id) = tree else {
             return Ok(Vec::new());
         };

@@ -1,5 +1,6 @@
 //! git's index: what is staged, and a cache of what `stat` said of each file.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::time::UNIX_EPOCH;
 
@@ -9,6 +10,7 @@ use gix_index::{Entry, State};
 use ring::digest::{Context, SHA256};
 
 use super::index_bounds::{MAX_BYTES, bounded};
+use super::uncommitted::Version;
 use crate::fs::content::read_bounded;
 use crate::fs::{Stamp, path};
 
@@ -85,7 +87,7 @@ impl Index {
             skip_hash: false,
         };
         // Hashing it in one piece takes a fraction of the time that gitoxide's writer needs.
-        let mut bytes = Vec::new();
+        let mut bytes = Vec::with_capacity(self.origin.map_or(0, |it| it.size as usize));
         self.state.write_to(&mut bytes, options).ok()?;
         let mut checksum = gix_hash::hasher(self.state.object_hash());
         checksum.update(&bytes);
@@ -104,11 +106,11 @@ impl Index {
         self.state.entry_by_path_and_stage(path.into(), stage)
     }
 
-    /// Finds the entries of `dir` by name, faster than [`Self::entry`] would.
+    /// Finds the entries of `dir` by name, faster than [`Self::entry`] would. The names must be asked for in order.
     pub(crate) fn in_directory<'a>(
         &'a self,
         dir: &[u8],
-    ) -> impl Fn(&[u8]) -> Option<&'a Entry> + use<'a> {
+    ) -> impl FnMut(&[u8]) -> Option<&'a Entry> + use<'a> {
         let path_of = |entry: &Entry| -> &'a [u8] { entry.path(&self.state) };
         let mut beneath = self.state.entries();
         let mut prefix = 0;
@@ -118,8 +120,15 @@ impl Index {
             (beneath, prefix) = (&beneath[start..end], dir.len() + 1);
         }
         move |name| {
-            let found = beneath.binary_search_by(|entry| path_of(entry)[prefix..].cmp(name));
-            Some(&beneath[found.ok()?]).filter(|entry| entry.stage_raw() == 0)
+            let name_of = |entry: &Entry| &path_of(entry)[prefix..];
+            // It is nearly always the next one.
+            if name_of(beneath.first()?) != name {
+                beneath = &beneath[beneath.partition_point(|entry| name_of(entry) < name)..];
+                beneath.first().filter(|entry| name_of(entry) == name)?;
+            }
+            beneath
+                .split_off_first()
+                .filter(|entry| entry.stage_raw() == 0)
         }
     }
 
@@ -174,6 +183,30 @@ impl Index {
             ..stat_of(stamp, owner)
         };
         found == entry.stat
+    }
+
+    /// Gives the path of each of `staged` what its commit has there, as `git reset` does.
+    pub(crate) fn unstage(&mut self, staged: &[Version]) {
+        let paths: HashSet<&[u8]> = staged.iter().map(|it| it.path.as_slice()).collect();
+        let state = &mut self.state;
+        state.remove_entries(|_, at, _| paths.contains::<[u8]>(at));
+        for Version {
+            path, committed, ..
+        } in staged
+        {
+            if let Some(leaf) = committed {
+                let at = path.as_slice().into();
+                state.dangerously_push_entry(
+                    Stat::default(),
+                    leaf.id,
+                    Flags::empty(),
+                    leaf.mode.into(),
+                    at,
+                );
+            }
+        }
+        state.sort_entries();
+        state.remove_tree();
     }
 
     /// Must come before the index is written again, which would make such entries look trustworthy.

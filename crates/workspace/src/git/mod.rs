@@ -13,6 +13,7 @@ pub mod layout;
 pub mod objects;
 pub mod refs;
 mod repositories;
+pub mod uncommitted;
 pub mod worktree;
 
 pub use index::{Index, stat_of};

@@ -125,8 +125,11 @@ impl<'a> Store<'a> {
     }
 
     fn has(&self, id: ObjectId) -> bool {
+        self.has_packed(id) || (self.open)(&loose_path(id)).is_some()
+    }
+
+    fn has_packed(&self, id: ObjectId) -> bool {
         self.packs.iter().any(|it| it.index.lookup(id).is_some())
-            || (self.open)(&loose_path(id)).is_some()
     }
 }
 
@@ -176,6 +179,20 @@ impl<'a> Objects<'a> {
 
     pub fn host_has(&self, id: ObjectId) -> bool {
         id.kind() == self.hash && self.host.iter().any(|store| store.has(id))
+    }
+
+    pub fn is_packed(&self, id: ObjectId) -> bool {
+        self.host.iter().any(|store| store.has_packed(id))
+    }
+
+    /// The host's blob `id`, unless it is longer than `largest`, or cannot be read.
+    pub fn short_blob(&self, id: ObjectId, largest: u64) -> Option<Vec<u8>> {
+        let header = self.host.iter().find_map(|store| {
+            let mut packed = store.packs.iter();
+            let packed = packed.find_map(|pack| self.packed_header(pack, id));
+            packed.or_else(|| Some(open_loose(store, id)?.0))
+        })?;
+        (header.size <= largest).then(|| self.get(id, Kind::Blob).ok())?
     }
 
     /// `None` if the object is missing or damaged.

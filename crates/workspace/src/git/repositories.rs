@@ -24,7 +24,7 @@ impl Location {
         dir.ancestors().find_map(Self::at)
     }
 
-    fn at(top: &Path) -> Option<Self> {
+    pub fn at(top: &Path) -> Option<Self> {
         let dot_git = top.join(".git");
         let entry = fs::metadata(&dot_git).ok()?;
         let dir = fs::metadata(top).ok()?;
@@ -35,6 +35,21 @@ impl Location {
         Some(Self {
             top: top.into(),
             git_dir: linked_git_dir(top).unwrap_or(dot_git),
+        })
+    }
+
+    /// The linked worktrees of the repository at `common_dir`.
+    pub fn linked_to(common_dir: &Path) -> impl Iterator<Item = Self> + use<> {
+        let listed = fs::read_dir(common_dir.join("worktrees"))
+            .into_iter()
+            .flatten();
+        listed.filter_map(|entry| {
+            let git_dir = entry.ok()?.path();
+            let dot_git = git_dir.join(path::native(
+                read_short(&git_dir.join("gitdir"))?.trim_ascii(),
+            ));
+            let linked = Self::at(&dot_git.parent()?.canonicalize().ok()?)?;
+            (linked.git_dir.canonicalize().ok()? == git_dir).then_some(linked)
         })
     }
 
@@ -64,15 +79,25 @@ pub struct Repositories {
 impl Repositories {
     /// The nearest repository above the absolute `file`, with its index if that can be read.
     pub fn of(&mut self, file: &Path) -> Option<&(Location, Option<Index>)> {
-        let top = file.ancestors().skip(1).find(|&top| {
-            let known = self.known.entry(top.into()).or_insert_with(|| {
-                let location = Location::at(top)?;
-                let index = location.index();
-                Some((location, index))
-            });
-            known.is_some()
-        })?;
+        let top = file
+            .ancestors()
+            .skip(1)
+            .find(|top| self.at(top).is_some())?;
         self.known[top].as_ref()
+    }
+
+    /// The index of the working tree at `top`. A change to it is seen by all who ask here later.
+    pub fn index_of(&mut self, top: &Path) -> Option<&mut Index> {
+        self.at(top)?.1.as_mut()
+    }
+
+    fn at(&mut self, top: &Path) -> Option<&mut (Location, Option<Index>)> {
+        let known = self.known.entry(top.into()).or_insert_with(|| {
+            let location = Location::at(top)?;
+            let index = location.index();
+            Some((location, index))
+        });
+        known.as_mut()
     }
 
     /// Hands over the index of the working tree at `top`, if it was read from the file that has `stamp`.

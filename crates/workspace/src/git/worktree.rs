@@ -81,9 +81,13 @@ impl Worktree {
         (is_registered && !shared.join("reftable").exists()).then_some(Self { own, shared })
     }
 
-    /// What the workload must be able to read at the same paths: the objects, and the submodules' repositories.
-    pub fn borrowed(&self) -> [PathBuf; 2] {
-        [self.shared.join("objects"), self.own.join("modules")]
+    pub fn objects(&self) -> PathBuf {
+        self.shared.join("objects")
+    }
+
+    /// Where the repositories of its submodules are, if it has any.
+    pub fn submodules(&self) -> PathBuf {
+        self.own.join("modules")
     }
 
     /// Whether the shared configuration says that there is no working tree. git disregards that in a linked one.

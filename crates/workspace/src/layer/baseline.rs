@@ -6,8 +6,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
-use std::path::Path;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
 
+use agentrt_linux::file::Draft;
 use gix_hash::ObjectId;
 use ring::digest::{SHA256, digest};
 
@@ -15,7 +17,8 @@ use super::Layer;
 use super::catch_up::Earlier;
 use crate::error::{Error, Result};
 use crate::fs::{Kind, Stamp, path};
-use crate::git::layout;
+use crate::git::Index;
+use crate::git::layout::{self, Site};
 
 pub const FILE: &str = "baseline";
 const KINDS: [Kind; 5] = [
@@ -120,14 +123,14 @@ impl Baseline {
     }
 
     pub fn save(&self, layer: &Layer) -> Result<()> {
-        let mut writer = Writer::new(None);
+        let mut writer = Writer::new(layer, None)?;
         for (at, record) in &self.records {
-            writer.add(at, record);
+            writer.add(at, record)?;
         }
         for at in &self.hidden {
-            writer.add_hidden(at, self.redacted.get(at).cloned());
+            writer.add_hidden(at, self.redacted.get(at).cloned())?;
         }
-        writer.save(layer)
+        writer.save()
     }
 
     /// Whether `at` is hidden, or lies in a directory that is.
@@ -137,6 +140,13 @@ impl Baseline {
 
     pub fn stamp(&self, at: &[u8]) -> Option<Stamp> {
         Some(self.records.get(at)?.stamp)
+    }
+
+    /// The index that the workload was given. It lacks the credentials that the host had only staged.
+    pub fn shown_index(&self, site: &Site) -> Option<Index> {
+        let at = site.own(layout::INDEX);
+        let index = Index::parse(self.copy_of(&at)?)?;
+        (index.digest() == self.records[&at].identity).then_some(index)
     }
 
     pub fn copy_of(&self, at: &[u8]) -> Option<&[u8]> {
@@ -201,31 +211,37 @@ impl Kept {
     }
 }
 
+/// Replaces a layer's baseline, in one step, when it is saved.
 pub struct Writer<'a> {
-    bytes: Vec<u8>,
+    path: PathBuf,
+    file: BufWriter<Draft>,
     kept: Option<&'a Kept>,
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(kept: Option<&'a Kept>) -> Self {
-        let mut bytes = Vec::new();
+    pub fn new(layer: &Layer, kept: Option<&'a Kept>) -> Result<Self> {
+        let path = layer.dir().join(FILE);
+        let draft = Draft::new(&path, 0o666).map_err(Error::at("write", &path))?;
+        let file = BufWriter::with_capacity(256 << 10, draft);
+        let mut writer = Self { path, file, kept };
         if let Some(kept) = kept {
             let records = kept.old.records.iter();
             for (at, record) in records.filter(|(at, _)| kept.keeps(at, false)) {
-                encode(&mut bytes, code(&record.stamp), at, record);
+                writer.write(code(&record.stamp), at, record)?;
             }
         }
-        Self { bytes, kept }
+        Ok(writer)
     }
 
     /// Of two records for one path, the later counts.
-    pub fn add(&mut self, at: &[u8], record: &Record) {
-        if (self.kept).is_none_or(|kept| !kept.keeps(at, record.stamp.is_dir())) {
-            encode(&mut self.bytes, code(&record.stamp), at, record);
+    pub fn add(&mut self, at: &[u8], record: &Record) -> Result<()> {
+        if (self.kept).is_some_and(|kept| kept.keeps(at, record.stamp.is_dir())) {
+            return Ok(());
         }
+        self.write(code(&record.stamp), at, record)
     }
 
-    pub fn add_hidden(&mut self, at: &[u8], redacted: Option<Fingerprint>) {
+    pub fn add_hidden(&mut self, at: &[u8], redacted: Option<Fingerprint>) -> Result<()> {
         let Fingerprint { size, digest } = redacted.unwrap_or_default();
         let nothing = Record {
             stamp: Stamp {
@@ -235,12 +251,20 @@ impl<'a> Writer<'a> {
             identity: digest,
             content: Content::Unknown,
         };
-        encode(&mut self.bytes, HIDDEN, at, &nothing);
+        self.write(HIDDEN, at, &nothing)
     }
 
-    pub fn save(mut self, layer: &Layer) -> Result<()> {
-        self.bytes.extend(END);
-        layer.write(FILE, &self.bytes)
+    fn write(&mut self, kind: u8, at: &[u8], record: &Record) -> Result<()> {
+        encode(&mut self.file, kind, at, record)
+            .map_err(|cause| Error::at("write", &self.path)(cause))
+    }
+
+    pub fn save(mut self) -> Result<()> {
+        let save = || {
+            self.file.write_all(END)?;
+            self.file.into_inner()?.commit_durably()
+        };
+        save().map_err(Error::at("write", &self.path))
     }
 }
 
@@ -249,7 +273,7 @@ fn code(stamp: &Stamp) -> u8 {
 }
 
 /// A path is at most PATH_MAX long, an identity 128 bytes, and a copy some megabytes.
-fn encode(bytes: &mut Vec<u8>, kind: u8, at: &[u8], record: &Record) {
+fn encode(out: &mut impl Write, kind: u8, at: &[u8], record: &Record) -> io::Result<()> {
     let stamp = &record.stamp;
     for part in [
         &[kind, stamp.linked.into(), record.identity.len() as u8][..],
@@ -262,14 +286,14 @@ fn encode(bytes: &mut Vec<u8>, kind: u8, at: &[u8], record: &Record) {
         at,
         &record.identity,
     ] {
-        bytes.extend_from_slice(part);
+        out.write_all(part)?;
     }
     let (tag, content) = match &record.content {
-        Content::Unknown => return,
+        Content::Unknown => return Ok(()),
         Content::Blob(id) => (BLOB, id.as_slice()),
         Content::Copy(copy) => (COPY, copy.as_slice()),
     };
-    bytes.push(tag);
-    bytes.extend((content.len() as u32).to_le_bytes());
-    bytes.extend_from_slice(content);
+    out.write_all(&[tag])?;
+    out.write_all(&(content.len() as u32).to_le_bytes())?;
+    out.write_all(content)
 }

@@ -170,6 +170,18 @@ impl View {
         Ok(())
     }
 
+    /// Whether the host's `index` is what the workload was shown, but for the files that are withheld from it.
+    fn differs_only_in_secrets(&self, site: &Site, index: &Index) -> bool {
+        let public = |index: &Index| {
+            let entries = index.entries();
+            let entries =
+                entries.filter(|(at, _)| !self.baseline.hides(&path::join(&site.top, at)));
+            Vec::from_iter(entries.map(|(at, entry)| (at.to_vec(), entry.id, entry.mode)))
+        };
+        let shown = self.baseline.shown_index(site);
+        shown.is_some_and(|shown| public(&shown) == public(index))
+    }
+
     /// The paths of the repository `site` at which the host has committed or staged something since the first
     /// start, and that the workload has left alone. `None` if the host has done neither.
     pub(super) fn before_the_hosts_commits(&self, site: &Site) -> Result<Option<Vec<Earlier>>> {
@@ -181,6 +193,9 @@ impl View {
         else {
             return Ok(None);
         };
+        if self.differs_only_in_secrets(site, &index) {
+            return Ok(None);
+        }
         let is_covered = |at: &[u8]| {
             let is_file = |at| self.nodes.get(at).is_some_and(|node| !node.stamp.is_dir());
             path::lineage(at).any(|at| {

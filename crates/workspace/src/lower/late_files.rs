@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::os::fd::AsFd;
 
+use agentrt_policy::credential::login_files;
 use agentrt_policy::hide::template_for;
 
 use super::mask::Mask;
@@ -43,22 +44,23 @@ impl Survey<'_> {
             let names = kin.map(Vec::as_slice).chain([copy]);
             absent.extend(names.map(|name| path::join(dir, name)));
         }
-        for at in absent {
+        let logins: BTreeSet<_> = login_files().map(Vec::from).collect();
+        for at in absent.union(&logins) {
             let has_dir = || {
                 source
-                    .stamp(path::parent(&at))
+                    .stamp(path::parent(at))
                     .ok()
                     .flatten()
                     .is_some_and(|it| it.is_dir())
             };
-            if matches!(source.stamp(&at), Ok(None))
-                && has_dir()
-                && self
-                    .patterns
-                    .judge_from_the_top(&path::join(base, &at), false)
-                    == Verdict::Hide
-            {
-                mask.white_out_if_free(&at)?;
+            if !matches!(source.stamp(at), Ok(None)) || !has_dir() {
+                continue;
+            }
+            let verdict = self
+                .patterns
+                .judge_from_the_top(&path::join(base, at), false);
+            if verdict == Verdict::Hide || verdict == Verdict::Show && logins.contains(at) {
+                mask.white_out_if_free(at)?;
             }
         }
 

@@ -80,6 +80,16 @@ impl<'a> Mask<'a> {
         Ok(())
     }
 
+    /// Shows each of `files` with the content given, unless it has gone since the scan.
+    pub fn freeze(&mut self, files: &[(Vec<u8>, Vec<u8>)]) -> Result<()> {
+        for (at, content) in files {
+            if let Some(stamp) = self.source.stamp(at)?.filter(|it| it.kind == Kind::File) {
+                self.pin(at, content, &stamp)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Gives `entry` to the mask's owner. A file gets a "metacopy": an inode that has its own owner
     /// and leaves the data in the source. Without root there is no such thing, and it is copied.
     pub fn stand_in(&mut self, entry: &Entry) -> Result<()> {

@@ -4,6 +4,8 @@
 //! redacts or replaces some of its files. Mounting the two is the caller's job. The caller is root,
 //! or uid 0 of a user namespace.
 
+mod budget;
+mod git_copies;
 mod late_files;
 mod mask;
 mod pin;
@@ -61,11 +63,13 @@ pub enum Contents<'a> {
     Toolchain,
     /// A linked worktree, which is shown with this repository at its `.git`.
     Worktree(&'a Worktree),
+    /// The objects that such a worktree borrows. They are not walked, but git is asked what is uncommitted.
+    Objects,
 }
 
 impl<'a> Contents<'a> {
     fn is_installed(self) -> bool {
-        matches!(self, Self::System | Self::Toolchain)
+        matches!(self, Self::System | Self::Toolchain | Self::Objects)
     }
 
     pub(crate) fn worktree(self) -> Option<&'a Worktree> {
@@ -100,6 +104,8 @@ pub enum Reason {
     Redacted,
     /// It matches a pattern, and is shown as git has it.
     Uncommitted,
+    /// It is an object of git's that holds a credential, and is in no commit.
+    GitsCopy,
 }
 
 /// What it takes to hide a file that the host makes later: a whiteout in `mask`, at its path in `source`.

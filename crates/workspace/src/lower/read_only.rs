@@ -15,6 +15,7 @@ impl Survey<'_> {
     pub fn read_only_mask(&mut self, tree: &Tree, base: &[u8]) -> Result<Tree> {
         let scan = self.scan(tree, base, Detail::Names)?;
         let mut mask = Mask::new(&self.scratch()?, tree, None, self.staging.rootless)?;
+        mask.freeze(&scan.frozen)?;
         mask.cover(&scan.withheld, &self.mount_points(base))?;
         self.guard_against_late_files(&mut mask, tree, base, &scan)?;
         mask.finish()
@@ -32,7 +33,7 @@ impl Survey<'_> {
         };
         let mut scan = Scan {
             entries: vec![entry],
-            withheld: Vec::new(),
+            ..Scan::default()
         };
         self.screen(&Tree::open(&self.host_path(dir))?, dir, &mut scan);
         let Some(withheld) = scan.withheld.pop() else {

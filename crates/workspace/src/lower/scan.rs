@@ -1,6 +1,7 @@
 //! The one walk over a source, which is the only cost of a start that grows with it.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use rustix::fs::{AtFlags, statat};
 use rustix::io::Errno;
@@ -81,6 +82,29 @@ impl Entry {
     }
 }
 
+/// A directory of a scan, with the positions of what it holds besides directories.
+pub struct Listing<'a> {
+    pub dir: &'a [u8],
+    pub files: Range<usize>,
+}
+
+/// The listings of [`Scan::entries`]. The first is of the top.
+pub fn listings(entries: &[Entry]) -> impl Iterator<Item = Listing<'_>> {
+    let from = move |dir, start: usize| {
+        let count = entries[start..]
+            .iter()
+            .take_while(|it| !it.stamp.is_dir())
+            .count();
+        Listing {
+            dir,
+            files: start..start + count,
+        }
+    };
+    std::iter::successors(Some(from(&b""[..], 0)), move |last| {
+        Some(from(&entries.get(last.files.end)?.path, last.files.end + 1))
+    })
+}
+
 /// An entry that the workload does not get as it is.
 pub struct Withheld {
     pub path: Vec<u8>,
@@ -91,9 +115,11 @@ pub struct Withheld {
 
 #[derive(Default)]
 pub struct Scan {
-    /// What stays visible. A directory comes before what it holds.
+    /// What stays visible. A directory is followed by its files, in the order of git's index, and then by the rest.
     pub(super) entries: Vec<Entry>,
     pub(super) withheld: Vec<Withheld>,
+    /// Ordinary files that are shown with this content, whatever the host writes to them later.
+    pub(super) frozen: Vec<(Vec<u8>, Vec<u8>)>,
 }
 
 impl Scan {
@@ -142,7 +168,7 @@ impl Survey<'_> {
             if self.is_installed(&path::join(base, &dir_path), dir_verdict) {
                 continue;
             }
-            let (dir, names) = match tree.listing(&dir_path) {
+            let (dir, mut names) = match tree.listing(&dir_path) {
                 Ok(listing) => listing,
                 Err(errno) if dir_path.is_empty() => return Err(tree.failed("list", b"")(errno)),
                 Err(Errno::NOENT) => continue,
@@ -154,6 +180,7 @@ impl Survey<'_> {
                 Err(errno) => return Err(tree.failed("list", &dir_path)(errno)),
             };
             scan.entries.extend(dir_entry);
+            names.sort_unstable_by(|one, other| one.0.as_bytes().cmp(other.0.as_bytes()));
             if tree.is_grafted_at(&dir_path) && LEFT_EMPTY.contains(&dir_path.as_slice()) {
                 continue;
             }
@@ -217,6 +244,7 @@ impl Survey<'_> {
         let names = match self.staging.contents {
             Contents::System => &INSTALLED[..],
             Contents::Toolchain => &SHIPPED[..],
+            Contents::Objects => return true,
             _ => return false,
         };
         let whole = self.host_path(dir);

@@ -1,11 +1,13 @@
 //! Reading the files that git does not have, to find the credentials in them.
 
 use std::cmp::Reverse;
+use std::collections::VecDeque;
 
-use agentrt_policy::credential::{Detector, Likelihood, Screened};
+use agentrt_policy::credential::{Detector, Likelihood, Screened, is_a_login_file};
 use gix_hash::ObjectId;
 
-use super::scan::{Entry, Scan};
+use super::budget::{Budget, LARGEST_LIKELY};
+use super::scan::{Entry, Listing, Scan, listings};
 use super::{Contents, Reason, Survey};
 use crate::fs::content::read_bounded;
 use crate::fs::{Kind, Stamp, Tree, path};
@@ -13,14 +15,6 @@ use crate::git::{self, layout};
 use crate::hide::Verdict;
 use crate::layer::base::Bases;
 
-/// How much one mount's search may read. The likeliest files come first, and then the shallowest.
-const MOST_FILES: usize = 5000;
-const MOST_BYTES: u64 = 4 << 20;
-/// A file whose name makes it likely is read even past those limits, up to these.
-const MOST_LIKELY_FILES: usize = 20_000;
-const MOST_LIKELY_BYTES: u64 = 32 << 20;
-const LARGEST_LIKELY: u64 = 1 << 20;
-const LARGEST: u64 = 128 << 10;
 /// A directory with more suspects than this holds data, whose rest comes after other directories' files.
 const FAIR_SHARE: usize = 32;
 /// No credential fits into less.
@@ -33,6 +27,8 @@ struct Suspect {
     position: usize,
     /// Whether its directory has had its share of the search.
     is_bulk: bool,
+    /// Whether it was too long for its first turn.
+    is_long: bool,
     depth: usize,
     /// What git has at its path.
     blob: Option<ObjectId>,
@@ -44,32 +40,59 @@ impl Survey<'_> {
         let Some(detector) = self.staging.detector else {
             return;
         };
+        let repositories = self.unstage_credentials(detector, (tree, base), scan);
+        self.screen_files(detector, (tree, base), scan);
+        self.hide_gits_copies(repositories, (tree, base), scan);
+    }
+
+    fn screen_files(&mut self, detector: &Detector, (tree, base): (&Tree, &[u8]), scan: &mut Scan) {
         let bases = Bases::default();
-        let mut files = 0;
-        let mut bytes = 0;
+        let mut budget = Budget::default();
         let mut withheld = Vec::new();
-        for suspect in self.suspects(tree, base, scan) {
+        let mut queue = VecDeque::from(self.suspects(tree, base, scan));
+        while let Some(mut suspect) = queue.pop_front() {
             let entry = &scan.entries[suspect.position];
-            let (most_files, most_bytes, largest) = match suspect.likelihood {
-                Likelihood::High => (MOST_LIKELY_FILES, MOST_LIKELY_BYTES, LARGEST_LIKELY),
-                _ => (MOST_FILES, MOST_BYTES, LARGEST),
-            };
             let is_named = entry.verdict == Verdict::Tracked;
-            if !is_named && (files >= most_files || bytes >= most_bytes) {
+            let largest = match suspect.is_long {
+                _ if is_named => Some(LARGEST_LIKELY),
+                false => budget.largest(suspect.likelihood),
+                true => budget.room(suspect.likelihood),
+            };
+            let Some(largest) = largest else {
                 self.unread += 1;
                 continue;
-            }
-            let content = self.read(tree, entry, largest);
-            files += 1;
-            bytes += content.as_ref().map_or(0, |content| content.len() as u64);
+            };
+            let content = match self.read(tree, entry, largest) {
+                Some(None) if suspect.is_long => {
+                    self.unread += 1;
+                    continue;
+                }
+                Some(None) if !is_named && !self.staging.contents.is_installed() => {
+                    suspect.is_long = true;
+                    queue.push_back(suspect);
+                    continue;
+                }
+                content => content.flatten(),
+            };
+            budget.spend(content.as_deref());
             let whole = self.patterns.on_the_host(&path::join(base, &entry.path));
             let committed = || bases.blob_at(&whole, suspect.blob?);
-            let outcome = match content {
-                _ if is_named => only_history(content, suspect.blob, committed),
-                Some(content) => redact(detector, path::name(&entry.path), &content, committed),
+            let outcome = match &content {
+                _ if is_named => only_history(content.as_deref(), suspect.blob, committed),
+                Some(content) => redact(detector, path::name(&entry.path), content, committed),
                 None => None,
             };
-            withheld.extend(outcome.map(|outcome| (suspect.position, outcome)));
+            match outcome {
+                Some(outcome) => withheld.push((suspect.position, outcome)),
+                None if suspect.blob.is_none()
+                    && !entry.stamp.linked
+                    && is_a_login_file(&whole) =>
+                {
+                    scan.frozen
+                        .extend(content.map(|it| (entry.path.clone(), it)));
+                }
+                None => {}
+            }
         }
         withheld.sort_by_key(|(position, _)| Reverse(*position));
         for (position, (reason, shown)) in withheld {
@@ -80,25 +103,28 @@ impl Survey<'_> {
 
     fn suspects(&mut self, tree: &Tree, base: &[u8], scan: &Scan) -> Vec<Suspect> {
         let mut suspects = Vec::new();
-        let files = scan.entries.iter().enumerate();
-        let files: Vec<_> = files.filter(|(_, entry)| may_hold_one(entry)).collect();
-        for run in files.chunk_by(|(_, a), (_, b)| path::parent(&a.path) == path::parent(&b.path)) {
-            let first = self.patterns.on_the_host(&path::join(base, &run[0].1.path));
+        for Listing { dir, files } in listings(&scan.entries) {
+            let run = files.clone().zip(&scan.entries[files]);
+            let mut run = run.filter(|(_, entry)| may_hold_one(entry)).peekable();
+            let Some(&(_, first)) = run.peek() else {
+                continue;
+            };
+            let depth = path::components(dir).count() + 1;
+            let first = self.patterns.on_the_host(&path::join(base, &first.path));
             let is_gits = git::split_git_dir(path::bytes(&first)).is_some();
             let repository = self.patterns.repositories.of(&first).filter(|_| !is_gits);
-            let index = repository.and_then(|(location, index)| {
+            let mut index = repository.and_then(|(location, index)| {
                 let index = index.as_ref()?;
                 Some((
                     index,
                     index.in_directory(path::parent(location.relative(&first))),
                 ))
             });
-            let depth = path::components(&run[0].1.path).count();
             let first_of_the_run = suspects.len();
-            for &(position, entry) in run {
+            for (position, entry) in run {
                 let name = path::name(&entry.path);
                 let staged = index
-                    .as_ref()
+                    .as_mut()
                     .and_then(|(index, find)| Some((*index, find(name)?)));
                 let is_clean = staged.is_some_and(|(index, staged)| {
                     let stamp = entry.is_examined().then_some(entry.stamp);
@@ -124,6 +150,7 @@ impl Survey<'_> {
                         likelihood,
                         position,
                         is_bulk: suspects.len() - first_of_the_run >= FAIR_SHARE,
+                        is_long: false,
                         depth,
                         blob,
                     });
@@ -142,14 +169,14 @@ impl Survey<'_> {
         suspects
     }
 
-    /// `None` if the file is too long, or if the workload could not read it either.
-    fn read(&self, tree: &Tree, entry: &Entry, largest: u64) -> Option<Vec<u8>> {
+    /// `None` if the workload could not read the file either, and `Some(None)` if it is too long.
+    fn read(&self, tree: &Tree, entry: &Entry, largest: u64) -> Option<Option<Vec<u8>>> {
         let file = tree.file(&entry.path).ok()?;
         if matches!(self.staging.contents, Contents::System) && !self.staging.rootless {
             let stamp = Stamp::from(&rustix::fs::fstat(&file).ok()?);
             (stamp.mode & 0o004 != 0).then_some(())?;
         }
-        read_bounded(&file, largest).ok()?
+        read_bounded(&file, largest).ok()
     }
 }
 
@@ -185,19 +212,18 @@ type Outcome = Option<(Reason, Option<Vec<u8>>)>;
 
 /// For a file that only git's history keeps from being hidden.
 fn only_history(
-    content: Option<Vec<u8>>,
+    content: Option<&[u8]>,
     blob: Option<ObjectId>,
     committed: impl FnOnce() -> Option<Vec<u8>>,
 ) -> Outcome {
     let is_blob = |text: &[u8]| blob.is_some_and(|id| git::blob_id(id.kind(), text) == Some(id));
-    let is_committed = content.is_some_and(|mut content| {
-        is_blob(&content) || {
-            // The checkout may have given it the line ends of Windows.
-            content.retain(|&byte| byte != b'\r');
-            is_blob(&content)
-        }
+    let is_committed = content.is_some_and(|content| {
+        // The checkout may have given it the line ends of Windows.
+        let without_returns = content.iter().copied().filter(|&byte| byte != b'\r');
+        is_blob(content) || is_blob(&Vec::from_iter(without_returns))
     });
-    (!is_committed).then(|| (Reason::Uncommitted, committed()))
+    let reason = blob.map_or(Reason::Name, |_| Reason::Uncommitted);
+    (!is_committed).then(|| (reason, committed()))
 }
 
 fn redact(

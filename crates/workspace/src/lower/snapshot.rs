@@ -5,11 +5,12 @@
 
 use std::cell::OnceCell;
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 use gix_hash::ObjectId;
 
-use super::scan::Entry;
+use super::scan::{Entry, listings};
 use crate::fs::content::read_bounded;
 use crate::fs::{Kind, Stamp, Tree, path};
 use crate::git::layout::{self, Site};
@@ -84,7 +85,7 @@ impl Snapshot {
         let mut taking = Taking {
             source,
             entries,
-            positions: OnceCell::new(),
+            listings: OnceCell::new(),
             contents: vec![Content::Unknown; entries.len()],
             doubtful: Vec::new(),
             tracked_dirs: HashSet::default(),
@@ -117,8 +118,8 @@ impl Snapshot {
 struct Taking<'a> {
     source: &'a Tree,
     entries: &'a [Entry],
-    /// Only a source with a repository needs these.
-    positions: OnceCell<HashMap<&'a [u8], usize>>,
+    /// The positions of each directory's files. Only a source with a repository needs these.
+    listings: OnceCell<HashMap<&'a [u8], Range<usize>>>,
     contents: Vec<Content>,
     /// Tracked files that may differ from the blob that the index names.
     doubtful: Vec<(usize, ObjectId)>,
@@ -127,9 +128,19 @@ struct Taking<'a> {
 
 impl Taking<'_> {
     fn position(&self, at: &[u8]) -> Option<usize> {
-        let paths = self.entries.iter().map(|entry| entry.path.as_slice());
-        let positions = self.positions.get_or_init(|| paths.zip(0..).collect());
-        positions.get(at).copied()
+        let all = || {
+            listings(self.entries)
+                .map(|it| (it.dir, it.files))
+                .collect()
+        };
+        let listings = self.listings.get_or_init(all);
+        if let Some(files) = listings.get(at) {
+            // A directory stands right before its files.
+            return files.start.checked_sub(1);
+        }
+        let files = listings.get(path::parent(at))?.clone();
+        let found = self.entries[files.clone()].binary_search_by(|entry| entry.path[..].cmp(at));
+        Some(files.start + found.ok()?)
     }
 
     fn repositories(&self, known: &mut Repositories) -> Vec<Repository> {
@@ -186,17 +197,28 @@ impl Taking<'_> {
     /// Returns the position of each entry's file.
     fn consult(&mut self, index: &Index, from: &[u8], top: &[u8]) -> Vec<Option<usize>> {
         let mut files = Vec::with_capacity(index.state.entries().len());
+        let mut next = 0;
+        let mut last_dir = None;
         for (name, cached) in index.entries() {
-            let position = path::below(name, from).and_then(|rest| match top {
-                b"" => self.position(rest),
-                _ => self.position(&path::join(top, rest)),
+            let position = path::below(name, from).and_then(|rest| {
+                // Within a directory, the scan has the same order as the index.
+                let is_next = (self.entries.get(next))
+                    .is_some_and(|it| path::below(&it.path, top) == Some(rest));
+                if is_next {
+                    return Some(next);
+                }
+                self.position(&path::join(top, rest))
             });
+            next = position.map_or(next, |it| it + 1);
             files.push(position);
             let Some(position) = position.filter(|_| cached.stage_raw() == 0) else {
                 continue;
             };
             let entry = &self.entries[position];
-            self.tracked_dirs.insert(path::parent(&entry.path));
+            let dir = path::parent(&entry.path);
+            if last_dir.replace(dir) != Some(dir) {
+                self.tracked_dirs.insert(dir);
+            }
             if index.vouches_for(cached, &entry.stamp) {
                 self.contents[position] = Content::Blob(cached.id);
             } else {

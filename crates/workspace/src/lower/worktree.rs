@@ -56,7 +56,7 @@ impl Survey<'_> {
             }
         }
 
-        let [objects, _] = worktree.borrowed();
+        let objects = worktree.objects();
         let readable = Stamp {
             mode: 0o644,
             ..Stamp::bare(Kind::File)

@@ -69,6 +69,7 @@ impl Survey<'_> {
         )?;
         let has_stand_ins = self.add_stand_ins(&mut mask, source, &scan, mapped_owner)?;
         self.copy_repository(&mut mask, source, &mut scan)?;
+        mask.freeze(&scan.frozen)?;
         let mut snapshot = Snapshot::default();
         if let Some(held) = held {
             let repositories;
@@ -189,7 +190,7 @@ fn record_baseline(
     mut snapshot: Snapshot,
     [mask, source]: [&Tree; 2],
 ) -> Result<()> {
-    let mut baseline = Writer::new(held.kept.as_ref());
+    let mut baseline = Writer::new(&held.layer, held.kept.as_ref())?;
     let mut names = HashMap::new();
     for entry in scan.entries.iter().filter(|entry| entry.stamp.linked) {
         *names.entry((entry.device, entry.stamp.inode)).or_insert(0) += 1;
@@ -214,13 +215,13 @@ fn record_baseline(
             identity: identity.unwrap_or_default(),
             content,
         };
-        baseline.add(at, &record);
+        baseline.add(at, &record)?;
     }
     // A redacted copy counts as hidden too, so that it can never replace the real file.
     for withheld in &scan.withheld {
         let shown = withheld.shown.as_deref();
         let redacted = shown.filter(|_| withheld.reason == Reason::Redacted);
-        baseline.add_hidden(&withheld.path, redacted.map(Fingerprint::of));
+        baseline.add_hidden(&withheld.path, redacted.map(Fingerprint::of))?;
     }
-    baseline.save(&held.layer)
+    baseline.save()
 }

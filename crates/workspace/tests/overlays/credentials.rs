@@ -12,7 +12,7 @@ const KEY: &str =
     "printf -- '-----BEGIN PRIVATE KEY-----\\nhunter%058d\\n-----END PRIVATE KEY-----\\n' 1";
 const LEAKS: &str = "grep -rl hunter . | sort | xargs";
 
-fn checkout(setup: &str) -> Bench {
+pub fn checkout(setup: &str) -> Bench {
     let mut bench = Bench::new(&format!(
         "{REPOSITORY}; T={TOKEN}; key() {{ {KEY}; }}; {setup}"
     ));
@@ -153,4 +153,40 @@ fn a_later_file_is_hidden_at_the_top_and_beside_a_template() {
     assert_eq!(bench.session("echo own >.env; mkdir .ssh; cat .env"), "own");
     bench.apply();
     assert_eq!(bench.host("cat .env"), "own");
+}
+
+#[test]
+fn a_login_that_the_host_adds_later_stays_out_of_sight() {
+    let later = "echo _authToken=hunter2 | tee -a src/.npmrc .npmrc control
+        printf '[remote \"origin\"]\\nurl = https://me:hunter2@example.test/r\\n' >>.git/config";
+    for is_workspace in [true, false] {
+        let bench = checkout("echo fund=false >src/.npmrc");
+        let _mounted = match is_workspace {
+            true => bench.start(),
+            false => bench.mount(read_only),
+        };
+        bench.host(later);
+        assert_eq!(bench.agent(LEAKS), "./control");
+        assert_eq!(bench.agent("cat src/.npmrc"), "fund=false");
+    }
+    let bench = checkout("echo fund=false >src/.npmrc");
+    bench.session("echo audit=false | tee -a src/.npmrc .npmrc");
+    bench.apply();
+    assert_eq!(
+        bench.host("cat src/.npmrc .npmrc | xargs"),
+        "fund=false audit=false audit=false"
+    );
+}
+
+#[test]
+fn a_long_file_is_searched_too() {
+    let bench = checkout(
+        "long() { yes 'a line of output' | head -c $1; echo \" $T\"; }
+         long 2000000 >run.ipynb; long 300000 >build.log",
+    );
+    assert_eq!(bench.host(LEAKS), "./build.log ./run.ipynb");
+    assert_eq!(
+        bench.session(&format!("{LEAKS}; ls run.ipynb")),
+        "\nrun.ipynb"
+    );
 }

@@ -7,6 +7,7 @@ mod commits;
 mod credentials;
 mod durability;
 mod export;
+mod gits_copies;
 mod held_back;
 mod hostile;
 mod hostile_git;

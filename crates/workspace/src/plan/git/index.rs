@@ -106,12 +106,16 @@ impl Repository<'_> {
             return Ok(Some(staging));
         };
         let hosts = staged_in(&index);
-        let common = match is_at_base && self.host_has_staged_nothing(&index) {
-            true => hosts.clone(),
-            false => match self.staged_by(base) {
+        let shown = || self.view.baseline.shown_index(self.site);
+        let common = if is_at_base && self.host_has_staged_nothing(&index) {
+            hosts.clone()
+        } else if let Some(shown) = is_at_base.then(shown).flatten() {
+            staged_in(&shown)
+        } else {
+            match self.staged_by(base) {
                 Err(Error::MissingObject(_)) => return Ok(Some(staging)),
                 common => common?,
-            },
+            }
         };
         staging.has_clashes = false;
         for at in workloads
