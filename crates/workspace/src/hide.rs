@@ -1,5 +1,6 @@
 //! Which paths a workload must not see, going by their names.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use agentrt_policy::hide::{self, Hide, Ruling};
@@ -95,17 +96,25 @@ impl Patterns {
         }
     }
 
-    /// The verdict on a file at `at` in the host's directory `top`, were it there and untracked.
-    pub fn judge_name(&self, top: &Path, at: &[u8]) -> Verdict {
+    /// Judges files by their paths in the host's directory `top`, as if they were there and untracked.
+    pub fn judge_in<'a>(&'a self, top: &'a Path) -> impl FnMut(&[u8]) -> Verdict + 'a {
         let whole = |at: &[u8]| top.join(path::native(at));
-        match self.hide.rule_from_the_top(&whole(at)) {
-            Ruling::Spared => Verdict::Spared,
-            Ruling::Hidden(pattern) if pattern.contains('/') => Verdict::Hide,
-            _ if path::lineage(path::parent(at)).any(|dir| holds_dependencies(&whole(dir))) => {
-                Verdict::Dependency
+        let mut dirs = HashMap::new();
+        move |at| {
+            let (dir, name) = path::split(at);
+            let &mut (of_the_dir, in_dependency) = dirs.entry(dir.to_vec()).or_insert_with(|| {
+                let in_dependency = path::lineage(dir).any(|dir| holds_dependencies(&whole(dir)));
+                (self.hide.rule_from_the_top(&whole(dir)), in_dependency)
+            });
+            match (
+                of_the_dir,
+                self.hide.rule(name, || whole(at), in_dependency),
+            ) {
+                (Ruling::Spared, _) | (_, Ruling::Spared) => Verdict::Spared,
+                (Ruling::Hidden(_), _) | (_, Ruling::Hidden(_)) => Verdict::Hide,
+                _ if in_dependency => Verdict::Dependency,
+                _ => Verdict::Show,
             }
-            Ruling::Hidden(_) => Verdict::Hide,
-            Ruling::Unmatched => Verdict::Show,
         }
     }
 

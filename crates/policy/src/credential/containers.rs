@@ -2,9 +2,15 @@
 
 use std::ops::Range;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use memchr::memmem;
 
+use super::text::end_of;
 use super::value;
+
+/// A shorter one is a preference.
+const SHORTEST_COOKIE: usize = 12;
 
 /// Each line of `text`, without its end, and where it starts.
 fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
@@ -15,8 +21,29 @@ fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     })
 }
 
-/// The values in a cookie jar of Netscape's format, as curl, wget and yt-dlp write it. A short one is a preference.
 pub fn find_cookies(text: &[u8], found: &mut Vec<Range<usize>>) {
+    find_in_a_jar(text, found);
+    find_in_a_browsers_list(text, found);
+}
+
+/// The JSON that Playwright, Puppeteer and a HAR file have.
+fn find_in_a_browsers_list(text: &[u8], found: &mut Vec<Range<usize>>) {
+    const NAME: &str = r#""value":"#;
+    if memmem::find(text, br#""httpOnly":"#).is_none() {
+        return;
+    }
+    for at in memmem::find_iter(text, NAME) {
+        let quote = end_of(text, at + NAME.len(), |byte| byte == b' ');
+        if text.get(quote) == Some(&b'"') {
+            let cookie = quote + 1..end_of(text, quote + 1, |byte| !b"\"\\\n".contains(&byte));
+            let is_whole = text.get(cookie.end) == Some(&b'"');
+            found.extend((is_whole && cookie.len() >= SHORTEST_COOKIE).then_some(cookie));
+        }
+    }
+}
+
+/// Netscape's format, as curl, wget and yt-dlp write it.
+fn find_in_a_jar(text: &[u8], found: &mut Vec<Range<usize>>) {
     if ["\tTRUE\t", "\tFALSE\t"]
         .iter()
         .all(|it| memmem::find(text, it.as_bytes()).is_none())
@@ -29,7 +56,7 @@ pub fn find_cookies(text: &[u8], found: &mut Vec<Range<usize>>) {
         if let [_, subdomains, [b'/', ..], secure, _, _, cookie] = fields[..]
             && is_switch(subdomains)
             && is_switch(secure)
-            && cookie.len() >= 12
+            && cookie.len() >= SHORTEST_COOKIE
         {
             found.push(start + line.len() - cookie.len()..start + line.len());
         }
@@ -45,7 +72,7 @@ pub fn find_kubernetes_secrets(text: &[u8], found: &mut Vec<Range<usize>>) {
     let mut open: Vec<Mapping> = Vec::new();
     for (start, line) in lines(text) {
         let content = line.trim_ascii_start();
-        if content.is_empty() || content.starts_with(b"#") {
+        if content.is_empty() || content.starts_with(b"#") || content.starts_with(b"{{") {
             continue;
         }
         found.extend(data_on_one_line(line).map(|it| start + it.start..start + it.end));
@@ -66,7 +93,7 @@ pub fn find_kubernetes_secrets(text: &[u8], found: &mut Vec<Range<usize>>) {
             }
             Some(mapping) if mapping.is_in_data => {
                 mapping.data_indent = Some(indent);
-                let is_a_value = |it: &Range<usize>| !value::is_inert(&text[it.clone()]);
+                let is_a_value = |it: &Range<usize>| could_be_secret(&text[it.clone()]);
                 mapping
                     .values
                     .extend(entry.map(|it| it.value).filter(is_a_value));
@@ -82,6 +109,16 @@ pub fn find_kubernetes_secrets(text: &[u8], found: &mut Vec<Range<usize>>) {
         }
     }
     open.into_iter().for_each(|mapping| mapping.close(found));
+}
+
+/// A Secret also has settings, such as `type: git`, and an example has a placeholder in base64.
+fn could_be_secret(value: &[u8]) -> bool {
+    let is_a_short_word = value.len() < 6 && value.iter().all(u8::is_ascii_lowercase);
+    !is_a_short_word
+        && !value::is_inert(value)
+        && !BASE64
+            .decode(value)
+            .is_ok_and(|it| value::is_placeholder(&it))
 }
 
 /// kubectl keeps a copy of the whole Secret in an annotation, as JSON on one line, whose quotes may be escaped.
@@ -143,10 +180,20 @@ struct Mapping {
 
 impl Mapping {
     fn enter(&mut self, text: &[u8], entry: Option<Entry>) {
-        let entry = entry.map(|it| (it.name, &text[it.value]));
-        self.is_a_secret |= matches!(entry, Some((b"kind", b"Secret")));
-        self.is_in_data = matches!(entry, Some((b"data" | b"stringData", _)));
         self.data_indent = None;
+        self.is_in_data = false;
+        let Some(Entry { name, value }) = entry else {
+            return;
+        };
+        match (name, &text[value.clone()]) {
+            (b"kind", b"Secret") => self.is_a_secret = true,
+            // Two braces open a template's expression.
+            (b"data" | b"stringData", [b'{', first, .., b'}']) if *first != b'{' => {
+                self.values.push(value.start + 1..value.end - 1);
+            }
+            (b"data" | b"stringData", _) => self.is_in_data = true,
+            _ => {}
+        }
     }
 
     fn close(self, found: &mut Vec<Range<usize>>) {

@@ -244,7 +244,7 @@ fn the_whole_of_a_value_is_cut_out_in_each_notation() {
         ),
         (
             "a.yaml",
-            "items:\n- kind: ConfigMap\n  data:\n    a: b\n- kind: Secret\n  stringData:\n    a: '«b»'\n    c: ${C}\nkind: List",
+            "items:\n- kind: ConfigMap\n  data:\n    a: b\n- kind: Secret\n  stringData:\n    a: '«hunter»'\n    type: git\n    c: ${C}\nkind: List",
         ),
         (
             "a.json",
@@ -253,6 +253,11 @@ fn the_whole_of_a_value_is_cut_out_in_each_notation() {
         (
             "a.yaml",
             r#"applied: {"data":{«"db":"aHVudGVyMg=="»},"kind":"Secret"}"#,
+        ),
+        ("a.yaml", "kind: Secret\ndata: {«db: aHVudGVyMg==»}"),
+        (
+            "state.json",
+            r#"{"cookies":[{"name":"sid","value":"«<alnum:16>»","httpOnly":true},{"name":"a","value":"en"}]}"#,
         ),
         ("config", "BUNDLE_GEMS__EXAMPLE__COM: \"«me:hunter2»\""),
     ] {
@@ -273,6 +278,11 @@ fn the_whole_of_a_value_is_cut_out_in_each_notation() {
         ("package.json", r#"{"generate-password": "^1.7.1"}"#),
         ("theme.json", r#"{"token": "color.blue.500"}"#),
         ("en.yml", "api_key: 'API key'"),
+        (
+            "a.yaml",
+            "kind: Secret\ndata:\n  {{- range $k, $v := .Values.secrets }}\n  {{ $k }}: {{ $v }}\n  {{- end }}",
+        ),
+        ("a.yaml", "kind: Secret\ndata:\n  db: Y2hhbmdlbWU="),
         (
             "a.yaml",
             "kind: ConfigMap\ndata:\n  a: b\nowner:\n  kind: Secret",
@@ -306,7 +316,7 @@ proptest! {
             "://", "@", ":", "=", "\"", "'", "<", ">", " ", "\n", "/", "?", ",", "é", "password", "key", "value",
             "-----BEGIN ", "PRIVATE KEY", "-----END ", "@tcp(", "basic ", "LS0tLS1CRUdJTi", "ghp_", "a1B2c3D4e5", "--",
             "[", "|", "&", "\\", "><![CDATA[", "kind: Secret", "data:", "- ", "\tTRUE\t", "\t", "\"kind\":\"Secret\"",
-            "\"data\":{", "}",
+            "\"data\":{", "}", "{", "\"httpOnly\":", "\"value\":",
         ][..]), 0..24),
     ) {
         let text = pieces.concat();

@@ -209,6 +209,16 @@ impl Index {
         state.remove_tree();
     }
 
+    /// Has git take the file at `path` for unchanged, as `git update-index --assume-unchanged` does. Returns
+    /// whether it is tracked.
+    pub(crate) fn assume_unchanged(&mut self, path: &[u8]) -> bool {
+        let stage = gix_index::entry::Stage::Unconflicted;
+        let entry = self.state.entry_mut_by_path_and_stage(path.into(), stage);
+        entry
+            .map(|entry| entry.flags |= Flags::ASSUME_VALID)
+            .is_some()
+    }
+
     /// Must come before the index is written again, which would make such entries look trustworthy.
     pub(crate) fn forget_racy_stats(&mut self) {
         let written = self.written;

@@ -11,14 +11,25 @@ use gix_object::{Kind as ObjectKind, TagRef};
 use super::history::{History, Leaf};
 use super::layout::{self, HEAD, PACKED_REFS, STASH, STASH_LOG};
 use super::objects::{Objects, Store, loose_path};
-use super::refs::{self, Refs, Value};
+use super::refs::{self, Refs, Stash, Value};
 use super::repositories::read_short;
 use super::{Index, Location};
 use crate::error::Result;
 use crate::fs::{Kind, Tree, path};
 
-/// So many of the latest stashes are looked into.
-const MOST_STASHES: usize = 50;
+/// These name the commits that are being merged into a checkout.
+const INCOMING: [&str; 4] = [
+    "MERGE_HEAD",
+    "CHERRY_PICK_HEAD",
+    "REVERT_HEAD",
+    "REBASE_HEAD",
+];
+/// These name the stash that `--autostash` has made, which is in no list.
+const AUTOSTASHES: [&str; 3] = [
+    "MERGE_AUTOSTASH",
+    "rebase-merge/autostash",
+    "rebase-apply/autostash",
+];
 
 /// A file's content as git has it outside its commits.
 #[derive(Clone)]
@@ -67,13 +78,13 @@ impl Uncommitted {
         Refs::from_packed(&text.unwrap_or_default(), self.objects().hash)
     }
 
-    /// The regular files that `index` has otherwise than HEAD. What a half-done merge has staged comes from
-    /// other commits, and does not count.
+    /// The regular files that `index` has otherwise than HEAD. A half-done merge blends the files of two commits,
+    /// so then only new ones count.
     pub fn staged(&self, checkout: &Location, index: &Index) -> Result<Vec<Version>> {
         let marks = layout::UNFINISHED.into_iter().chain([&b"SQUASH_MSG"[..]]);
         let mut marks = marks.filter(|name| !name.starts_with(b"BISECT"));
         let is_midway = marks.any(|name| checkout.git_dir.join(path::native(name)).exists());
-        let Some(head) = self.head_of(checkout).filter(|_| !is_midway) else {
+        let Some(head) = self.head_of(checkout) else {
             return Ok(Vec::new());
         };
         let state = &index.state;
@@ -106,7 +117,7 @@ impl Uncommitted {
                 let committed = committed.get(name).copied().filter(|it| !it.mode.is_tree());
                 if matches!(entry.mode, Mode::FILE | Mode::FILE_EXECUTABLE)
                     && entry.stage_raw() == 0
-                    && committed.is_none_or(|it| it.id != entry.id)
+                    && committed.is_none_or(|it| it.id != entry.id && !is_midway)
                 {
                     staged.push(Version {
                         path: entry.path(state).to_vec(),
@@ -119,46 +130,42 @@ impl Uncommitted {
         Ok(staged)
     }
 
-    /// The regular files that the stashes have otherwise than the commits that they were made on.
-    pub fn stashed(&self) -> Result<Vec<Version>> {
+    /// The oldest first.
+    pub fn stashes(&self) -> Result<Vec<Stash>> {
         let log = self.common.read(STASH_LOG, refs::MAX_BYTES)?;
-        let stashes = refs::stashes(&log.unwrap_or_default());
+        Ok(refs::stashes(&log.unwrap_or_default()))
+    }
+
+    /// The regular files that `stash` has otherwise than the commit that it was made on.
+    pub fn stashed(&self, stash: ObjectId) -> Result<Vec<Version>> {
+        let Some(commit) = self.history.commit(stash)? else {
+            return Ok(Vec::new());
+        };
+        // Its parents are HEAD, the index, and perhaps the untracked files, which stand alone.
+        let parent = |number: usize| self.history.tree(commit.parents.get(number).copied());
+        let base = parent(0)?;
+        let nothing = self.objects().hash.empty_tree();
         let mut stashed = Vec::new();
-        for stash in stashes.iter().rev().take(MOST_STASHES) {
-            let commit = stash.commit.object().map(|id| self.history.commit(id));
-            let Some(commit) = commit.transpose()?.flatten() else {
-                continue;
-            };
-            // Its parents are HEAD, the index, and perhaps the untracked files, which stand alone.
-            let parent = |number: usize| self.history.tree(commit.parents.get(number).copied());
-            let base = parent(0)?;
-            let nothing = self.objects().hash.empty_tree();
-            for (old, new) in [
-                (base, commit.tree),
-                (base, parent(1)?),
-                (nothing, parent(2)?),
-            ] {
-                let before = self.history.difference(new, old)?;
-                for (path, leaf) in self.history.difference(old, new)? {
-                    if let Some(leaf) = leaf.filter(|it| it.mode.is_blob()) {
-                        stashed.push(Version {
-                            committed: before.get(&path).copied().flatten(),
-                            id: leaf.id,
-                            path,
-                        });
-                    }
+        for (old, new) in [
+            (base, commit.tree),
+            (base, parent(1)?),
+            (nothing, parent(2)?),
+        ] {
+            let before = self.history.difference(new, old)?;
+            for (path, leaf) in self.history.difference(old, new)? {
+                if let Some(leaf) = leaf.filter(|it| it.mode.is_blob()) {
+                    stashed.push(Version {
+                        committed: before.get(&path).copied().flatten(),
+                        id: leaf.id,
+                        path,
+                    });
                 }
             }
         }
         Ok(stashed)
     }
 
-    /// Whether a file of its own is all that holds the object. One in a pack cannot be hidden by itself.
-    pub fn is_only_loose(&self, id: ObjectId) -> bool {
-        self.is_loose(id) && !self.objects().is_packed(id)
-    }
-
-    fn is_loose(&self, id: ObjectId) -> bool {
+    pub fn is_loose(&self, id: ObjectId) -> bool {
         let at = path::join(b"objects", &loose_path(id));
         self.common.stat(&at).is_ok()
     }
@@ -181,6 +188,7 @@ impl Uncommitted {
         refs.values.remove(STASH);
         let heads = checkouts.iter().filter_map(|it| self.head_of(it)?);
         let mut pending: Vec<_> = refs.objects().chain(heads).collect();
+        pending.extend(checkouts.iter().flat_map(|it| named_in(it, &INCOMING)));
 
         let mut reached = HashSet::new();
         while let Some(id) = pending.pop() {
@@ -217,4 +225,22 @@ impl Uncommitted {
     pub fn has_reftable(&self) -> bool {
         self.common.stat(b"reftable").is_ok()
     }
+}
+
+pub fn autostashes(checkout: &Location) -> Vec<ObjectId> {
+    named_in(checkout, &AUTOSTASHES)
+}
+
+/// The objects that these `files` of the git directory name, one on each line.
+fn named_in(checkout: &Location, files: &[&str]) -> Vec<ObjectId> {
+    let texts = files
+        .iter()
+        .filter_map(|name| read_short(&checkout.git_dir.join(name)));
+    let ids = |text: Vec<u8>| {
+        Vec::from_iter(
+            text.split(|&byte| byte == b'\n')
+                .flat_map(ObjectId::from_hex),
+        )
+    };
+    texts.flat_map(ids).collect()
 }

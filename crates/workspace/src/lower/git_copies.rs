@@ -1,160 +1,200 @@
 //! Withholding git's own copies of credentials that were never committed.
 //!
 //! `git add` and `git stash` store a file among the objects, where `git show` finds it although the file itself
-//! is hidden. So such an object is hidden too, and the workload's index does not name it.
+//! is hidden. So such an object is hidden too, and neither the workload's index nor its stashes name it.
 
-use std::cell::OnceCell;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
 
 use agentrt_policy::credential::{Detector, Likelihood, Screened};
-use gix_hash::ObjectId;
 
 use super::budget::{Budget, LARGEST_LIKELY};
+use super::repositories::Repository;
 use super::scan::Scan;
-use super::{Contents, Reason, Survey};
+use super::{Reason, Survey};
 use crate::error::Result;
 use crate::fs::{Tree, path};
+use crate::git::layout::{STASH, STASH_LOG};
 use crate::git::objects::loose_path;
-use crate::git::uncommitted::{Uncommitted, Version};
-use crate::git::worktree::DOT_GIT;
-use crate::git::{self, Location, layout};
+use crate::git::refs::stash_log;
+use crate::git::uncommitted::{Version, autostashes};
+use crate::git::{self, Location};
 use crate::hide::Verdict;
 
-/// So many of a repository's linked worktrees are looked into.
-const MOST_WORKTREES: usize = 50;
+/// So many of the latest stashes are looked into.
+const MOST_STASHES: usize = 50;
 /// So many withheld files are looked for among the objects.
 const MOST_WITHHELD: usize = 200;
 
-/// A repository that has files or objects in the mount.
-pub struct Repository {
-    common_dir: PathBuf,
-    checkouts: Vec<Location>,
-    uncommitted: Uncommitted,
-    /// The blobs that have been committed lately. `None` if they are unknown.
-    history: OnceCell<Option<HashSet<ObjectId>>>,
-    /// The objects that hold a credential, and that no commit needs.
-    secret: HashSet<ObjectId>,
-}
-
-impl Repository {
-    /// Whether the object is in no commit, and can be kept from the workload.
-    fn can_hide(&self, id: ObjectId) -> bool {
-        let history = || self.uncommitted.recent_history(&self.checkouts).ok();
-        !id.is_empty_blob()
-            && self.uncommitted.is_only_loose(id)
-            && (self.history.get_or_init(history).as_ref()).is_some_and(|it| !it.contains(&id))
-    }
-}
-
 impl Survey<'_> {
     /// Takes the credentials that are only staged out of each index, so that their files count as git's no more.
-    /// `tree` is at `base`.
     pub(super) fn unstage_credentials(
         &mut self,
-        detector: &Detector,
-        (tree, base): (&Tree, &[u8]),
-        scan: &mut Scan,
-    ) -> Vec<Repository> {
-        let mut repositories = self.repositories(base, scan);
-        let mut budget = Budget::default();
-        for repository in &mut repositories {
-            for checkout in repository.checkouts.clone() {
-                let Some(index) = self.patterns.repositories.index_of(&checkout.top) else {
-                    continue;
-                };
-                let staged = repository.uncommitted.staged(&checkout, index);
-                let staged = self.or_note(staged, &checkout);
-                let mut secret =
-                    self.secret_among(staged, detector, repository, &checkout, &mut budget);
-                secret.retain(|it| repository.can_hide(it.id));
-                repository.secret.extend(secret.iter().map(|it| it.id));
-                if let Some(index) = self.patterns.repositories.index_of(&checkout.top)
-                    && !secret.is_empty()
-                {
-                    index.unstage(&secret);
-                    let shown = index.clone().into_bytes(false);
-                    scan.frozen
-                        .extend(self.index_in(tree, base, &checkout).zip(shown));
-                }
-            }
-            self.find_stashed(detector, repository, &mut budget);
-        }
-        repositories
-    }
-
-    fn find_stashed(
-        &mut self,
-        detector: &Detector,
         repository: &mut Repository,
+        detector: &Detector,
         budget: &mut Budget,
     ) {
-        let checkout = repository.checkouts[0].clone();
-        let stashed = self.or_note(repository.uncommitted.stashed(), &checkout);
-        let mut packed = None;
-        for version in self.secret_among(stashed, detector, repository, &checkout, budget) {
-            if repository.can_hide(version.id) {
-                repository.secret.insert(version.id);
-            } else if version.committed.is_none()
-                && repository.uncommitted.objects().is_packed(version.id)
-            {
-                packed = Some(version.path);
-            }
-        }
-        if let Some(at) = packed.filter(|_| repository.common_dir.starts_with(&self.source)) {
-            self.notes.push(format!(
-                "a stash in {} holds {}, and git has packed it, so the workload can read it: drop that stash, and run \
-                 `git gc --prune=now`",
-                path::quoted(path::bytes(&checkout.top)),
-                path::quoted(&at)
+        for checkout in repository.checkouts.clone() {
+            let Some(index) = self.patterns.repositories.index_of(&checkout.top) else {
+                continue;
+            };
+            let staged = repository.uncommitted.staged(&checkout, index);
+            let staged = self.or_note(staged, &checkout);
+            let mut secret = self.secret_among(staged, detector, repository, &checkout, budget);
+            repository.secret.extend(Vec::from_iter(
+                secret
+                    .iter()
+                    .map(|it| it.id)
+                    .filter(|&id| repository.can_hide(id)),
             ));
+            // `git add --intent-to-add` stages no content.
+            secret.retain(|it| repository.secret.contains(&it.id) || it.id.is_empty_blob());
+            if let Some(index) = self.patterns.repositories.index_of(&checkout.top)
+                && !secret.is_empty()
+            {
+                index.unstage(&secret);
+                repository.unstaged_in.push(checkout.top);
+            }
         }
     }
 
-    /// Hides the objects that were found before, and those of the files that `scan` withholds. One of those is
-    /// left behind when a file is staged by mistake, and taken back.
-    pub(super) fn hide_gits_copies(
+    /// Takes the stashes that hold a credential out of the workload's list. With an object missing, popping one
+    /// would fail halfway.
+    pub(super) fn drop_stashes(
         &mut self,
-        repositories: Vec<Repository>,
+        repository: &mut Repository,
+        detector: &Detector,
+        budget: &mut Budget,
+        scan: &mut Scan,
+    ) {
+        if repository.objects.is_none() && repository.refs.is_none() {
+            return;
+        }
+        let checkout = repository.checkouts[0].clone();
+        let mut list = self.or_note(repository.uncommitted.stashes(), &checkout);
+        let listed = list.len();
+        let latest = list
+            .iter()
+            .rev()
+            .take(MOST_STASHES)
+            .filter_map(|it| it.commit.object());
+        let stashes: Vec<_> = latest
+            .chain(repository.checkouts.iter().flat_map(autostashes))
+            .collect();
+        let mut packed = None;
+        for stash in stashes {
+            let stashed = self.or_note(repository.uncommitted.stashed(stash), &checkout);
+            for version in self.secret_among(stashed, detector, repository, &checkout, budget) {
+                if repository.can_hide(version.id) {
+                    repository.secret.insert(version.id);
+                    list.retain(|it| it.commit.object() != Some(stash));
+                } else if version.committed.is_none()
+                    && repository.uncommitted.objects().is_packed(version.id)
+                {
+                    packed = Some(version.path);
+                }
+            }
+        }
+        let Some(git_dir) = &repository.refs else {
+            return;
+        };
+        let place = path::quoted(path::bytes(&checkout.top));
+        self.notes.extend(packed.map(|at| format!(
+            "a stash in {place} holds {}, and git has packed it, so the workload can read it: drop that stash, and run \
+             `git gc --prune=now`",
+            path::quoted(&at)
+        )));
+        if list.len() == listed {
+            return;
+        }
+        self.notes.push(format!(
+            "the workload does not see {} of the stashes in {place}, which hold a credential",
+            listed - list.len()
+        ));
+        let [log, latest] = [STASH_LOG, STASH].map(|inner| path::join(git_dir, inner));
+        if let Some(last) = list.last() {
+            let hash = repository.uncommitted.objects().hash;
+            scan.frozen.extend([
+                (latest, last.commit.clone().into()),
+                (log, stash_log(&list, hash)),
+            ]);
+        } else {
+            scan.entries
+                .retain(|it| it.path != log && it.path != latest);
+            scan.absent.extend([log, latest]);
+        }
+    }
+
+    /// Gives the workload each index that differs from the host's. In those, a tracked file that is withheld
+    /// counts as unchanged, or else `git commit -a` would commit the redaction.
+    pub(super) fn show_indexes(
+        &mut self,
+        repository: &Repository,
         (tree, base): (&Tree, &[u8]),
         scan: &mut Scan,
     ) {
-        let mut hidden = BTreeSet::new();
-        for mut repository in repositories {
-            let Some(objects) = self.in_tree(base, &repository.common_dir.join("objects")) else {
+        for checkout in &repository.checkouts {
+            let (Some(top), Some(at)) = (
+                self.in_tree(base, &checkout.top),
+                self.index_in(tree, base, checkout),
+            ) else {
                 continue;
             };
-            let hash = repository.uncommitted.objects().hash;
-            let contents = self.withheld_from(&repository, (tree, base), scan);
-            let ids = contents.iter().filter_map(|it| git::blob_id(hash, it));
-            let ids: Vec<_> = ids.filter(|&id| repository.can_hide(id)).collect();
-            repository.secret.extend(ids);
-
-            // A staged template may have the same content as its untouched copy.
-            for checkout in repository.checkouts.iter() {
-                if let Some(index) = self.patterns.repositories.index_of(&checkout.top)
-                    && !repository.secret.is_empty()
-                {
-                    index
-                        .entries()
-                        .for_each(|(_, it)| _ = repository.secret.remove(&it.id));
-                }
+            let Some(index) = self.patterns.repositories.index_of(&checkout.top) else {
+                continue;
+            };
+            let mut differs = repository.unstaged_in.contains(&checkout.top);
+            for withheld in scan
+                .withheld
+                .iter()
+                .filter(|it| matches!(it.reason, Reason::Redacted | Reason::Credential))
+            {
+                differs |=
+                    path::below(&withheld.path, &top).is_some_and(|it| index.assume_unchanged(it));
             }
-            hidden.extend(
-                repository
-                    .secret
-                    .iter()
-                    .map(|&id| path::join(&objects, &loose_path(id))),
-            );
+            let shown = differs.then(|| index.clone().into_bytes(true)).flatten();
+            scan.frozen.extend(shown.map(|bytes| (at, bytes)));
         }
+    }
+
+    /// Hides the objects that were found before, and those of the files that `scan` withholds. One of those is left
+    /// behind when a file is staged by mistake and taken back, and the host may yet make one while the workload runs.
+    pub(super) fn hide_objects(
+        &mut self,
+        mut repository: Repository,
+        (tree, base): (&Tree, &[u8]),
+        scan: &mut Scan,
+    ) {
+        let Some(objects) = repository.objects.take() else {
+            return;
+        };
+        let place_of = |id| path::join(&objects, &loose_path(id));
+        let hash = repository.uncommitted.objects().hash;
+        for content in self.withheld_from(&repository, (tree, base), scan) {
+            match git::blob_id(hash, &content).filter(|id| !id.is_empty_blob()) {
+                Some(id) if !repository.uncommitted.objects().host_has(id) => {
+                    scan.absent.push(place_of(id))
+                }
+                Some(id) if repository.can_hide(id) => _ = repository.secret.insert(id),
+                _ => {}
+            }
+        }
+        if repository.secret.is_empty() {
+            return;
+        }
+        // A staged template may have the same content as its untouched copy.
+        for checkout in &repository.checkouts {
+            let index = self.patterns.repositories.index_of(&checkout.top);
+            for (_, entry) in index.iter().flat_map(|index| index.entries()) {
+                repository.secret.remove(&entry.id);
+            }
+        }
+        let mut hidden: BTreeSet<_> = repository.secret.into_iter().map(place_of).collect();
         hidden.retain(|at| {
             self.patterns
                 .judge_from_the_top(&path::join(base, at), false)
                 == Verdict::Show
         });
-        if !hidden.is_empty() {
-            scan.entries.retain(|it| !hidden.contains(&it.path));
-        }
+        scan.entries.retain(|it| !hidden.contains(&it.path));
         for at in hidden {
             scan.withhold(at, Reason::GitsCopy, None);
         }
@@ -183,70 +223,12 @@ impl Survey<'_> {
                 let names = self.patterns.hide.likely_paths().map(str::as_bytes);
                 let found =
                     names.filter_map(|at| Some((at, outside.read(at, LARGEST_LIKELY).ok()??)));
-                let hidden =
-                    found.filter(|(at, _)| self.patterns.judge_name(top, at) == Verdict::Hide);
+                let mut judge = self.patterns.judge_in(top);
+                let hidden = found.filter(|(at, _)| judge(at) == Verdict::Hide);
                 contents.extend(hidden.map(|(_, content)| content));
             }
         }
         contents
-    }
-
-    /// The repositories of which `scan` has a working tree or the objects, and the one that it lies in.
-    fn repositories(&mut self, base: &[u8], scan: &Scan) -> Vec<Repository> {
-        if matches!(
-            self.staging.contents,
-            Contents::System | Contents::Toolchain
-        ) {
-            return Vec::new();
-        }
-        let here = self.host_path(base);
-        let shown = scan.entries.iter().filter(|it| it.verdict == Verdict::Show);
-        let dot_gits =
-            shown.filter(|it| it.path.ends_with(DOT_GIT) && path::name(&it.path) == DOT_GIT);
-        let tops = dot_gits.map(|it| self.host_path(&path::join(base, path::parent(&it.path))));
-        let mut found = BTreeMap::<PathBuf, BTreeMap<PathBuf, Location>>::new();
-        for checkout in tops
-            .filter_map(|top| Location::at(&top))
-            .chain(Location::around(&here))
-        {
-            if let Ok(common_dir) = checkout.common_dir().canonicalize() {
-                found
-                    .entry(common_dir)
-                    .or_default()
-                    .insert(checkout.top.clone(), checkout);
-            }
-        }
-        // A bare repository has no working tree around its objects.
-        if let (Contents::Objects, Some(common_dir)) = (self.staging.contents, here.parent()) {
-            found.entry(common_dir.into()).or_default();
-        }
-
-        let mut repositories = Vec::new();
-        for (common_dir, mut checkouts) in found {
-            // What any checkout has staged is among the objects that all share.
-            if self.in_tree(base, &common_dir.join("objects")).is_some() {
-                let linked = Location::linked_to(&common_dir).take(MOST_WORKTREES);
-                checkouts.extend(linked.map(|it| (it.top.clone(), it)));
-            }
-            let known = &mut self.patterns.repositories;
-            let hash = checkouts
-                .keys()
-                .find_map(|top| Some(known.index_of(top)?.state.object_hash()));
-            // Without an index, nothing has been staged.
-            let uncommitted = hash.and_then(|hash| Uncommitted::open(&common_dir, hash).ok());
-            repositories.extend(
-                uncommitted
-                    .filter(|it| !it.has_reftable())
-                    .map(|uncommitted| Repository {
-                        common_dir,
-                        checkouts: checkouts.into_values().collect(),
-                        uncommitted,
-                        history: OnceCell::new(),
-                        secret: HashSet::new(),
-                    }),
-            );
-        }
-        repositories
     }
 
     /// Those of `versions` that have a hidden name, or a credential that their commit does not have.
@@ -260,8 +242,9 @@ impl Survey<'_> {
     ) -> Vec<Version> {
         let mut secret = Vec::new();
         let mut suspects = Vec::new();
+        let mut judge = self.patterns.judge_in(&checkout.top);
         for version in versions {
-            match self.patterns.judge_name(&checkout.top, &version.path) {
+            match judge(&version.path) {
                 Verdict::Hide => secret.push(version),
                 Verdict::Show => {
                     suspects.push((Likelihood::of(path::name(&version.path)), version))
@@ -294,25 +277,13 @@ impl Survey<'_> {
     }
 
     /// A repository that is damaged, or past a limit, is shown as it is.
-    fn or_note(&mut self, versions: Result<Vec<Version>>, checkout: &Location) -> Vec<Version> {
-        versions.unwrap_or_else(|error| {
+    fn or_note<T>(&mut self, found: Result<Vec<T>>, checkout: &Location) -> Vec<T> {
+        found.unwrap_or_else(|error| {
             self.notes.push(format!(
                 "what is staged or stashed in {} was not searched for credentials: {error}",
                 path::quoted(path::bytes(&checkout.top))
             ));
             Vec::new()
         })
-    }
-
-    /// Where the tree at `base` has the index of `checkout`.
-    fn index_in(&self, tree: &Tree, base: &[u8], checkout: &Location) -> Option<Vec<u8>> {
-        match tree.graft().is_some() && checkout.top == self.source {
-            true => Some(path::join(DOT_GIT, layout::INDEX)),
-            false => self.in_tree(base, &checkout.git_dir.join(path::native(layout::INDEX))),
-        }
-    }
-
-    fn in_tree(&self, base: &[u8], file: &Path) -> Option<Vec<u8>> {
-        path::within(&self.host_path(base), file)
     }
 }

@@ -12,7 +12,7 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
-use super::scan::{Entry, Withheld};
+use super::scan::{Entry, Scan, Withheld};
 use crate::error::Result;
 use crate::fs::{Kind, Stamp, Tree, content, list, path, remove_tree, timestamps};
 use crate::layer::catch_up::Earlier;
@@ -80,9 +80,12 @@ impl<'a> Mask<'a> {
         Ok(())
     }
 
-    /// Shows each of `files` with the content given, unless it has gone since the scan.
-    pub fn freeze(&mut self, files: &[(Vec<u8>, Vec<u8>)]) -> Result<()> {
-        for (at, content) in files {
+    /// Keeps the frozen and the absent files of `scan` as they are, whatever the host does.
+    pub fn freeze(&mut self, scan: &Scan) -> Result<()> {
+        for at in &scan.absent {
+            self.white_out_if_free(at)?;
+        }
+        for (at, content) in &scan.frozen {
             if let Some(stamp) = self.source.stamp(at)?.filter(|it| it.kind == Kind::File) {
                 self.pin(at, content, &stamp)?;
             }

@@ -10,6 +10,7 @@ mod late_files;
 mod mask;
 mod pin;
 mod read_only;
+mod repositories;
 mod scan;
 mod screen;
 mod snapshot;

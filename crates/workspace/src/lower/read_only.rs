@@ -15,7 +15,7 @@ impl Survey<'_> {
     pub fn read_only_mask(&mut self, tree: &Tree, base: &[u8]) -> Result<Tree> {
         let scan = self.scan(tree, base, Detail::Names)?;
         let mut mask = Mask::new(&self.scratch()?, tree, None, self.staging.rootless)?;
-        mask.freeze(&scan.frozen)?;
+        mask.freeze(&scan)?;
         mask.cover(&scan.withheld, &self.mount_points(base))?;
         self.guard_against_late_files(&mut mask, tree, base, &scan)?;
         mask.finish()

@@ -120,6 +120,8 @@ pub struct Scan {
     pub(super) withheld: Vec<Withheld>,
     /// Ordinary files that are shown with this content, whatever the host writes to them later.
     pub(super) frozen: Vec<(Vec<u8>, Vec<u8>)>,
+    /// Paths at which nothing of the host's is shown, now or later. What the workload puts there is a new file.
+    pub(super) absent: Vec<Vec<u8>>,
 }
 
 impl Scan {

@@ -40,9 +40,17 @@ impl Survey<'_> {
         let Some(detector) = self.staging.detector else {
             return;
         };
-        let repositories = self.unstage_credentials(detector, (tree, base), scan);
+        let mut repositories = self.repositories(tree, base, scan);
+        let mut budget = Budget::default();
+        for repository in &mut repositories {
+            self.unstage_credentials(repository, detector, &mut budget);
+            self.drop_stashes(repository, detector, &mut budget, scan);
+        }
         self.screen_files(detector, (tree, base), scan);
-        self.hide_gits_copies(repositories, (tree, base), scan);
+        for repository in repositories {
+            self.show_indexes(&repository, (tree, base), scan);
+            self.hide_objects(repository, (tree, base), scan);
+        }
     }
 
     fn screen_files(&mut self, detector: &Detector, (tree, base): (&Tree, &[u8]), scan: &mut Scan) {

@@ -113,6 +113,16 @@ impl Snapshot {
         };
         (snapshot, repositories)
     }
+
+    /// The workload's refs will be compared with those that it was shown, and not with the host's.
+    pub fn take_frozen(&mut self, repository: &Repository, frozen: &[(Vec<u8>, Vec<u8>)]) {
+        for (at, content) in frozen {
+            let inner = path::below(at, &repository.site.git_dir);
+            if let Some(&position) = inner.and_then(|inner| repository.own.get(inner)) {
+                self.contents[position] = Content::Copy(content.clone());
+            }
+        }
+    }
 }
 
 struct Taking<'a> {

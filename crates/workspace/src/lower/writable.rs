@@ -69,7 +69,7 @@ impl Survey<'_> {
         )?;
         let has_stand_ins = self.add_stand_ins(&mut mask, source, &scan, mapped_owner)?;
         self.copy_repository(&mut mask, source, &mut scan)?;
-        mask.freeze(&scan.frozen)?;
+        mask.freeze(&scan)?;
         let mut snapshot = Snapshot::default();
         if let Some(held) = held {
             let repositories;
@@ -77,6 +77,7 @@ impl Survey<'_> {
                 Snapshot::take(source, &scan.entries, &mut self.patterns.repositories);
             for repository in &repositories {
                 exclude_redacted(repository, source, &mut scan.withheld);
+                snapshot.take_frozen(repository, &scan.frozen);
             }
             let shown = Shown {
                 entries: &scan.entries,

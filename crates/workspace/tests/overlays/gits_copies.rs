@@ -1,7 +1,9 @@
 //! A credential that was staged or stashed, and never committed, is not among the objects that the workload gets.
 
 use agentrt_stage::host::read_only;
+use agentrt_workspace::Request;
 
+use crate::bench::ALL;
 use crate::credentials::checkout;
 
 /// How many lines with a secret there are in the files, and in all of git's objects.
@@ -21,6 +23,10 @@ fn no_way_of_storing_one_short_of_a_commit_shows_it() {
         "git add -A; git stash -q",
         "git stash -qu; git stash pop -q",
         "git add -A; git commit -qm oops; git reset -q HEAD^",
+        "git add -N .; git add .npmrc",
+        "git switch -qc other; git commit -q --allow-empty -m other; git switch -q main; git checkout -q src/a
+         git merge -q --no-ff --no-commit other; git add -A",
+        "rm .env .npmrc; git commit -q --allow-empty -m second; git rebase -q --autostash -x false HEAD^ || true",
         "rm -rf .git; git init -q; git add -A",
         "git stash -qu; git worktree add -q ../other; cd ../other; git stash pop -q; git add -A",
     ] {
@@ -85,13 +91,70 @@ fn what_a_commit_has_stays_whole() {
 }
 
 #[test]
-fn a_stash_keeps_its_other_files() {
-    let bench = checkout("echo A=hunter2 >.env; echo draft >notes; git stash -qu");
-    assert_eq!(bench.session("git show stash^3:notes"), "draft");
-    bench.session("echo 2 >>src/a; git commit -qam agent");
-    bench.apply();
-    assert_eq!(
-        bench.host("git stash pop -q >/dev/null; cat .env"),
-        "A=hunter2"
-    );
+fn a_stash_with_a_credential_is_not_in_the_workloads_list_and_stays_in_the_hosts() {
+    let secret = "echo \"# $T\" >>src/a; git stash -qm secret";
+    let harmless = "echo draft >>src/deep/b; git stash -qm harmless";
+    let list = "git stash list --format=%s | sed 's/.* //' | xargs";
+    for (setup, shown, afterwards) in [
+        (secret.into(), "", "own secret"),
+        (
+            format!("{harmless}; {secret}"),
+            "harmless",
+            "own secret harmless",
+        ),
+        (
+            format!("{secret}; {harmless}"),
+            "harmless",
+            "own harmless secret",
+        ),
+    ] {
+        let bench = checkout(&setup);
+        assert_eq!(
+            bench.session(&format!("git log --all -p >/dev/null && {list}")),
+            shown
+        );
+        assert!(!bench.holds_changes());
+        bench.session("echo more >>src/a; git stash -qm own; git gc -q");
+        bench
+            .request(Request {
+                include_held: true,
+                ..ALL
+            })
+            .unwrap();
+        assert_eq!(
+            bench.host(&format!("git fsck --no-dangling; {list}")),
+            afterwards
+        );
+    }
+}
+
+#[test]
+fn what_the_host_stashes_later_is_hidden_too() {
+    let mut bench = checkout("echo A=hunter2 >.env");
+    for (hide, leaks) in [("none", "0"), ("!*", "2")] {
+        bench.hide.push(hide.into());
+        let _mounted = bench.start();
+        bench.host("git stash -qu; git stash pop -q");
+        assert_eq!(bench.agent(LEAKS), leaks);
+    }
+}
+
+#[test]
+fn committing_everything_commits_no_redaction() {
+    for (setup, status) in [
+        ("echo \"# $T\" >>src/a", " M src/a"),
+        ("echo \"# $T\" >>src/a; git add -A", "M  src/a"),
+        ("echo \"$T\" >src/a", " M src/a"),
+        ("echo A=hunter2 >.env; git add -N .", " A .env"),
+    ] {
+        let bench = checkout(setup);
+        bench.session("echo more >>src/deep/b; git add -A; git commit -qm agent");
+        bench.apply();
+        let script = "git show --format=%s --name-only; git status --short; git ls-files -v | grep -v ^H || true";
+        assert_eq!(
+            bench.host(script),
+            format!("agent\n\nsrc/deep/b\n{status}"),
+            "{setup}"
+        );
+    }
 }

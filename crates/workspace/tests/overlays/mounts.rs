@@ -98,7 +98,7 @@ fn secrets_are_gone_and_git_does_not_mind() {
         "git update-index --index-version 4",
         "git update-index --split-index",
         "git add -N ca.pem",
-        "rm -rf .git; git init -q --object-format=sha256; git add -f .env.test .aws/config",
+        "rm -rf .git; git init -q --object-format=sha256; git add -f .env.test .aws/config; git commit -qm first",
     ] {
         let bench = Bench::new(&format!("{SECRETS}; {index}"));
         let mounted = bench.start();
