@@ -46,6 +46,7 @@ fn main() {
             "c/library/owners.c",
             "c/library/programs.c",
             "c/library/rights.c",
+            "c/library/syslog.c",
         ],
     );
 }

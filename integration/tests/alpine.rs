@@ -60,3 +60,28 @@ fn a_pretended_root_has_the_results_of_the_real_one() {
     assert!(control.ends_with("gone\napp\napp"), "{control}");
     assert_eq!(run.sh(&script).ok(), control);
 }
+
+#[test]
+fn services_run_as_their_users() {
+    let (_archive, run) = alpine("root", "benchmark");
+    let script = r#"set -e; apk add --quiet --no-cache openrc ifupdown-ng; adduser -D app
+        await() { for try in $(seq 300); do [ -s $1 ] || sleep 0.1; done; cat $1; }
+        printf '%s\n' '#!/bin/sh' 'id -un >/tmp/service; sleep 600' | install /dev/stdin /usr/bin/serve
+        printf '%s\n' '#!/sbin/openrc-run' 'command=/usr/bin/serve command_user=app' \
+            'command_background=true pidfile=/run/serve.pid' | install /dev/stdin /etc/init.d/serve
+        mkdir -p /run/openrc; touch /run/openrc/softlevel; rc-service serve start >/dev/null 2>&1; await /tmp/service
+        for user in app dev root; do echo "@reboot id -un >/tmp/$user" | crontab -u $user -; done
+        crond; await /tmp/app; await /tmp/dev; await /tmp/root
+        syslogd -O /tmp/log; await /tmp/log >/dev/null; logger hello; until grep -o hello /tmp/log; do sleep 0.1; done
+        LD_PRELOAD=/usr/lib/libz.so.1 id -u"#;
+    for run in [run.control(), run] {
+        assert_eq!(run.sh(script).ok(), "app\napp\ndev\nroot\nhello\n0");
+    }
+}
+
+#[test]
+fn the_images_own_sudo_is_replaced_by_its_path_too() {
+    let (_archive, run) = alpine("dev", "coding");
+    let script = "sudo apk add --quiet --no-cache sudo; /usr/bin/sudo id -u; env PATH=/usr/bin:/bin sudo id -u";
+    assert_eq!(run.sh(script).ok(), "0\n0");
+}

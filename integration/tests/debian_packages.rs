@@ -65,7 +65,7 @@ packages! {
         until [ -s /tmp/ran ]; do sleep 0.1; done; cat /tmp/ran" => "daemon";
     dbus: "dbus", "service dbus start >/dev/null
         dbus-send --system --print-reply --dest=org.freedesktop.DBus / org.freedesktop.DBus.ListNames | grep -c -m 1 DBus" => "1";
-    rsyslog: "rsyslog", "rsyslogd 2>/dev/null; test -s /run/rsyslogd.pid && echo up" => "up";
+    rsyslog: "rsyslog", "rsyslogd 2>/dev/null; logger hello; until grep -os -m 1 hello /var/log/syslog; do sleep 0.1; done" => "hello";
     locales: "locales", "echo 'de_DE.UTF-8 UTF-8' >/etc/locale.gen; locale-gen >/dev/null; LANG=de_DE.UTF-8 date -d @0 +%B" => "Januar";
     man: "man-db", "mandb -q; whatis man | grep -c -m 1 manuals" => "1";
     certificates: "ca-certificates", "update-ca-certificates -f >/dev/null; test -s /etc/ssl/certs/ca-certificates.crt && echo whole" => "whole";

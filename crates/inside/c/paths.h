@@ -5,3 +5,4 @@
 #define LIBRARY DIRECTORY "/libpretend.so"
 #define FILTER DIRECTORY "/filter.bpf"
 #define SUDO DIRECTORY "/sudo"
+#define SYSLOG_SOCKET "/run/syslog.socket"

@@ -15,6 +15,8 @@ pub use filter::filter;
 /// Where the [`files`] are. `c/paths.h` has the same names.
 pub const DIRECTORY: &str = "/dev/agentrt/bin";
 pub const LIBRARY: &str = "libpretend.so";
+/// Where `/dev/log` leads.
+pub const SYSLOG_SOCKET: &str = "/run/syslog.socket";
 const FILTER: &str = "filter.bpf";
 const SUDO: &str = "sudo";
 

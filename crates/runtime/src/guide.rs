@@ -26,17 +26,17 @@ pub(crate) fn of(prepared: &Prepared) -> String {
              installed, even with sudo, as the system's directories are read-only.\n"
         }
         Some(PretendRoot::Always) => {
-            "\nInstall system packages as root would, such as with `apt-get install`, if their hosts are allowed. Root \
-             is pretended, so mounts, devices and nested containers do not work.\n"
+            "\nInstall system packages as root would, with `apt-get install` or `apk add`, if their hosts are allowed. \
+             Root is pretended, so mounts, devices and nested containers do not work.\n"
         }
         Some(PretendRoot::Sudo) => {
-            "\nInstall system packages with sudo, such as with `sudo apt-get install`, if their hosts are allowed. It \
-             needs no password. Root is pretended, so mounts, devices and nested containers do not work.\n"
+            "\nInstall system packages with sudo, as in `sudo apt-get install` or `sudo apk add`, if their hosts are \
+             allowed. It needs no password. Root is pretended, so mounts, devices and nested containers do not work.\n"
         }
         None => {
             "\nInstall with pip, npm, cargo, go, gem or conda, if their hosts are allowed. What they install is on PATH. \
-             System packages cannot be installed: unpack one with `dpkg -x FILE.deb ~/.local`, or ask the operator \
-             for the profile `coding`, which has sudo.\n"
+             System packages cannot be installed: unpack one in ~/.local, as with `dpkg -x` or `tar`, or ask the \
+             operator for the profile `coding`, which has sudo.\n"
         }
     };
     text

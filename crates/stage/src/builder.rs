@@ -150,9 +150,7 @@ impl<'a> Builder<'a> {
         let site = self.site;
         let made = match &planned.kind {
             MountKind::Namespaced => self.mount_point(target, true).map(|_| None),
-            MountKind::Dev => {
-                special::tmpfs(["mode=755", "size=64k"], Attributes::MOUNT_ATTR_NOSUID).map(Some)
-            }
+            MountKind::Dev => special::dev(site.plan).map(Some),
             MountKind::Sysfs => site
                 .sysfs
                 .map(|sysfs| sysfs.try_clone_to_owned())

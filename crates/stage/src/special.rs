@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{lchown, symlink};
 use std::path::Path;
 
+use agentrt_harden::{MountKind, MountPlan};
 use agentrt_linux::Root;
 use agentrt_linux::cgroup::{self, Cgroup};
 use agentrt_linux::fd::{open_path, proc_path};
@@ -37,6 +38,20 @@ pub(crate) fn scratch_tmpfs(
     }
     if !writable {
         restrict(mount.as_fd(), READ_ONLY, false)?;
+    }
+    Ok(mount)
+}
+
+/// The backend adds the devices. Where root may be pretended, a syslog daemon gets a place to listen.
+pub(crate) fn dev(plan: &MountPlan) -> io::Result<OwnedFd> {
+    let mount = tmpfs(["mode=755", "size=64k"], Attributes::MOUNT_ATTR_NOSUID)?;
+    let mut planned = plan.mounts.iter();
+    if planned
+        .clone()
+        .all(|it| it.destination != Path::new("/dev/log"))
+        && planned.any(|it| it.kind == MountKind::Programs { may_pretend: true })
+    {
+        symlinkat(agentrt_inside::SYSLOG_SOCKET, &mount, "log")?;
     }
     Ok(mount)
 }

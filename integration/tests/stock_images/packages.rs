@@ -1,6 +1,6 @@
 //! Each language's package manager installs where the image keeps its packages.
 
-use agentrt_integration::{BUSYBOX, Profile, Run, STOCK, TOOLBOX};
+use agentrt_integration::{BUSYBOX, Profile, Run, STOCK, Scratch, TOOLBOX, unique};
 
 use crate::{derived, works_as_under_runc};
 
@@ -112,6 +112,20 @@ RUN mkdir -p $NVM_DIR/versions/node/v18/lib";
     let run = derived(TOOLBOX, &format!("{TARBALL}{nvm}"));
     let script = format!("{NPM_INSTALL} --prefix $NVM_DIR/versions/node/v18 && greet");
     works_as_under_runc(&run, &script, "hello");
+}
+
+#[test]
+fn npm_installs_with_its_cache_and_its_modules_in_named_volumes() {
+    let project = Scratch::new();
+    let mut run = derived(TOOLBOX, TARBALL)
+        .volume(&project, "/work")
+        .workdir("/work");
+    for place in ["/root/.npm", "/work/node_modules"] {
+        run = run.flags(["-v", &format!("{}:{place}", unique("volume"))]);
+    }
+    let script = format!("{NPM_INSTALL} --global=false && node_modules/.bin/greet");
+    assert_eq!(run.sh(&script).ok(), "hello");
+    assert_eq!(run.control().sh(&script).ok(), "hello");
 }
 
 #[test]

@@ -19,7 +19,12 @@ fn volume() -> (String, String) {
 fn a_named_volume_in_a_writable_place_takes_writes_for_as_long_as_the_container_lasts() {
     let (name, directory) = volume();
     let project = Scratch::new();
-    let places = ["/root/.npm", "/work/node_modules", "/tmp/cache"];
+    let places = [
+        "/root/.npm",
+        "/root/.claude",
+        "/work/node_modules",
+        "/tmp/cache",
+    ];
     let mut run = Run::busybox().volume(&project, "/work").workdir("/work");
     for place in places.iter().chain(&["/data"]) {
         run = run.flags(["-v", &format!("{name}:{place}")]);
@@ -51,7 +56,7 @@ fn a_named_volume_in_a_writable_place_takes_writes_for_as_long_as_the_container_
             .dir(&layers)
             .ok()
     };
-    assert_eq!(anchors().lines().count(), 3);
+    assert_eq!(anchors().lines().count(), places.len());
     drop(container);
     assert_eq!(anchors(), "");
 

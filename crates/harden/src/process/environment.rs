@@ -6,7 +6,7 @@ use agentrt_policy::PretendRoot;
 use agentrt_protocol::inside;
 use oci_spec::runtime::Process;
 
-use super::{Context, pretended_uid};
+use super::Context;
 use crate::change::{Changes, Loss};
 use crate::trust::{BUNDLE_VARIABLES, JAVA_OPTION, NODE_VARIABLE, RARE_BUNDLE_VARIABLES};
 
@@ -101,7 +101,7 @@ pub(super) fn furnish(
     let home = force_home(env, process.user().uid(), context, changes);
     offer_sudo(env, changes);
     install_under(&home, env, context, changes);
-    if context.has_musl && pretended_uid(process).is_some() {
+    if context.has_musl {
         preload_for_musl(env, changes);
     }
     force_proxy(env, &context.hostname, changes);

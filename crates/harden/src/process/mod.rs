@@ -53,7 +53,7 @@ pub struct Context {
     other_homes: Vec<(u32, String)>,
     #[serde(default)]
     pub pretend_root: Option<PretendRoot>,
-    /// Whether the image has musl, which loads a library only for a variable.
+    /// Whether root may be pretended in an image with musl, which loads a library only for a variable.
     #[serde(default)]
     has_musl: bool,
 }

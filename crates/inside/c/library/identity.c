@@ -17,8 +17,33 @@ static bool has_kept_capabilities;
 static gid_t groups[MOST_GROUPS];
 static int group_count = -1;
 
+/* The process that last changed its ids. */
+static long changed_by;
+
+/*
+ * The child of a vfork changes its parent's memory, as cron's does before each job, but not its parent's limits.
+ * So those are believed where the two differ.
+ */
+static void undo_a_childs_changes(void)
+{
+    struct ids users, its_groups;
+    long own = KERNEL(getpid);
+    if (own == changed_by || !load_ids(0, USERS, &users) || !load_ids(0, GROUPS, &its_groups))
+        return;
+    changed_by = own;
+    if (users.real == self.users.real && users.effective == self.users.effective
+        && its_groups.real == self.groups.real && its_groups.effective == self.groups.effective)
+        return;
+    self.users = users;
+    self.groups = its_groups;
+    has_kept_capabilities = false;
+    group_count = -1;
+}
+
 const struct identity *identity(void)
 {
+    if (changed_by)
+        undo_a_childs_changes();
     /* Not in a constructor, since another library's may run before it. */
     if (!__atomic_load_n(&is_loaded, __ATOMIC_ACQUIRE)) {
         self.pretends = load_ids(0, USERS, &self.users) && load_ids(0, GROUPS, &self.groups);
@@ -65,6 +90,7 @@ static int change(int which, struct ids wanted)
     if (is_root() && which == USERS && KERNEL(prctl, PR_GET_KEEPCAPS) == 1)
         has_kept_capabilities = true;
     *held = next;
+    changed_by = KERNEL(getpid);
     return outcome(store_ids(which, next));
 }
 

@@ -1,6 +1,7 @@
 /* Starting another program. */
 #include "library.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "../paths.h"
@@ -25,19 +26,20 @@ static const char *stand_in_for(const char *path, bool searches)
     return path;
 }
 
-/*
- * musl loads this library only for LD_PRELOAD, which su, env and apk leave out. Returns the number of
- * `variables` if it must be added to them, and otherwise -1.
- */
-static int count_if_preload_is_lost(char *const *variables)
+/* musl loads this library only for LD_PRELOAD, which su, env, apk and OpenRC leave out. */
+static bool needs_the_variable(void)
 {
-    int count = 0;
-    if (glibcs_version || !identity()->pretends)
-        return -1;
-    for (; variables && variables[count]; count++)
-        if (strncmp(variables[count], PRELOAD, sizeof PRELOAD - 1) == 0)
-            return -1;
-    return count;
+    return !glibcs_version && identity()->pretends;
+}
+
+/* The value of LD_PRELOAD among `variables`. Sets `count` to their number. */
+static const char *preloaded_by(char *const *variables, size_t *count)
+{
+    const char *value = "";
+    for (*count = 0; variables && variables[*count]; ++*count)
+        if (!*value && strncmp(variables[*count], PRELOAD, sizeof PRELOAD - 1) == 0)
+            value = variables[*count] + sizeof PRELOAD - 1;
+    return value;
 }
 
 static int run(const char *path, char *const *arguments, char *const *variables, bool searches)
@@ -45,14 +47,19 @@ static int run(const char *path, char *const *arguments, char *const *variables,
     /* The program would run outside the jail, on the wrong files. */
     if (is_jailed())
         return outcome(-EPERM);
-    int count = count_if_preload_is_lost(variables);
+    size_t count = 0;
+    const char *others = needs_the_variable() ? preloaded_by(variables, &count) : LIBRARY;
     /* On the stack, as the caller may be the child of a vfork. */
     char *with_preload[count + 2];
-    if (count >= 0) {
-        for (int number = 0; number < count; number++)
-            with_preload[number] = variables[number];
-        with_preload[count] = PRELOAD LIBRARY;
-        with_preload[count + 1] = NULL;
+    char preload[sizeof PRELOAD LIBRARY + 1 + strlen(others)];
+    if (!strstr(others, LIBRARY)) {
+        strcpy(stpcpy(preload, *others ? PRELOAD LIBRARY ":" : PRELOAD LIBRARY), others);
+        size_t kept = 0;
+        for (size_t number = 0; number < count; number++)
+            if (strncmp(variables[number], PRELOAD, sizeof PRELOAD - 1) != 0)
+                with_preload[kept++] = variables[number];
+        with_preload[kept] = preload;
+        with_preload[kept + 1] = NULL;
         variables = with_preload;
     }
     if (searches)
@@ -77,6 +84,18 @@ static int search_and_run(const char *name, char *const *arguments)
     return run(name, arguments, environ, true);
 }
 EXPORT(execvp, search_and_run);
+
+/* posix_spawn and system do not come through this library, so the variable must not leave the environment. */
+static int remove_variable(const char *name)
+{
+    if (!name || !*name || strchr(name, '='))
+        return outcome(-EINVAL);
+    if (strcmp(name, "LD_PRELOAD") == 0 && needs_the_variable())
+        return setenv(name, LIBRARY, true);
+    /* Both C libraries take a name with no value for one to remove. */
+    return putenv((char *)name);
+}
+EXPORT(unsetenv, remove_variable);
 
 /* AddressSanitizer otherwise stops any program in which another library comes before its own. */
 static const char *sanitizer_options(void)
