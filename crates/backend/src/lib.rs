@@ -69,13 +69,18 @@ pub trait Instance {
 
 /// What a backend keeps in a container's `state.json`, among the other keys there. It is a stored
 /// format, in which the cases are told apart by their fields.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 #[serde(untagged)]
 pub enum State {
     Native(native::State),
 }
 
 impl State {
+    /// Each case is tried on the text itself. serde's own way would first copy it all into a tree, at each exec.
+    pub fn from_json(json: &[u8]) -> serde_json::Result<Self> {
+        serde_json::from_slice(json).map(Self::Native)
+    }
+
     pub fn instance(&self) -> &dyn Instance {
         match self {
             Self::Native(state) => state,

@@ -148,8 +148,8 @@ impl Container {
             // No backend is asked, so that this works whatever state it is in.
             Some(processes) if signal == libc::SIGKILL => processes.kill(),
             Some(processes) => self
-                .state
-                .backend
+                .dir
+                .backend()?
                 .instance()
                 .signal(&processes, signal, all)?,
             // The shim sends this after init's exit, for a container that shares a pid namespace.
@@ -165,23 +165,23 @@ impl Container {
     }
 
     /// As the host numbers them.
-    pub fn pids(&self) -> Vec<i32> {
-        match self.processes() {
-            Some(processes) => self.state.backend.instance().pids(&processes),
+    pub fn pids(&self) -> Result<Vec<i32>> {
+        Ok(match self.processes() {
+            Some(processes) => self.dir.backend()?.instance().pids(&processes),
             None => Vec::new(),
-        }
+        })
     }
 
     pub fn pause(&self) -> Result<()> {
         // The warden takes this lock to measure, and would otherwise thaw what we have just frozen.
         let _lock = self.dir.lock().at("lock", &self.dir.path)?;
         self.require("pause", &[Status::Created, Status::Running])?;
-        Ok(self.state.backend.instance().pause(self.placement()?.1)?)
+        Ok(self.dir.backend()?.instance().pause(self.placement()?.1)?)
     }
 
     pub fn resume(&self) -> Result<()> {
         self.require("resume", &[Status::Paused])?;
-        Ok(self.state.backend.instance().resume(self.placement()?.1)?)
+        Ok(self.dir.backend()?.instance().resume(self.placement()?.1)?)
     }
 
     pub fn update(&self, mut resources: LinuxResources) -> Result<()> {

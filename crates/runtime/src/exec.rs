@@ -64,7 +64,7 @@ impl Container {
             Some(true) => greeting::for_exec(&rewrites, agentrt_session::short_id(&state.id)),
             _ => String::new(),
         };
-        let child = state.backend.instance().exec(Exec {
+        let child = self.dir.backend()?.instance().exec(Exec {
             hardened: &hardened,
             context: &state.context,
             rewrites,

@@ -63,8 +63,6 @@ pub(crate) struct State {
     /// The hardened first process, from which an exec without a process file starts.
     pub process: Process,
     pub context: ProcessContext,
-    #[serde(flatten)]
-    pub backend: agentrt_backend::State,
 }
 
 impl Claim {
@@ -171,8 +169,15 @@ impl StateDir {
         self.write(CLAIM, claim)
     }
 
-    pub fn write_state(&self, state: &State) -> Result<()> {
-        self.write(STATE, state)
+    pub fn write_state(&self, state: &State, backend: &agentrt_backend::State) -> Result<()> {
+        #[derive(Serialize)]
+        struct Both<'a> {
+            #[serde(flatten)]
+            state: &'a State,
+            #[serde(flatten)]
+            backend: &'a agentrt_backend::State,
+        }
+        self.write(STATE, &Both { state, backend })
     }
 
     pub fn claim(&self) -> Result<Claim> {
@@ -187,6 +192,11 @@ impl StateDir {
         Ok(state)
     }
 
+    /// The backend's part of the state. It is the larger, and `start`, `state` and `delete` need none of it.
+    pub fn backend(&self) -> Result<agentrt_backend::State> {
+        self.parse(STATE, agentrt_backend::State::from_json)
+    }
+
     fn write(&self, name: &str, value: &impl Serialize) -> Result<()> {
         let path = self.path.join(name);
         let json = serde_json::to_vec(value).at("write", &path)?;
@@ -194,6 +204,10 @@ impl StateDir {
     }
 
     fn read<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        self.parse(name, |json| serde_json::from_slice(json))
+    }
+
+    fn parse<T>(&self, name: &str, parse: fn(&[u8]) -> serde_json::Result<T>) -> Result<T> {
         #[derive(Deserialize)]
         struct Versioned {
             agentrt: u32,
@@ -209,8 +223,7 @@ impl StateDir {
         };
         let problem = match serde_json::from_slice(&json) {
             Ok(Versioned { agentrt: VERSION }) => {
-                return serde_json::from_slice(&json)
-                    .map_err(|error| self.damaged(name, error.to_string()));
+                return parse(&json).map_err(|error| self.damaged(name, error.to_string()));
             }
             Ok(Versioned { agentrt }) => {
                 format!("it has format {agentrt}, and this release of agentrt reads {VERSION}")

@@ -164,9 +164,8 @@ fn pipeline(
         swap_is_ours: !agentrt_harden::has_swap_limit(&bundle.spec),
         process: process.clone(),
         context: hardened.context().clone(),
-        backend: created.state,
     };
-    dir.write_state(&state)?;
+    dir.write_state(&state, &created.state)?;
     write_pid_file(options.pid_file.as_deref(), pid)?;
     created.init.release();
     debug!("created the container");

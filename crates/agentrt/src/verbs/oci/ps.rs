@@ -14,7 +14,7 @@ pub fn run(
     arguments: &liboci_cli::Ps,
     out: &mut Output,
 ) -> anyhow::Result<()> {
-    let pids = container.pids();
+    let pids = container.pids()?;
     match arguments.format.as_str() {
         "json" => Ok(writeln!(out, "{}", serde_json::json!(pids))?),
         "table" => table(&pids, &arguments.ps_options, out),
