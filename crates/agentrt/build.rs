@@ -1,4 +1,4 @@
-//! Records the commit for `--version`.
+//! Records the commit for `--version`, and links the unwinder statically.
 
 use std::process::Command;
 
@@ -9,6 +9,10 @@ fn git(arguments: &[&str]) -> Option<String> {
 }
 
 fn main() {
+    // Only a backtrace needs the unwinder, and loading it as a library of its own would slow every start.
+    if std::env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|it| it == "gnu") {
+        println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");
+    }
     let commit = git(&["rev-parse", "--short=12", "HEAD"]);
     println!(
         "cargo::rustc-env=AGENTRT_COMMIT={}",

@@ -6,7 +6,10 @@ use agentrt_linux::Context;
 use agentrt_protocol::Fd;
 use agentrt_protocol::control::{self, Reply, Request};
 use agentrt_sys::namespace::{UnshareFlags, unshare};
-use rustix::thread::{ThreadNameSpaceType as Namespaces, move_into_thread_name_spaces};
+use rustix::process::Gid;
+use rustix::thread::{
+    ThreadNameSpaceType as Namespaces, move_into_thread_name_spaces, set_thread_groups,
+};
 use tracing::debug;
 
 use super::create::make_user_namespace;
@@ -33,8 +36,9 @@ pub(super) fn exec(state: &State, exec: Exec<'_>) -> Result<Child> {
     let (context, user_namespace) =
         renamed.unwrap_or_else(|| (exec.context.clone(), admission.user_namespace));
 
+    let (spec, groups) = translate::for_exec(exec.hardened, &context);
     let launch = Launch {
-        spec: translate::for_exec(exec.hardened, &context),
+        spec,
         first: None,
         state_dir: exec.state_dir,
         cgroup: exec
@@ -61,6 +65,10 @@ pub(super) fn exec(state: &State, exec: Exec<'_>) -> Result<Child> {
         namespaces.set(Namespaces::TIME, state.has_time_namespace);
         move_into_thread_name_spaces(admission.init.as_fd(), namespaces)
             .or_cannot("enter the container")?;
+        if let Some(groups) = groups {
+            let groups = Vec::from_iter(groups.into_iter().map(Gid::from_raw));
+            set_thread_groups(&groups).or_cannot("take the user's groups")?;
+        }
         // It shows the same as init's. No workload can leave it, so the recorder tells by it which
         // exec a process comes from, even a daemon.
         Ok(unshare(UnshareFlags::NEWCGROUP).or_cannot("make a cgroup namespace")?)

@@ -17,7 +17,11 @@ use crate::Blueprint;
 const UNTIL_THE_SEAL: [Capability; 3] =
     [Capability::SysAdmin, Capability::Setpcap, Capability::Chown];
 
-pub(super) fn for_exec(hardened: &HardenedProcess, context: &Context) -> Spec {
+/// The further groups come apart, for the caller to take. libcontainer would mount a /proc only to ask whether
+/// it may, which is a twentieth of an exec's time.
+pub(super) fn for_exec(hardened: &HardenedProcess, context: &Context) -> (Spec, Option<Vec<u32>>) {
+    let mut process = process(hardened.process(), context);
+    let groups = process.user_mut().additional_gids_mut().take();
     let mut linux = Linux::default();
     linux
         .set_namespaces(None)
@@ -25,10 +29,10 @@ pub(super) fn for_exec(hardened: &HardenedProcess, context: &Context) -> Spec {
         .set_masked_paths(None)
         .set_readonly_paths(None);
     let mut spec = Spec::default();
-    spec.set_process(Some(process(hardened.process(), context)))
+    spec.set_process(Some(process))
         .set_linux(Some(linux))
         .set_mounts(None);
-    spec
+    (spec, groups)
 }
 
 pub(super) fn for_init(blueprint: &Blueprint<'_>) -> Spec {
