@@ -67,7 +67,7 @@ fn a_clean_machine_is_set_up_by_package_and_by_installer() {
 fn needs_only_the_c_library() {
     let needed = sh("objdump -p /usr/bin/agentrt | awk '/NEEDED/ {print $2}'").ok();
     let is_base = |name: &str| {
-        ["libc.", "libm.", "libgcc_s.", "ld-linux"]
+        ["libc.", "libm.", "ld-linux"]
             .iter()
             .any(|base| name.starts_with(base))
     };
