@@ -91,7 +91,21 @@ impl Cmd {
 
     #[track_caller]
     pub fn run(self) -> Output {
-        self.spawn().finish()
+        let is_an_exec = self.argv.starts_with(&["docker".into(), "exec".into()]);
+        let again = is_an_exec.then(|| self.clone());
+        let output = self.spawn().finish();
+        // Now and then the shim waits in vain for dockerd to open an exec's output, under runc too
+        // (containerd's issues 4068 and 11033). No runtime has a part in those FIFOs.
+        match again.filter(|_| output.stdout.contains("containerd-shim: opening w/o fifo")) {
+            Some(again) => {
+                eprintln!(
+                    "containerd lost the output of {}; trying once more",
+                    output.command
+                );
+                again.spawn().finish()
+            }
+            None => output,
+        }
     }
 
     /// Runs, asserts success, and gives the trimmed standard output.

@@ -8,7 +8,8 @@ use crate::{in_workspace, tree};
 fn hidden_files_are_gone_from_every_host_mount() {
     let dir = tree(
         "mkdir -p app/.aws; echo hunter2 | tee .env app/.env.local app/.aws/credentials
-         echo visible | tee .env.example .env.test ca.pem; git init -q; git add .env.test",
+         echo visible | tee .env.example .env.test ca.pem; git init -q; git add .env.test
+         git -c user.name=A -c user.email=a@example.test commit -qm first",
     );
     let script = "find /work -type f ! -path '*/.git/*' | xargs cat";
     in_workspace(&dir).control().sh(script).says("hunter2");
