@@ -45,12 +45,13 @@ impl Image {
 
     /// The mount of `file`, if the workload cannot rewrite it: under this name, under another, or
     /// under one that it has opened and then removed, which shows in the time of the last change.
-    /// A write through a mapping would not bring the questions back.
+    /// A write through a mapping would not bring the questions back. The owner says nothing, as root's
+    /// files are shown as the sandbox user's. But each writable mount covers the files that it has.
     fn mount_if_fixed(&self, file: BorrowedFd<'_>) -> Option<u64> {
         let wanted = StatxFlags::BASIC_STATS | StatxFlags::MNT_ID;
         let it = statx(file, c"", AtFlags::EMPTY_PATH, wanted).ok()?;
         let is_fixed = FileType::from_raw_mode(it.stx_mode.into()) == FileType::RegularFile
-            && (it.stx_uid, it.stx_nlink, it.stx_mode & 0o022) == (0, 1, 0)
+            && (it.stx_nlink, it.stx_mode & 0o022) == (1, 0)
             && it.stx_ctime.tv_sec < self.settled
             && fstatvfs(file).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY));
         is_fixed.then_some(it.stx_mnt_id)
