@@ -14,7 +14,7 @@ const SHORTEST_COOKIE: usize = 12;
 
 /// Each line of `text`, without its end, and where it starts.
 fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
-    let lines = text.split_inclusive(|&byte| byte == b'\n');
+    let lines = text.split_inclusive(|byte| b"\r\n".contains(byte));
     lines.scan(0, |next, line| {
         let start = std::mem::replace(next, *next + line.len());
         Some((start, line.trim_ascii_end()))
@@ -44,13 +44,12 @@ fn find_in_a_browsers_list(text: &[u8], found: &mut Vec<Range<usize>>) {
 
 /// Netscape's format, as curl, wget and yt-dlp write it.
 fn find_in_a_jar(text: &[u8], found: &mut Vec<Range<usize>>) {
-    if ["\tTRUE\t", "\tFALSE\t"]
-        .iter()
-        .all(|it| memmem::find(text, it.as_bytes()).is_none())
-    {
+    // Each cookie's path follows a tab.
+    if memmem::find(text, b"\t/").is_none() {
         return;
     }
-    let is_switch = |field: &[u8]| matches!(field, b"TRUE" | b"FALSE");
+    let is_switch =
+        |field: &[u8]| field.eq_ignore_ascii_case(b"true") || field.eq_ignore_ascii_case(b"false");
     for (start, line) in lines(text) {
         let fields: Vec<_> = line.splitn(7, |&byte| byte == b'\t').collect();
         if let [_, subdomains, [b'/', ..], secure, _, _, cookie] = fields[..]

@@ -259,6 +259,11 @@ fn the_whole_of_a_value_is_cut_out_in_each_notation() {
             "state.json",
             r#"{"cookies":[{"name":"sid","value":"«<alnum:16>»","httpOnly":true},{"name":"a","value":"en"}]}"#,
         ),
+        (
+            "cookies.txt",
+            "a.test\ttrue\t/\tfalse\t0\tsid\t«<hex:32>»\r",
+        ),
+        ("a.yaml", "kind: Secret\rdata:\r  db: «aHVudGVyMg==»\r"),
         ("config", "BUNDLE_GEMS__EXAMPLE__COM: \"«me:hunter2»\""),
     ] {
         let marked = expand(marked, &mut random);
