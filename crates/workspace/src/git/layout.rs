@@ -35,6 +35,13 @@ pub const UNFINISHED: [&[u8]; 6] = [
     b"rebase-apply",
 ];
 
+/// Those of [`UNFINISHED`] that can leave files half merged, which a bisection does not.
+pub fn unfinished_merges() -> impl Iterator<Item = &'static [u8]> {
+    UNFINISHED
+        .into_iter()
+        .filter(|name| !name.starts_with(b"BISECT"))
+}
+
 /// How `apply` treats a path in the git directory of a repository that the host has.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Part {

@@ -81,8 +81,7 @@ impl Uncommitted {
     /// The regular files that `index` has otherwise than HEAD. A half-done merge blends the files of two commits,
     /// so then only new ones count.
     pub fn staged(&self, checkout: &Location, index: &Index) -> Result<Vec<Version>> {
-        let marks = layout::UNFINISHED.into_iter().chain([&b"SQUASH_MSG"[..]]);
-        let mut marks = marks.filter(|name| !name.starts_with(b"BISECT"));
+        let mut marks = layout::unfinished_merges().chain([&b"SQUASH_MSG"[..]]);
         let is_midway = marks.any(|name| checkout.git_dir.join(path::native(name)).exists());
         let Some(head) = self.head_of(checkout) else {
             return Ok(Vec::new());

@@ -5,11 +5,12 @@
 
 use std::collections::BTreeSet;
 
-use agentrt_policy::credential::{Detector, Likelihood, Screened};
+use agentrt_policy::credential::{Detector, Likelihood};
 
 use super::budget::{Budget, LARGEST_LIKELY};
 use super::repositories::Repository;
 use super::scan::Scan;
+use super::screen::redact;
 use super::{Reason, Survey};
 use crate::error::Result;
 use crate::fs::{Tree, path};
@@ -40,14 +41,12 @@ impl Survey<'_> {
             let staged = repository.uncommitted.staged(&checkout, index);
             let staged = self.or_note(staged, &checkout);
             let mut secret = self.secret_among(staged, detector, repository, &checkout, budget);
-            repository.secret.extend(Vec::from_iter(
-                secret
-                    .iter()
-                    .map(|it| it.id)
-                    .filter(|&id| repository.can_hide(id)),
-            ));
-            // `git add --intent-to-add` stages no content.
-            secret.retain(|it| repository.secret.contains(&it.id) || it.id.is_empty_blob());
+            // `git add --intent-to-add` stages the empty blob, which leaves the index and is not hidden.
+            secret.retain(|it| it.id.is_empty_blob() || repository.can_hide(it.id));
+            let ids = secret.iter().map(|it| it.id);
+            repository
+                .secret
+                .extend(ids.filter(|id| !id.is_empty_blob()));
             if let Some(index) = self.patterns.repositories.index_of(&checkout.top)
                 && !secret.is_empty()
             {
@@ -262,13 +261,9 @@ impl Survey<'_> {
             let content = objects.short_blob(version.id, largest);
             budget.spend(content.as_deref());
             self.unread += usize::from(content.is_none());
-            let screen = |content: &[u8], public: &[u8]| {
-                detector.screen(path::name(&version.path), content, public)
-            };
             let committed = || objects.short_blob(version.committed?.id, LARGEST_LIKELY);
             if let Some(content) = content
-                && screen(&content, b"") != Screened::Whole
-                && screen(&content, &committed().unwrap_or_default()) != Screened::Whole
+                && redact(detector, path::name(&version.path), &content, committed).is_some()
             {
                 secret.push(version);
             }

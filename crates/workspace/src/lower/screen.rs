@@ -216,7 +216,7 @@ fn may_name_a_remote(inner: &[u8]) -> bool {
 }
 
 /// Why a file is withheld, and what is shown in its place.
-type Outcome = Option<(Reason, Option<Vec<u8>>)>;
+pub(super) type Outcome = Option<(Reason, Option<Vec<u8>>)>;
 
 /// For a file that only git's history keeps from being hidden.
 fn only_history(
@@ -234,7 +234,8 @@ fn only_history(
     (!is_committed).then(|| (reason, committed()))
 }
 
-fn redact(
+/// What a workload gets of `content`, unless that is all of it. What is `committed` is no secret.
+pub(super) fn redact(
     detector: &Detector,
     name: &[u8],
     content: &[u8],

@@ -158,11 +158,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// A bisection leaves no half-merged file, so it does not count.
     fn workload_is_midway(&self, repository: &Repository) -> bool {
-        let names = layout::UNFINISHED.into_iter();
-        let mut merges = names.filter(|name| !name.starts_with(b"BISECT"));
-        merges.any(|name| {
+        layout::unfinished_merges().any(|name| {
             let position = self.changes.position(&repository.site.own(name));
             position.is_some_and(|index| self.changes.list[index].new.is_some())
         })
