@@ -1,6 +1,6 @@
 //! Which session a verb means, and how a user learns that it holds something.
 
-use agentrt_integration::{BUSYBOX, Run, agentrt, unique};
+use agentrt_integration::{BUSYBOX, Run, Scratch, agentrt, unique};
 
 use crate::{REPOSITORY, as_root, as_user, in_docker, project};
 
@@ -45,6 +45,9 @@ fn a_name_that_was_used_twice_points_to_the_older_session() {
 
 #[test]
 fn without_sudo_a_user_is_told_that_dockers_sessions_are_roots() {
+    // With a store of its own, no other test's sandbox can become the user's latest session.
+    let store = project("true");
+    let as_user = |dir: &Scratch, script| as_user(dir, script).env("XDG_DATA_HOME", store.str());
     as_user(&project("true"), "agentrt sandbox -- touch unrelated").ok();
     let dir = project("true");
     in_docker(&dir, "touch f").ok();
