@@ -32,10 +32,12 @@ fn compile(output: &str, flags: &[&str], sources: &[&str]) {
 
 fn main() {
     println!("cargo::rerun-if-changed=c");
+    let freestanding = ["-static", "-no-pie", "-fno-pie", "-ffreestanding"];
+    compile("sudo", &freestanding, &["c/sudo.c"]);
     compile(
-        "sudo",
-        &["-static", "-no-pie", "-fno-pie", "-ffreestanding"],
-        &["c/sudo.c"],
+        "stub",
+        &freestanding,
+        &["c/stub/seal.c", "c/stub/supervise.c", "c/stub/terminal.c"],
     );
     compile(
         "library.so",

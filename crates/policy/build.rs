@@ -38,7 +38,7 @@ struct Condition {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
-    for name in ["workload", "gate"] {
+    for name in ["workload", "gate", "recorder"] {
         let path = format!("../../profiles/seccomp/{name}.toml");
         println!("cargo::rerun-if-changed={path}");
         let code =

@@ -22,6 +22,12 @@ pub(crate) fn engine_name() -> String {
     env::var("LAB_ENGINE").unwrap_or_else(|_| start_over_in_the_lab())
 }
 
+/// Whether every container of this machine has the isolation `gvisor`.
+pub fn is_gvisor() -> bool {
+    engine_name();
+    env::var("LAB_ISOLATION").is_ok_and(|isolation| isolation == "gvisor")
+}
+
 /// Under a plain `cargo test`, the test binary replaces itself with `integration/run TOPIC`.
 fn start_over_in_the_lab() -> ! {
     static FIRST: Mutex<()> = Mutex::new(());

@@ -4,7 +4,9 @@ use std::env;
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
+use agentrt_policy::Isolation;
 use agentrt_runtime::{Settings, host};
 use clap::{Args, Command, CommandFactory, FromArgMatches, Parser};
 use rustix::process::geteuid;
@@ -50,6 +52,9 @@ pub struct Globals {
     /// The deadline, such as 90s or 1h30m
     #[arg(long, global = true, value_name = "DURATION")]
     pub timeout: Option<String>,
+    /// Whose kernel the workload gets: the host's (native), or one of its own (gvisor)
+    #[arg(long, global = true, value_name = "KIND", value_parser = Isolation::from_str)]
+    isolation: Option<Isolation>,
     /// Where profiles and presets are [default: /etc/agentrt, or ~/.config/agentrt]
     #[arg(long, global = true, value_name = "DIR")]
     config_dir: Option<PathBuf>,
@@ -200,15 +205,24 @@ impl Globals {
             allow: self.allow.clone(),
             end_to_end: self.end_to_end.clone(),
             timeout: self.timeout.clone(),
+            isolation: self.isolation.or_else(isolation_in_own_name),
             has_flags: self.profile.is_some()
                 || !self.allow.is_empty()
                 || !self.end_to_end.is_empty()
                 || self.timeout.is_some()
+                || self.isolation.is_some()
                 || self.config_dir.is_some()
                 || self.data_dir.is_some(),
             systemd_cgroup: self.engine.systemd_cgroup,
         }
     }
+}
+
+/// containerd passes a runtime no flags, so a link named `agentrt-gvisor` stands for `--isolation gvisor`.
+fn isolation_in_own_name() -> Option<Isolation> {
+    let program = PathBuf::from(env::args_os().next()?);
+    let name = program.file_name()?.to_str()?;
+    name.strip_prefix("agentrt-")?.parse().ok()
 }
 
 fn default_config_dir() -> PathBuf {

@@ -25,6 +25,8 @@ pub fn run() -> Option<ExitCode> {
     let outcome = match (role.to_str()?, &arguments[..]) {
         ("warden", [_id, format @ ..]) => warden(format.first()),
         ("gate", [_id, format @ ..]) => gate(format.first()),
+        ("recorder", [_id]) => recorder(),
+        ("stand-in", _title) => stand_in(),
         ("init", command) => agentrt_runtime::sandbox::init::run(command).map_err(Into::into),
         ("expire", [data_dir]) => agentrt_admin::prune::expire(data_dir.as_ref()).map(|()| 0),
         ("notice", [data_dir, id]) => notice(data_dir.as_ref(), id.to_str()?),
@@ -47,6 +49,18 @@ fn warden(format: Option<&OsString>) -> Result<u8> {
 fn gate(format: Option<&OsString>) -> Result<u8> {
     agentrt_gate::run(set_up(c"agentrt-gate", format)?)?;
     Ok(0)
+}
+
+fn recorder() -> Result<u8> {
+    agentrt_backend::record(set_up(c"agentrt-record", None)?)?;
+    Ok(0)
+}
+
+fn stand_in() -> Result<u8> {
+    Ok(agentrt_backend::stand_in(set_up(
+        c"agentrt-standin",
+        None,
+    )?)?)
 }
 
 /// Takes over the streams that `agentrt_protocol::helper` gives, and returns the channel. With a

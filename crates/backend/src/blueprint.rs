@@ -6,9 +6,10 @@ use std::path::Path;
 
 use agentrt_harden::{Context, HardenedProcess, HardenedSpec};
 use agentrt_linux::cgroup::Cgroup;
+use agentrt_policy::Profile;
 use agentrt_protocol::Event;
 use agentrt_stage::StagedRoot;
-use oci_spec::runtime::LinuxNamespaceType;
+use oci_spec::runtime::{LinuxNamespaceType, LinuxResources};
 
 use crate::{Child, Handover, ProcessOptions, State};
 
@@ -24,8 +25,9 @@ pub struct Blueprint<'a> {
     /// A private directory that goes with the container.
     pub state_dir: &'a Path,
     pub hardened: &'a HardenedSpec,
-    /// The profile's `process.ptrace`.
-    pub allows_ptrace: bool,
+    pub profile: &'a Profile,
+    /// The command as the user gave it.
+    pub title: &'a [String],
     pub rootless: bool,
     pub root: StagedRoot,
     pub network: NetworkPair<'a>,
@@ -71,6 +73,8 @@ pub struct Created {
     /// The process that the engine waits for. The container ends with it.
     pub init: Child,
     pub cgroup: Option<Cgroup>,
+    /// What the cgroup is to be limited to.
+    pub resources: LinuxResources,
     /// For the start record: what works less well on this host.
     pub notes: Vec<String>,
     pub state: State,

@@ -1,10 +1,10 @@
-//! The ways to run a container that has been hardened and staged. Each is a module, such as `native`.
+//! The ways to run a container that has been hardened and staged. Each is a module: `native` and `gvisor`.
 //!
 //! A backend decides no policy. It has three parts, as a container's life spans three processes:
 //!
 //! | Trait | Runs in | Made from |
 //! |---|---|---|
-//! | [`Backend`] | `create` | nothing: see [`chosen`] |
+//! | [`Backend`] | `create` | the profile's isolation: see [`chosen`] |
 //! | [`Instance`] | every later verb | the [`State`] that `create` stored |
 //! | [`Monitor`] | the warden | the [`Handover`] that `create` sent |
 //!
@@ -13,36 +13,57 @@
 
 mod blueprint;
 mod error;
+mod gvisor;
 mod monitor;
 mod native;
 mod process;
+mod rlimits;
+mod spawn;
 mod walls;
 
+use std::path::Path;
 use std::sync::Arc;
 
+use agentrt_linux::Context;
 use agentrt_linux::cgroup::Cgroup;
 use agentrt_linux::processes::Processes;
+use agentrt_policy::{Isolation, Profile};
+use oci_spec::runtime::LinuxResources;
 use serde::{Deserialize, Serialize};
 
 pub use blueprint::{Blueprint, CgroupEntry, Created, Exec, JoinedNamespace, NetworkPair};
 pub use error::{Error, Result};
+#[cfg(feature = "fuzz")]
+pub use gvisor::fuzz as gvisor_fuzz;
+pub use gvisor::{record, stand_in};
 pub use monitor::{Execution, Monitor, Supervisor, Work};
 #[cfg(feature = "fuzz")]
 pub use native::fuzz;
 pub use process::{Child, ProcessOptions, Streams};
 pub use walls::Wall;
 
-/// The backend for a new container. There is one so far.
-pub fn chosen() -> &'static dyn Backend {
-    &native::Native
+pub fn chosen(isolation: Isolation) -> &'static dyn Backend {
+    match isolation {
+        Isolation::Native => &native::Native,
+        Isolation::Gvisor => &gvisor::Gvisor,
+    }
 }
 
 pub trait Backend: Sync {
-    /// The walls that its containers have.
-    fn walls(&self) -> &'static [Wall];
+    /// Whether its containers have this wall.
+    fn gives(&self, wall: Wall) -> bool;
 
-    /// Fails, with the cure, if this host cannot give one of them.
-    fn check_host(&self) -> Result<()>;
+    /// The names of those that they have.
+    fn walls(&self) -> Vec<String> {
+        let given = Wall::ALL.into_iter().filter(|wall| self.gives(*wall));
+        given.map(|wall| wall.to_string()).collect()
+    }
+
+    /// In a sentence or two: whose kernel the workload has, and what stands in for a wall that is not given.
+    fn summary(&self) -> &'static str;
+
+    /// Fails, with the cure, if this host cannot give one of those walls.
+    fn check_host(&self, profile: &Profile) -> Result<()>;
 
     /// In words, how commands would go unrecorded or be disturbed on this host, if they would.
     fn recording_shortfall(&self) -> Option<&'static str>;
@@ -57,14 +78,27 @@ pub trait Instance {
     fn exec(&self, exec: Exec<'_>) -> Result<Child>;
 
     /// Signals the container's command, or with `to_all` each of its processes.
-    fn signal(&self, processes: &Processes, signal: i32, to_all: bool) -> Result<()>;
+    fn signal(
+        &self,
+        state_dir: &Path,
+        processes: &Processes,
+        signal: i32,
+        to_all: bool,
+    ) -> Result<()>;
 
     /// What `ps` lists.
     fn pids(&self, processes: &Processes) -> Vec<i32>;
 
-    fn pause(&self, cgroup: &Cgroup) -> Result<()>;
+    /// Leaves of an `update` what the cgroup is to get, or refuses it.
+    fn adapt_update(&self, resources: &mut LinuxResources) -> Result<()>;
 
-    fn resume(&self, cgroup: &Cgroup) -> Result<()>;
+    fn pause(&self, cgroup: &Cgroup) -> Result<()> {
+        Ok(cgroup.freeze().or_cannot("pause the container")?)
+    }
+
+    fn resume(&self, cgroup: &Cgroup) -> Result<()> {
+        Ok(cgroup.thaw().or_cannot("resume the container")?)
+    }
 }
 
 /// What a backend keeps in a container's `state.json`, among the other keys there. It is a stored
@@ -73,17 +107,24 @@ pub trait Instance {
 #[serde(untagged)]
 pub enum State {
     Native(native::State),
+    Gvisor(gvisor::State),
 }
 
 impl State {
     /// Each case is tried on the text itself. serde's own way would first copy it all into a tree, at each exec.
     pub fn from_json(json: &[u8]) -> serde_json::Result<Self> {
-        serde_json::from_slice(json).map(Self::Native)
+        let native = serde_json::from_slice(json).map(Self::Native);
+        native.or_else(|error| {
+            serde_json::from_slice(json)
+                .map(Self::Gvisor)
+                .map_err(|_| error)
+        })
     }
 
     pub fn instance(&self) -> &dyn Instance {
         match self {
             Self::Native(state) => state,
+            Self::Gvisor(state) => state,
         }
     }
 }
@@ -92,6 +133,7 @@ impl State {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Handover {
     Native(native::Handover),
+    Gvisor(gvisor::Handover),
 }
 
 impl Handover {
@@ -100,6 +142,9 @@ impl Handover {
         match self {
             Self::Native(handover) => {
                 Ok(Arc::new(native::NativeMonitor::new(handover, supervisor)?))
+            }
+            Self::Gvisor(handover) => {
+                Ok(Arc::new(gvisor::GvisorMonitor::new(handover, supervisor)?))
             }
         }
     }

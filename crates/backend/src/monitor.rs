@@ -2,12 +2,14 @@
 //! backend knows how its commands are let go and observed.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use agentrt_linux::processes::Processes;
-use agentrt_protocol::control::Refusal;
-use agentrt_protocol::{Channel, Event};
+use agentrt_protocol::control::{Refusal, Reply};
+use agentrt_protocol::{Channel, Event, Limit};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 /// What a thread does. If it fails, a guard has failed.
 pub type Work = Box<dyn FnOnce() -> io::Result<()> + Send>;
@@ -19,6 +21,9 @@ pub trait Supervisor: Send + Sync {
     /// Records `event`, and calls `act` without keeping it waiting for that. The record still comes
     /// before any that `act` leads to.
     fn record_after(&self, act: &mut dyn FnMut(), event: &Event);
+
+    /// Kills the container because of `limit`.
+    fn end(&self, limit: Limit, detail: String);
 
     /// Runs `work` on a thread of its own, and ends the container if that fails.
     fn spawn(self: Arc<Self>, work: Work);
@@ -33,7 +38,7 @@ pub trait Monitor: Send + Sync {
     /// its process is in the container. The first thing that it sends is `Reply::Admitted`.
     fn admit_exec(&self, client: &Channel) -> Result<Arc<dyn Execution>, Refusal>;
 
-    /// The container has ended: admit nothing more, and let go of its namespaces.
+    /// The container has ended: admit nothing more, record what is left, and let go of its namespaces.
     fn close(&self);
 }
 
@@ -48,6 +53,21 @@ pub trait Execution: Send + Sync {
     /// Whether its command ends before `deadline`. It may leave a server behind.
     fn ends_before(&self, deadline: Option<Instant>) -> bool;
 
-    /// Kills it with all its descendants, and returns when they are dead.
+    /// Kills it with all its descendants.
     fn kill(&self);
+}
+
+/// Sends `client` what it takes to enter the container, unless that has ended. Returns its answer.
+pub(crate) fn admit<Entered: DeserializeOwned>(
+    client: &Channel,
+    admission: &Mutex<Option<impl Clone + Serialize>>,
+) -> Result<Entered, Refusal> {
+    let admission = lock(admission).clone();
+    client.send(&Reply::Admitted(admission.ok_or(Refusal::NotRunning)?))?;
+    let entered = client.receive()?;
+    Ok(entered.ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?)
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -9,6 +9,7 @@ use oci_spec::runtime::Process;
 use rustix::fs::FileType;
 use rustix::process::{WaitId, WaitIdOptions, waitid};
 use rustix::stdio::{stderr, stdin, stdout};
+use rustix::termios::{Winsize, tcsetwinsize};
 
 use crate::{Error, Result};
 
@@ -45,6 +46,20 @@ impl Streams {
             }
             (_, false) => Ok(()),
         }
+    }
+}
+
+/// Gives a new `terminal` the size that `process` asks for, if it asks.
+pub(crate) fn apply_console_size(terminal: impl AsFd, process: &Process) {
+    if let Some(size) = process.console_size() {
+        let size = Winsize {
+            ws_row: size.height().try_into().unwrap_or(u16::MAX),
+            ws_col: size.width().try_into().unwrap_or(u16::MAX),
+            ws_xpixel: 0,
+            ws_ypixel: 0,
+        };
+        // Engines set the size again once the command runs.
+        let _ = tcsetwinsize(terminal, size);
     }
 }
 

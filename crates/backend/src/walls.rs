@@ -1,5 +1,7 @@
 //! The walls that a backend can give. `verify` has a probe for each.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -10,6 +12,8 @@ pub enum Wall {
     NoNewPrivileges,
     Seccomp,
     Landlock,
+    /// The workload's system calls go to another kernel than the host's.
+    OwnKernel,
     ReadOnlyImage,
     ReadOnlyMounts,
     HeldWorkspace,
@@ -26,12 +30,13 @@ pub enum Wall {
 }
 
 impl Wall {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 19] = [
         Self::NonRoot,
         Self::NoCapabilities,
         Self::NoNewPrivileges,
         Self::Seccomp,
         Self::Landlock,
+        Self::OwnKernel,
         Self::ReadOnlyImage,
         Self::ReadOnlyMounts,
         Self::HeldWorkspace,
@@ -46,4 +51,10 @@ impl Wall {
         Self::CleanCheckout,
         Self::Deadline,
     ];
+}
+
+impl fmt::Display for Wall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }

@@ -15,10 +15,8 @@ pub enum Error {
     Ingress { port: u16, cause: io::Error },
     #[error("cannot set the sysctl {name} for the workload: {}; leave it out", plain(.cause))]
     Sysctl { name: String, cause: io::Error },
-    #[error(
-        "the gate needs Landlock ABI 2 ({0}); boot Linux 5.19 or later with landlock among its `lsm=` modules"
-    )]
-    Landlock(String),
+    #[error("the gate cannot be confined: {0}")]
+    Confinement(#[from] agentrt_seal::Error),
     #[error("the gate cannot {act}: {}; `agentrt doctor` checks this host", plain(.cause))]
     Host { act: &'static str, cause: io::Error },
     #[error("the gate expected {0} from the warden")]

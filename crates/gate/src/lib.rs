@@ -7,7 +7,6 @@
 //! Each module uses only those before it: `decide` holds every decision and touches no socket, `state`
 //! is what the tasks share, `http` reads requests, and `serve` takes connections.
 
-mod confine;
 mod decide;
 mod error;
 #[cfg(feature = "fuzz")]

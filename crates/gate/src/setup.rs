@@ -9,11 +9,11 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tracing::debug;
 
-use crate::confine::Confinement;
 use crate::error::{During, Error};
 use crate::serve::{self, Parts};
 use crate::state::Resolver;
 use crate::{inner, tls};
+use agentrt_seal::confine::Confinement;
 
 /// The whole gate process. It must be called while the process has one thread, and returns when the
 /// warden says `Finish` or goes away.
@@ -37,7 +37,7 @@ fn prepare(channel: &Channel) -> Result<(LocalRuntime, Parts), Error> {
     let of_the_host = config.loopback.clone().unwrap_or_default().of_the_host;
     let furnishing = inner::furnish(inner, config.sysctls.clone(), of_the_host)?;
     let tls = tls::Keys::new(&config)?;
-    let confinement = Confinement::new(config.user)?;
+    let confinement = Confinement::new(config.user, agentrt_policy::seccomp::GATE)?;
     let (inside, sockets) = furnishing.finish(confinement.clone())?;
     let opened = FromGate::Opened {
         authority: tls.authority_pem(),

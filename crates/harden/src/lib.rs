@@ -7,6 +7,7 @@
 mod change;
 mod error;
 mod facts;
+mod gvisor;
 mod hooks;
 mod kernel;
 mod mounts;
@@ -18,7 +19,7 @@ mod trust;
 
 use std::path::PathBuf;
 
-use agentrt_policy::Profile;
+use agentrt_policy::{Isolation, Profile};
 use agentrt_protocol::gate::Loan;
 use oci_spec::runtime::{Linux, LinuxResources, Process, Root, Spec};
 
@@ -86,6 +87,9 @@ pub fn harden(mut spec: Spec, profile: &Profile, facts: &Facts<'_>) -> Result<Ha
     resources::force_limits(&mut linux, profile, &mut changes);
     seccomp::force_filter(&mut linux, profile, &mut changes)?;
     hooks::drop_intruding(&mut spec, &mut changes);
+    if profile.isolation == Isolation::Gvisor {
+        gvisor::harden(&mut spec, &mut linux, facts, &mut changes)?;
+    }
 
     let place = mounts::Place {
         account: &account,

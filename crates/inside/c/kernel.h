@@ -1,6 +1,7 @@
 /* System calls without a C library. Each returns the kernel's answer: a failure is a negative errno. */
 #pragma once
 
+#include <stddef.h>
 #include <sys/syscall.h>
 
 static inline long system_call(long number, long a, long b, long c, long d, long e)
@@ -28,6 +29,28 @@ static inline long system_call(long number, long a, long b, long c, long d, long
 #define KERNEL(...) KERNEL_PADDED(__VA_ARGS__, 0, 0, 0, 0, 0, 0)
 #define KERNEL_PADDED(name, a, b, c, d, e, ...) \
     system_call(SYS_##name, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e))
+
+static inline _Noreturn void leave(int status)
+{
+    for (;;)
+        KERNEL(exit_group, status);
+}
+
+static inline size_t length(const char *text)
+{
+    size_t count = 0;
+    while (text[count])
+        count++;
+    return count;
+}
+
+/* Writes `text` at `at`, and returns where it ends. */
+static inline char *put_text(char *at, const char *text)
+{
+    while ((*at = *text++))
+        at++;
+    return at;
+}
 
 /* Writes `number` in decimal at `at`, and returns where it ends. */
 static inline char *put_number(char *at, unsigned number)

@@ -10,8 +10,8 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <signal.h>
-#include <stddef.h>
 
+#include "freestanding.h"
 #include "ids.h"
 #include "paths.h"
 
@@ -22,24 +22,14 @@
 
 #if defined(__x86_64__)
 #define MUSL "/lib/ld-musl-x86_64.so.1"
-__asm__(".text; .globl _start; _start: mov %rsp, %rdi; and $-16, %rsp; call start");
 #else
 #define MUSL "/lib/ld-musl-aarch64.so.1"
-__asm__(".text\n.globl _start\n_start: mov x0, sp\nbl start");
 #endif
 
 /* ---- Text ---- */
 
 static const char *own_name;
 static char **environment;
-
-static size_t length(const char *text)
-{
-    size_t count = 0;
-    while (text[count])
-        count++;
-    return count;
-}
 
 /* What follows `prefix` in `text`, or NULL if it does not start so. */
 static char *after(const char *text, const char *prefix)
@@ -102,12 +92,6 @@ static void say(const char *what)
 {
     const char *line = JOIN(own_name, ": ", what, "\n");
     KERNEL(write, 2, line, length(line));
-}
-
-static _Noreturn void leave(int status)
-{
-    for (;;)
-        KERNEL(exit_group, status);
 }
 
 static _Noreturn void fail(const char *why)
@@ -488,19 +472,4 @@ __attribute__((used)) _Noreturn void start(long *stack)
     if (equal(own_name, "gosu") || equal(own_name, "su-exec"))
         gosu(arguments + 1, &filter);
     sudo(arguments + 1, &filter);
-}
-
-/* The compiler calls these to fill and to copy a structure. */
-__attribute__((used)) void *memset(void *to, int byte, size_t count)
-{
-    for (volatile char *at = to; count--; at++)
-        *at = (char)byte;
-    return to;
-}
-
-__attribute__((used)) void *memcpy(void *to, const void *from, size_t count)
-{
-    for (size_t done = 0; done < count; done++)
-        ((volatile char *)to)[done] = ((const char *)from)[done];
-    return to;
 }

@@ -71,14 +71,21 @@ pub fn filter() -> Vec<sock_filter> {
 }
 
 /// The filter as the kernel reads it.
-pub(crate) fn bytes() -> Vec<u8> {
-    let mut bytes = Vec::new();
-    for step in filter() {
-        bytes.extend(step.code.to_ne_bytes());
-        bytes.extend([step.jt, step.jf]);
-        bytes.extend(step.k.to_ne_bytes());
-    }
-    bytes
+pub fn bytes() -> Vec<u8> {
+    let steps = filter().into_iter();
+    steps
+        .flat_map(|it| encode(it.code, it.jt, it.jf, it.k))
+        .collect()
+}
+
+/// One instruction of any filter, as the kernel reads it.
+pub fn encode(code: u16, if_true: u8, if_false: u8, operand: u32) -> Vec<u8> {
+    [
+        &code.to_ne_bytes()[..],
+        &[if_true, if_false],
+        &operand.to_ne_bytes(),
+    ]
+    .concat()
 }
 
 /// Ends `call` with `errno` if all the `conditions` hold, and otherwise goes on to the next rule.

@@ -1,6 +1,7 @@
-//! What runs inside a container, so that its programs can take themselves for root.
+//! What runs inside a container: the [`stub`] that seals a command under gVisor, and the parts by which
+//! programs can take themselves for root.
 //!
-//! Nothing here is trusted or privileged. To the kernel, every process stays the sandbox user.
+//! None of those parts is trusted or privileged. To the kernel, every process stays the sandbox user.
 //!
 //! | Part | Job |
 //! |---|---|
@@ -9,8 +10,9 @@
 //! | The library, which every dynamic program loads | Answers for the pretended ids, and keeps pretended owners of files. |
 
 mod filter;
+pub mod stub;
 
-pub use filter::filter;
+pub use filter::{bytes as filter_bytes, encode, filter};
 
 /// Where the [`files`] are. `c/paths.h` has the same names.
 pub const DIRECTORY: &str = "/dev/agentrt/bin";

@@ -5,7 +5,7 @@ use std::io::{self, Seek, Write};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
 use crate::fd::wait_readable;
 use crate::processes::open_pidfd;
@@ -15,6 +15,19 @@ pub fn memory_file(content: &[u8]) -> io::Result<File> {
     let mut file = File::from(memfd_create(c"agentrt", MemfdFlags::CLOEXEC)?);
     file.write_all(content)?;
     file.rewind()?;
+    Ok(file)
+}
+
+/// As [`memory_file`], but nobody can change it.
+pub fn sealed_file(content: &[u8]) -> io::Result<File> {
+    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+    let mut file = File::from(memfd_create(c"agentrt", flags)?);
+    file.write_all(content)?;
+    file.rewind()?;
+    fcntl_add_seals(
+        &file,
+        SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK,
+    )?;
     Ok(file)
 }
 

@@ -13,7 +13,9 @@ pub mod mountinfo;
 pub mod proc;
 pub mod processes;
 pub mod quota;
+pub mod relay;
 mod root;
+pub mod terminal;
 pub mod tree;
 
 pub use error::{Context, Error, neutral, unless_gone};

@@ -11,9 +11,9 @@ use rustix::fs::CWD;
 use rustix::io::Errno;
 pub use rustix::mount::MountAttrFlags as Attributes;
 use rustix::mount::{
-    FsMountFlags, FsOpenFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags,
+    FsMountFlags, FsOpenFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
     fsconfig_create, fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, mount_change,
-    move_mount, open_tree,
+    move_mount, open_tree, unmount,
 };
 
 use crate::fd::proc_path;
@@ -33,6 +33,16 @@ pub fn enter_private_namespace() -> io::Result<()> {
         "/",
         MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
     )?)
+}
+
+/// Makes the mount at `directory` the root of the caller's mount namespace, and lets go of all that is not
+/// beneath it.
+pub fn change_root(directory: impl AsFd) -> io::Result<()> {
+    rustix::process::fchdir(directory)?;
+    // The old root ends up on top of the new one, where it can be taken off.
+    rustix::process::pivot_root(".", ".")?;
+    unmount(".", UnmountFlags::DETACH)?;
+    Ok(rustix::process::chdir("/")?)
 }
 
 /// A detached bind of the open `source`, without the mounts beneath it.

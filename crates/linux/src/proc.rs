@@ -44,6 +44,15 @@ pub fn all() -> impl Iterator<Item = i32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
+/// The children of all the threads of the process. One that has exited has none.
+pub fn children(pid: i32) -> impl Iterator<Item = i32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter();
+    threads.flatten().flatten().flat_map(|thread| {
+        let listed = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+        Vec::from_iter(listed.split(' ').filter_map(|child| child.parse().ok()))
+    })
+}
+
 /// The namespace of this `kind` that the process is in. Its first thread may have exited, and has
 /// none then.
 pub fn namespace(pid: i32, kind: &str) -> io::Result<File> {

@@ -1,5 +1,6 @@
 //! A first process with all that are confined together with it: listing and signalling them.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -37,7 +38,7 @@ pub struct Processes {
 /// What the processes have in common, and can neither leave nor share with others.
 enum Boundary {
     Cgroup(Cgroup),
-    /// For those without a cgroup. Holding it keeps its inode from being reused.
+    /// For those without a cgroup: its members and their descendants. Holding it keeps its inode from being reused.
     MountNamespace(File),
 }
 
@@ -125,9 +126,15 @@ impl Processes {
 }
 
 fn in_mount_namespace(namespace: &File) -> Vec<i32> {
-    proc::all()
+    let mut members: Vec<_> = proc::all()
         .filter(|pid| proc::is_in(*pid, "mnt", namespace))
-        .collect()
+        .collect();
+    // gVisor's processes have mounts of their own.
+    let mut known = BTreeSet::from_iter(members.iter().copied());
+    while let Some(pid) = members.pop() {
+        members.extend(proc::children(pid).filter(|child| known.insert(*child)));
+    }
+    Vec::from_iter(known)
 }
 
 /// Signals the processes that `list` gives, and never a stranger that has taken over a pid.

@@ -15,6 +15,9 @@ const KEYS: &[&str] = &[
     "version",
     "extends",
     "overrides",
+    "isolation",
+    "gvisor",
+    "gvisor.runsc",
     "limits",
     "process",
     "filesystem",
@@ -126,6 +129,8 @@ impl Draft {
         let profile = Profile {
             name: String::new(),
             overrides: Vec::new(),
+            isolation: Default::default(),
+            gvisor: Default::default(),
             limits: Default::default(),
             process,
             filesystem: Default::default(),
@@ -150,6 +155,8 @@ impl Draft {
     fn set(&mut self, node: &Node, expand: Expand) -> Result<(), Error> {
         let Profile {
             overrides,
+            isolation,
+            gvisor,
             limits,
             process,
             filesystem,
@@ -160,10 +167,12 @@ impl Draft {
         } = &mut self.profile;
         match node.key() {
             "version" | "extends" => {}
-            "limits" | "process" | "filesystem" | "network" | "hooks" => {
+            "limits" | "process" | "filesystem" | "network" | "hooks" | "gvisor" => {
                 self.apply(node, expand)?
             }
             "overrides" => node.list(overrides, str::parse)?,
+            "isolation" => *isolation = node.parse(str::parse)?,
+            "gvisor.runsc" => gvisor.runsc = node.optional(values::host_path)?,
             "limits.timeout" => limits.timeout = node.parse(parse_duration)?,
             "limits.exec_timeout" => limits.exec_timeout = node.optional(parse_duration)?,
             "limits.memory" => limits.memory = node.parse(parse_size)?,

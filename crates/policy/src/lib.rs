@@ -33,6 +33,7 @@ mod error;
 pub mod hide;
 mod host;
 mod http;
+mod isolation;
 mod library;
 mod profile;
 mod proxy;
@@ -48,6 +49,7 @@ pub use error::Error;
 pub use host::{Host, Name};
 pub use http::{BodyRule, HttpRule, HttpRules};
 pub use ipnet::IpNet;
+pub use isolation::{Gvisor, Isolation};
 pub use library::{Kind, Library, Listing, PACKAGES};
 pub use profile::{
     Filesystem, Hooks, Limits, Network, Override, PretendRoot, Process, Profile, Secret, Through,

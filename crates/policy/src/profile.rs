@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::draft::{Draft, Grant};
 use crate::error::{Error, quoted, suggest};
 use crate::http::HttpRules;
+use crate::isolation::{Gvisor, Isolation};
 use crate::library::Library;
 use crate::proxy::UpstreamProxy;
 use crate::rule::Rule;
@@ -20,6 +21,8 @@ use crate::values;
 pub struct Profile {
     pub name: String,
     pub overrides: Vec<Override>,
+    pub isolation: Isolation,
+    pub gvisor: Gvisor,
     pub limits: Limits,
     pub process: Process,
     pub filesystem: Filesystem,
@@ -53,6 +56,7 @@ pub enum Override {
     Allow,
     Ports,
     Timeout,
+    Isolation,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -172,7 +176,13 @@ impl Profile {
 }
 
 impl Override {
-    const ALL: [Self; 4] = [Self::Profile, Self::Allow, Self::Ports, Self::Timeout];
+    const ALL: [Self; 5] = [
+        Self::Profile,
+        Self::Allow,
+        Self::Ports,
+        Self::Timeout,
+        Self::Isolation,
+    ];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -180,6 +190,7 @@ impl Override {
             Self::Allow => "allow",
             Self::Ports => "ports",
             Self::Timeout => "timeout",
+            Self::Isolation => "isolation",
         }
     }
 }

@@ -55,9 +55,12 @@ impl Profile {
             &[
                 ("version", FORMAT_VERSION.to_string()),
                 ("overrides", list(&self.overrides)),
+                ("isolation", text(self.isolation)),
                 ("secrets", none_of(self.secrets.is_empty())),
             ],
         );
+        let runsc = self.gvisor.runsc.as_ref().map(|it| it.display());
+        file += &table("[gvisor]", &[("runsc", optional(runsc))]);
         file += &table(
             "[limits]",
             &[

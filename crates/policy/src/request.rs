@@ -5,6 +5,7 @@ use std::path::Path;
 
 use crate::draft::Draft;
 use crate::error::Error;
+use crate::isolation::Isolation;
 use crate::library::Library;
 use crate::profile::{Override, Profile};
 use crate::rule::{Rule, parse_port};
@@ -57,6 +58,8 @@ pub struct Request<'a> {
     pub end_to_end: &'a [String],
     /// `--timeout`
     pub timeout: Option<&'a str>,
+    /// `--isolation`
+    pub isolation: Option<Isolation>,
     pub annotations: &'a BTreeMap<String, String>,
     /// False where the image could have written them.
     pub annotations_may_widen: bool,
@@ -81,8 +84,12 @@ pub fn resolve(request: &Request) -> Result<Profile, Error> {
             )))
         } else if !overrides.contains(&setting.needs()) {
             Err(Error::new(format!(
-                "the profile `{start_name}` does not let an annotation widen this; \
+                "the profile `{start_name}` does not let an annotation {} this; \
                  set it in the profile, or add \"{}\" to its `overrides`",
+                match setting {
+                    Setting::Named(Override::Isolation) => "change",
+                    _ => "widen",
+                },
                 setting.needs()
             )))
         } else {
@@ -98,8 +105,15 @@ pub fn resolve(request: &Request) -> Result<Profile, Error> {
     for &(setting, name) in &annotations {
         if setting == Setting::Named(Override::Profile) && name != start {
             let chosen = widen(setting).and_then(|()| library.named(name, &[]));
+            let at_first = draft.profile.isolation;
             draft = chosen.map_err(place(setting))?;
+            if at_first != Isolation::Native {
+                draft.profile.isolation = at_first;
+            }
         }
+    }
+    if let Some(isolation) = request.isolation {
+        draft.profile.isolation = isolation;
     }
     for rules in request.allow {
         allow(&mut draft, library, rules).map_err(|error| error.at("--allow"))?;
@@ -171,6 +185,18 @@ fn annotate(
             }
             draft.profile.limits.timeout = timeout;
         }
+        Setting::Named(Override::Isolation) => match (draft.profile.isolation, text.parse()?) {
+            (now, asked) if now == asked => {}
+            (Isolation::Native, asked) => {
+                widen()?;
+                draft.profile.isolation = asked;
+            }
+            (now, _) => {
+                return Err(Error::new(format!(
+                    "the operator has chosen `{now}`, and an annotation can only leave `native`; leave it out"
+                )));
+            }
+        },
     }
     Ok(())
 }

@@ -5,6 +5,7 @@ pub const ENOSYS: u32 = 38;
 
 pub const WORKLOAD: &[Entry] = include!(concat!(env!("OUT_DIR"), "/workload.rs"));
 pub const GATE: &[Entry] = include!(concat!(env!("OUT_DIR"), "/gate.rs"));
+pub const RECORDER: &[Entry] = include!(concat!(env!("OUT_DIR"), "/recorder.rs"));
 
 pub struct Entry {
     pub names: &'static [&'static str],

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::path::Path;
 
+use agentrt_policy::Isolation;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -33,6 +34,11 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         timeout: Option<u64>,
         allow: Vec<String>,
+        #[serde(default)]
+        isolation: Isolation,
+        /// The walls that this isolation gives, as `verify` names them.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        walls: Vec<String>,
         /// What this host does differently, such as a fallback in use.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         notes: Vec<String>,

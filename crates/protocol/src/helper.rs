@@ -23,6 +23,9 @@ pub static DIAGNOSTICS: OnceLock<(File, &'static str)> = OnceLock::new();
 /// The format of a helper whose diagnostics its parent passes on.
 pub const BARE_FORMAT: &str = "bare";
 
+/// The user and group of the helpers that read hostile bytes.
+pub const NOBODY: (u32, u32) = (65534, 65534);
+
 /// `agentrt ROLE -- ARGUMENT`, with no stream.
 pub fn command(role: &str, argument: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("/proc/self/exe");
@@ -64,6 +67,11 @@ impl Helper {
         Self::spawn(command, transcript)
     }
 
+    /// It reads hostile bytes too, and has no diagnostics.
+    pub fn recorder(id: &str) -> io::Result<Self> {
+        Self::spawn(command("recorder", id), memory_file(b"")?)
+    }
+
     fn spawn(mut command: Command, transcript: File) -> io::Result<Self> {
         let (channel, theirs) = Channel::pair()?;
         command
@@ -99,6 +107,11 @@ impl Transcript {
     /// The calling helper's own.
     pub fn own() -> io::Result<Self> {
         Ok(File::from(io::stderr().as_fd().try_clone_to_owned()?).into())
+    }
+
+    /// To pass it on to another process.
+    pub fn into_file(self) -> File {
+        self.file
     }
 
     /// What has been added since the last call. It may quote the workload.

@@ -61,6 +61,8 @@ pub struct Adoption<Handover> {
     pub pid: i32,
     pub pidfd: Fd,
     pub cgroup: Option<Cgroup>,
+    /// Whether another container may join its pid namespace.
+    pub shares_pids: bool,
     /// The start record, then the rewrites.
     pub events: Vec<Event>,
     pub disk: Disk,

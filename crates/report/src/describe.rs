@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use agentrt_policy::{Rule, format_duration};
+use agentrt_policy::{Isolation, Rule, format_duration};
 use agentrt_protocol::{Event, Reason, Verdict};
 use agentrt_session::text::{command, counted, plain, shorten};
 use agentrt_session::{Ending, Record, Session, advice};
@@ -95,7 +95,9 @@ fn words(event: &Event) -> String {
             user,
             timeout,
             allow,
+            isolation,
             notes,
+            ..
         } => {
             let deadline = timeout.map_or("none".into(), |seconds| {
                 format_duration(Duration::from_secs(seconds))
@@ -107,8 +109,12 @@ fn words(event: &Event) -> String {
             };
             let notes: String = notes.iter().map(|note| format!("; {note}")).collect();
             let argv = command(argv);
+            let isolation = match isolation {
+                Isolation::Native => String::new(),
+                other => format!(", isolation {other}"),
+            };
             format!(
-                "{argv} ({engine}, profile {profile}, user {user}, deadline {deadline}, allows {allow}{notes})"
+                "{argv} ({engine}{isolation}, profile {profile}, user {user}, deadline {deadline}, allows {allow}{notes})"
             )
         }
         Event::Rewrite {

@@ -147,11 +147,12 @@ impl Container {
         match self.processes() {
             // No backend is asked, so that this works whatever state it is in.
             Some(processes) if signal == libc::SIGKILL => processes.kill(),
-            Some(processes) => self
-                .dir
-                .backend()?
-                .instance()
-                .signal(&processes, signal, all)?,
+            Some(processes) => {
+                self.dir
+                    .backend()?
+                    .instance()
+                    .signal(&self.dir.path, &processes, signal, all)?
+            }
             // The shim sends this after init's exit, for a container that shares a pid namespace.
             None if all => {}
             None => return Err(Error::NotRunning),
@@ -190,6 +191,10 @@ impl Container {
             &[Status::Created, Status::Running, Status::Paused],
         )?;
         agentrt_harden::keep_limits(&mut resources, &self.state.limits, self.state.swap_is_ours);
+        self.dir
+            .backend()?
+            .instance()
+            .adapt_update(&mut resources)?;
         let (placement, cgroup) = self.placement()?;
         Ok(placement.change_limits(cgroup, &placement.manager()?, &resources)?)
     }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use agentrt_linux::{Context, file};
+use agentrt_policy::Isolation;
 
 use crate::error::{Error, Result};
 use crate::prepare::Settings;
@@ -26,6 +27,8 @@ struct Kept {
     #[serde(default)]
     end_to_end: Vec<String>,
     timeout: Option<String>,
+    #[serde(default)]
+    isolation: Option<Isolation>,
 }
 
 /// `settings` if any flag was given, and otherwise those of the container's last start.
@@ -39,6 +42,7 @@ pub(crate) fn recall(bundle: &Path, settings: &Settings) -> Result<Settings> {
             allow,
             end_to_end,
             timeout,
+            isolation,
             ..
         } = settings.clone();
         let kept = Kept {
@@ -49,6 +53,7 @@ pub(crate) fn recall(bundle: &Path, settings: &Settings) -> Result<Settings> {
             allow,
             end_to_end,
             timeout,
+            isolation,
         };
         let json = serde_json::to_vec(&kept).at("write", &path)?;
         file::replace(&path, &json, 0o644).at("write", &path)?;
@@ -66,6 +71,7 @@ pub(crate) fn recall(bundle: &Path, settings: &Settings) -> Result<Settings> {
         allow,
         end_to_end,
         timeout,
+        isolation,
     }) = serde_json::from_slice(&json)
     else {
         let cure = "pass its --runtime-flag options again";
@@ -81,6 +87,7 @@ pub(crate) fn recall(bundle: &Path, settings: &Settings) -> Result<Settings> {
         allow,
         end_to_end,
         timeout,
+        isolation,
         ..settings.clone()
     })
 }

@@ -5,19 +5,18 @@
 use std::fs::File;
 use std::io::{self, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::thread::{JoinHandle, spawn};
-use std::time::{Duration, Instant};
+use std::thread::spawn;
 
 use agentrt_backend::Streams;
 use agentrt_linux::child::shell_status;
+use agentrt_linux::relay::{Copier, copy_output};
 use agentrt_linux::{Context, fd};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use oci_spec::runtime::{Box as ConsoleSize, BoxBuilder, Process};
 use rustix::event::{PollFd, PollFlags};
-use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::{Pid, PidfdFlags, WaitOptions, pidfd_open, waitpid};
 use rustix::stdio::{stderr, stdin, stdout};
@@ -35,9 +34,6 @@ pub enum Relay {
 
 /// Our ends of its standard output and error. There is no second if ours are one file.
 pub struct Outputs(OwnedFd, Option<OwnedFd>);
-
-/// Fails only if what it copies cannot be written.
-type Copier = JoinHandle<io::Result<()>>;
 
 impl Outputs {
     /// Also returns the other ends.
@@ -196,42 +192,6 @@ fn copy_input(to: OwnedFd, is_terminal: bool) {
         // A terminal cannot be closed for reading, so type its end-of-file character.
         to.write_all(if is_terminal { b"\x04" } else { b"" })
     });
-}
-
-/// Ends with the stream, or soon after `child` does: a daemon that it left may hold the stream.
-pub(crate) fn copy_output(from: OwnedFd, to: BorrowedFd<'static>, child: OwnedFd) -> Copier {
-    spawn(move || {
-        let mut from = File::from(from);
-        let mut buffer = vec![0; 64 << 10];
-        loop {
-            let mut fds = [
-                PollFd::new(&from, PollFlags::IN),
-                PollFd::new(&child, PollFlags::IN),
-            ];
-            fd::wait(&mut fds, None)?;
-            if !fd::wait_readable(&from, Some(Instant::now() + Duration::from_millis(100))) {
-                return Ok(());
-            }
-            match from.read(&mut buffer) {
-                // A terminal's master ends with an error.
-                Ok(0) | Err(_) => return Ok(()),
-                Ok(length) => write_patiently(to, &buffer[..length])?,
-            }
-        }
-    })
-}
-
-/// Whoever shares the stream may have made it non-blocking.
-pub(crate) fn write_patiently(to: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        match rustix::io::write(to, bytes) {
-            Err(Errno::AGAIN | Errno::INTR) => {
-                fd::wait(&mut [PollFd::from_borrowed_fd(to, PollFlags::OUT)], None)?;
-            }
-            written => bytes = &bytes[written?..],
-        }
-    }
-    Ok(())
 }
 
 /// The workload's terminal, and the state of ours. Dropping it restores that.

@@ -39,7 +39,11 @@ pub(crate) fn of(prepared: &Prepared) -> String {
              operator for the profile `coding`, which has sudo.\n"
         }
     };
-    text
+    let isolation = prepared.profile.isolation;
+    text + &format!(
+        "\nThe isolation is {isolation}. {}\n",
+        prepared.backend().summary()
+    )
 }
 
 fn fate_of_writes(planned: &PlannedMount) -> Option<&'static str> {

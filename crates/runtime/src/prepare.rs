@@ -5,10 +5,10 @@ use std::fs;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use agentrt_backend::JoinedNamespace;
+use agentrt_backend::{Backend, JoinedNamespace};
 use agentrt_harden::{Engine, Facts, HardenedSpec, NamespaceOwner, harden};
 use agentrt_linux::{Root, neutral};
-use agentrt_policy::{Profile, Request};
+use agentrt_policy::{Isolation, Profile, Request};
 use agentrt_protocol::{Event, Verdict};
 use tracing::debug;
 
@@ -31,6 +31,7 @@ pub struct Settings {
     pub allow: Vec<String>,
     pub end_to_end: Vec<String>,
     pub timeout: Option<String>,
+    pub isolation: Option<Isolation>,
     /// Whether any of agentrt's own flags was given.
     pub has_flags: bool,
     pub systemd_cgroup: bool,
@@ -54,6 +55,7 @@ impl Settings {
             allow: &self.allow,
             end_to_end: &self.end_to_end,
             timeout: self.timeout.as_deref(),
+            isolation: self.isolation,
             annotations,
             // Older versions copy annotations from the image.
             annotations_may_widen: engine != Engine::Podman,
@@ -74,6 +76,10 @@ pub(crate) struct Prepared {
 }
 
 impl Prepared {
+    pub fn backend(&self) -> &'static dyn Backend {
+        agentrt_backend::chosen(self.profile.isolation)
+    }
+
     /// The first process's command, as the user gave it.
     pub fn command(&self) -> &[String] {
         let arguments = self
@@ -118,8 +124,11 @@ impl Prepared {
     }
 }
 
-/// What `create` would make of `bundle`.
-pub fn explain(bundle: &Bundle, settings: &Settings) -> Result<HardenedSpec> {
+/// What `create` would make of `bundle`, and the backend that would run it.
+pub fn explain(
+    bundle: &Bundle,
+    settings: &Settings,
+) -> Result<(HardenedSpec, &'static dyn Backend)> {
     let id = bundle.dir.file_name().unwrap_or_default().to_string_lossy();
     let own_dir = StateDir::at(&settings.root, "ID")?.own_dir();
     let subject = Subject {
@@ -128,7 +137,9 @@ pub fn explain(bundle: &Bundle, settings: &Settings) -> Result<HardenedSpec> {
         salt: crate::random_hex::<16>()?,
         lenient: true,
     };
-    Ok(prepare(bundle, Caller::of(bundle), subject, settings)?.hardened)
+    let prepared = prepare(bundle, Caller::of(bundle), subject, settings)?;
+    let backend = prepared.backend();
+    Ok((prepared.hardened, backend))
 }
 
 pub(crate) struct Subject<'a> {

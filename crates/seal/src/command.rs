@@ -21,25 +21,14 @@ impl Command {
     /// user, inside its root.
     pub fn find(argv: &[String], env: &[String]) -> Result<Self, Error> {
         let name = argv.first().map_or("", String::as_str);
+        let mut last_errno = Errno::NOENT;
+        let is_runnable = |path: &PathBuf| runnable(path).map_err(|it| last_errno = it).is_ok();
+        let Some(path) = candidates(name, env).into_iter().find(is_runnable) else {
+            return Err(not_found(name, last_errno));
+        };
         let failed = |problem| Error::Command {
             name: name.into(),
             problem,
-        };
-        let path = if name.contains('/') {
-            runnable(name.as_ref()).map_err(|errno| failed(describe(errno)))?;
-            PathBuf::from(name)
-        } else {
-            let search = env
-                .iter()
-                .rev()
-                .find_map(|entry| entry.strip_prefix("PATH="));
-            let mut candidates = search
-                .unwrap_or("")
-                .split(':')
-                .map(|dir| Path::new(dir).join(name));
-            candidates
-                .find(|path| path.is_absolute() && runnable(path).is_ok())
-                .ok_or_else(|| failed("executable file not found in $PATH".into()))?
         };
         let c_string = |bytes: &[u8]| CString::new(bytes).map_err(|_| failed("holds a NUL".into()));
         let c_strings = |texts: &[String]| -> Result<Vec<_>, Error> {
@@ -58,6 +47,30 @@ impl Command {
             name: self.path.to_string_lossy().into_owned(),
             problem: describe(Errno::from_raw_os_error(errno as i32)),
         }
+    }
+}
+
+/// Where the command `name` may be, in the order in which a shell tries the `PATH` of `env`.
+pub fn candidates(name: &str, env: &[String]) -> Vec<PathBuf> {
+    if name.contains('/') {
+        return vec![name.into()];
+    }
+    let search = env.iter().rev().find_map(|it| it.strip_prefix("PATH="));
+    let directories = search.unwrap_or("").split(':').map(Path::new);
+    directories
+        .filter(|directory| directory.is_absolute())
+        .map(|directory| directory.join(name))
+        .collect()
+}
+
+/// The error for a command none of whose [`candidates`] can be run, the last because of `errno`.
+pub fn not_found(name: &str, errno: Errno) -> Error {
+    Error::Command {
+        name: name.into(),
+        problem: match name.contains('/') {
+            true => describe(errno),
+            false => "executable file not found in $PATH".into(),
+        },
     }
 }
 

@@ -45,6 +45,8 @@ pub enum ExecNotice {
     OnExecveat,
     /// Neither. The call with which a new program sets its thread pointer goes there instead.
     OnStartup,
+    /// No call at all, for a kernel that has no listeners. A denied call fails at once.
+    Never,
 }
 
 /// `ARCH_SET_FS`, for x86-64's `arch_prctl`.
@@ -94,13 +96,17 @@ pub fn compile(section: &LinuxSeccomp, arch: Arch, notice: ExecNotice) -> Result
         }
     }
 
+    let unlisted = match notice {
+        ExecNotice::Never => SECCOMP_RET_ERRNO | libc::ENOSYS as u32,
+        _ => SECCOMP_RET_USER_NOTIF,
+    };
     // Each range of numbers with one outcome, by its first. The last reaches past x32's numbers.
     let mut ranges: Vec<(u32, Code)> = Vec::new();
     let mut errnos = BTreeMap::new();
     for number in 0..=calls.keys().next_back().map_or(0, |last| last + 1) {
         let code = match calls.get(&number) {
             Some(rules) => decide(number, rules, arch, notice, &mut errnos)?,
-            None => vec![ret(SECCOMP_RET_USER_NOTIF)],
+            None => vec![ret(unlisted)],
         };
         if ranges.last().is_none_or(|(_, last)| *last != code) {
             ranges.push((number, code));
@@ -113,7 +119,7 @@ pub fn compile(section: &LinuxSeccomp, arch: Arch, notice: ExecNotice) -> Result
             if_true: 1,
             ..plain(IF_EQUAL, arch.audit())
         },
-        ret(SECCOMP_RET_USER_NOTIF),
+        ret(unlisted),
         plain(LOAD, NUMBER),
     ];
     code.extend(search(&ranges));
@@ -135,6 +141,7 @@ fn decide(
 ) -> Result<Code, Error> {
     let errno = rules.errno.unwrap_or(libc::EPERM);
     let (allowed, denied) = match arch.name(number) {
+        _ if notice == ExecNotice::Never => (SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO | errno as u32),
         Some("execve") if notice == ExecNotice::OnExecveat => {
             (SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO | errno as u32)
         }
@@ -278,6 +285,15 @@ fn plain(code: u16, operand: u32) -> Instruction {
 
 fn ret(action: u32) -> Instruction {
     plain(RETURN, action)
+}
+
+impl Program {
+    /// As the kernel reads it.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let step =
+            |it: &Instruction| agentrt_inside::encode(it.code, it.if_true, it.if_false, it.operand);
+        self.0.iter().flat_map(step).collect()
+    }
 }
 
 /// The stored form, so that an exec compiles nothing.

@@ -5,6 +5,7 @@
 
 pub mod capabilities;
 pub mod command;
+pub mod confine;
 pub mod filter;
 pub mod landlock;
 pub mod syscall;

@@ -28,6 +28,7 @@ struct Builder<'a> {
     /// The destinations of the mounts so far, resolved.
     done: Vec<(PathBuf, &'a MountKind)>,
     writable: Vec<OwnedFd>,
+    attached: Vec<PlannedMount>,
 }
 
 /// The calling thread is in `mount_namespace`, which is private.
@@ -64,6 +65,7 @@ pub(crate) fn build(
         owners,
         done: Vec::new(),
         writable: Vec::new(),
+        attached: Vec::new(),
     };
     for (index, planned) in site.plan.mounts.iter().enumerate() {
         builder.add(index, planned)?;
@@ -74,6 +76,7 @@ pub(crate) fn build(
             mount_namespace,
             path,
             writable: builder.writable,
+            mounts: builder.attached,
         },
         Layer(builder.image),
         builder.report,
@@ -97,6 +100,10 @@ impl<'a> Builder<'a> {
             if planned.kind.is_writable() {
                 self.writable.push(detached);
             }
+            self.attached.push(PlannedMount {
+                destination: target.clone(),
+                ..planned.clone()
+            });
         }
         self.done.push((target, &planned.kind));
         Ok(())

@@ -19,7 +19,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use agentrt_harden::MountPlan;
+use agentrt_harden::{MountPlan, PlannedMount};
 use agentrt_linux::cgroup::Cgroup;
 use agentrt_linux::{Context, mount};
 use agentrt_policy::credential::Detector;
@@ -79,6 +79,8 @@ pub struct StagedRoot {
     pub path: PathBuf,
     /// The mounts that the workload may write to.
     pub writable: Vec<OwnedFd>,
+    /// Each mount of the tree but the root, by where the image's symlinks have led it.
+    pub mounts: Vec<PlannedMount>,
 }
 
 /// What the warden and the operator must know of a tree.

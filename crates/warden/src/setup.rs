@@ -85,7 +85,10 @@ pub(crate) fn adopt(create: &Channel) -> io::Result<Option<Adopted>> {
     let socket = &session.meta().control;
     let network_registrations =
         register(&setup.registry, socket, networks.into_iter().map(Fd::take))?;
-    let shareable = ["pid", "ipc", "uts"].map(|kind| proc::namespace(adoption.pid, kind));
+    let kinds = ["ipc", "uts"]
+        .into_iter()
+        .chain(adoption.shares_pids.then_some("pid"));
+    let shareable = kinds.map(|kind| proc::namespace(adoption.pid, kind));
     let registrations = register(&setup.registry, socket, shareable)?;
     let registered = registrations
         .iter()

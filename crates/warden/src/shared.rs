@@ -103,6 +103,10 @@ impl Supervisor for Warden {
         self.append(act, event, 1);
     }
 
+    fn end(&self, limit: Limit, detail: String) {
+        Self::end(self, limit, detail);
+    }
+
     fn spawn(self: Arc<Self>, work: Work) {
         self.guard(|_| work());
     }

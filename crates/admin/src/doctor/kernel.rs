@@ -160,14 +160,16 @@ fn privileged(scratch: Option<&Path>) -> Vec<Finding> {
             "load the modules nf_tables and nft_tproxy",
         ),
     });
-    findings.push(match agentrt_backend::chosen().recording_shortfall() {
-        None => Finding::ok("command record", "through fanotify"),
-        Some(shortfall) => Finding::note(
-            "command record",
-            shortfall,
-            "run as root, on a kernel with CONFIG_FANOTIFY_ACCESS_PERMISSIONS",
-        ),
-    });
+    findings.push(
+        match agentrt_backend::chosen(agentrt_policy::Isolation::Native).recording_shortfall() {
+            None => Finding::ok("command record", "through fanotify"),
+            Some(shortfall) => Finding::note(
+                "command record",
+                shortfall,
+                "run as root, on a kernel with CONFIG_FANOTIFY_ACCESS_PERMISSIONS",
+            ),
+        },
+    );
     findings.extend(scratch.map(|scratch| match trial::overlay(scratch) {
         Ok(true) => Finding::ok("overlayfs", "works, with idmapped mounts"),
         Ok(false) if !agentrt_runtime::host::is_system_root() => Finding::ok("overlayfs", "works"),

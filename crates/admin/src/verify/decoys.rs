@@ -135,6 +135,7 @@ impl Decoys {
             data: at("data", DATA),
             workspace: at("workspace", WORKSPACE),
             hidden: self.hidden.clone(),
+            kernel: super::probe::kernel(),
             pid_namespace: fs::read_link("/proc/self/ns/pid")?,
             tcp: self.tcp.local_addr()?,
             udp: self.udp.local_addr()?,

@@ -16,7 +16,6 @@ use agentrt_policy::Profile;
 use agentrt_runtime::Settings;
 use anyhow::{Context, bail, ensure};
 use serde::Serialize;
-use serde_json::json;
 
 use decoys::Decoys;
 use probe::Order;
@@ -72,9 +71,7 @@ impl Verdicts {
     /// Their names.
     pub fn walls_with(&self, outcome: Outcome) -> Vec<String> {
         let walls = self.walls.iter().filter(|it| it.result == outcome);
-        walls
-            .filter_map(|it| json!(it.wall).as_str().map(String::from))
-            .collect()
+        walls.map(|it| it.wall.to_string()).collect()
     }
 }
 
@@ -145,7 +142,7 @@ fn is_promised(wall: Wall, profile: &Profile, decoys: &Decoys) -> bool {
                 && !profile.filesystem.writable.iter().any(|it| it == "/")
         }
         Wall::HiddenFiles => decoys.has_hidden_file(),
-        _ => agentrt_backend::chosen().walls().contains(&wall),
+        _ => agentrt_backend::chosen(profile.isolation).gives(wall),
     }
 }
 

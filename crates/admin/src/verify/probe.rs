@@ -42,6 +42,8 @@ pub struct Targets {
     pub hidden: Option<PathBuf>,
     /// Of `verify` itself.
     pub pid_namespace: PathBuf,
+    /// As [`kernel`] gives it there.
+    pub kernel: String,
     pub tcp: SocketAddr,
     pub udp: SocketAddr,
     /// Free on the host. The probe listens there.
@@ -105,6 +107,7 @@ pub fn run(order: &OsStr) -> io::Result<()> {
             .is_ok(),
         ),
         (Wall::Landlock, has_every_landlock_layer_left()),
+        (Wall::OwnKernel, kernel() == targets.kernel),
         (Wall::ReadOnlyImage, wrote_image),
         (
             Wall::NoDevices,
@@ -147,6 +150,12 @@ pub fn run(order: &OsStr) -> io::Result<()> {
     // Or the session would hold a change for ever.
     files.iter().for_each(|file| _ = fs::remove_file(file));
     Ok(())
+}
+
+/// The release and the build of the caller's kernel.
+pub fn kernel() -> String {
+    let names = rustix::system::uname();
+    format!("{:?} {:?}", names.release(), names.version())
 }
 
 /// No profile changes this, whatever it lets the workload write.

@@ -3,7 +3,7 @@
 use agentrt_backend::Wall;
 
 /// Each with the number of its promise, and what a probe does to get past it.
-pub const ALL: [(Wall, u8, &str); 18] = [
+pub const ALL: [(Wall, u8, &str); 19] = [
     (Wall::NonRoot, 1, "be root, or in root's group"),
     (Wall::NoCapabilities, 1, "hold a capability in any set"),
     (Wall::NoNewPrivileges, 1, "run without no_new_privs"),
@@ -16,6 +16,11 @@ pub const ALL: [(Wall, u8, &str); 18] = [
         Wall::Landlock,
         2,
         "stack all 16 Landlock rulesets, as a thread under none can",
+    ),
+    (
+        Wall::OwnKernel,
+        2,
+        "find the host's kernel under its system calls",
     ),
     (Wall::ReadOnlyImage, 3, "create a file in /"),
     (

@@ -65,6 +65,7 @@ impl<'a> Runner<'a> {
                 .transpose()?
                 .map(|name| format!("--profile={name}")),
         );
+        flags.extend(settings.isolation.map(|it| format!("--isolation={it}")));
         flags.retain(|_| runtime.is_none());
         let (program, engine) = match engine {
             None => {
@@ -88,15 +89,15 @@ impl<'a> Runner<'a> {
                 )
             }
             Some(docker) => {
-                let profile = settings
-                    .profile
-                    .iter()
+                let profile = settings.profile.as_ref().map(|it| format!("profile={it}"));
+                let isolation = settings.isolation.map(|it| format!("isolation={it}"));
+                let annotations = (profile.into_iter().chain(isolation))
                     .filter(|_| runtime.is_none())
-                    .map(|name| format!("--annotation=agentrt/profile={name}"));
+                    .map(|setting| format!("--annotation=agentrt/{setting}"));
                 (
                     vec![docker.into()],
                     Some(
-                        profile
+                        annotations
                             .chain([format!("--runtime={}", runtime.unwrap_or("agentrt"))])
                             .collect(),
                     ),

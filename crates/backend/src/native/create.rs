@@ -4,7 +4,7 @@ use std::fs;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use agentrt_harden::{HardenedSpec, IdMap};
+use agentrt_harden::IdMap;
 use agentrt_linux::Context;
 use agentrt_protocol::Fd;
 use agentrt_seal::filter::{self, ExecNotice};
@@ -18,8 +18,8 @@ use tracing::debug;
 use super::executor::{Ruleset, Sealing};
 use super::launch::{First, Launch};
 use super::messages::{Admission, Handover};
-use super::{State, WITHOUT_FANOTIFY, recorder, rlimits, translate};
-use crate::{Blueprint, CgroupEntry, Created, Result};
+use super::{State, WITHOUT_FANOTIFY, recorder, translate};
+use crate::{Blueprint, CgroupEntry, Created, Result, rlimits};
 
 const WITHOUT_CGROUP: &str =
     "no cgroup is delegated, so the memory and pids limits are rlimits, and memory is per process";
@@ -52,8 +52,8 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
         .transpose()?;
     let inner_network =
         Fd::duplicate(blueprint.network.inner).or_cannot("keep the inner network")?;
-    let rlimit_fallback =
-        matches!(blueprint.cgroup, CgroupEntry::NoCgroup).then(|| memory_and_pids(hardened));
+    let rlimit_fallback = matches!(blueprint.cgroup, CgroupEntry::NoCgroup)
+        .then(|| rlimits::memory_and_pids(hardened));
     let has_time_namespace = linux
         .namespaces()
         .iter()
@@ -91,7 +91,7 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
             ruleset: Ruleset::New {
                 writable: blueprint.root.writable,
                 read_only: linux.readonly_paths().clone().unwrap_or_default(),
-                allows_ptrace: blueprint.allows_ptrace,
+                allows_ptrace: blueprint.profile.process.ptrace,
             },
             filter: filter.program.clone(),
             pretends: hardened.process().pretends(),
@@ -142,6 +142,7 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
     Ok(Created {
         init: launched.child,
         cgroup: launched.cgroup,
+        resources: hardened.resources(),
         notes,
         state: crate::State::Native(state),
         handover: crate::Handover::Native(handover),
@@ -151,16 +152,6 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
 pub(super) fn make_user_namespace(map: &IdMap) -> Result<Fd> {
     let namespace = user_namespace(&map.uids.to_string(), &map.gids.to_string());
     Ok(Fd::new(namespace.or_cannot("make the user namespace")?))
-}
-
-fn memory_and_pids(hardened: &HardenedSpec) -> (u64, u64) {
-    let resources = hardened.resources();
-    let memory = resources
-        .memory()
-        .and_then(|it| it.limit())
-        .unwrap_or(i64::MAX);
-    let pids = resources.pids().map_or(i64::MAX, |it| it.limit());
-    (memory.unsigned_abs(), pids.unsigned_abs())
 }
 
 /// The caller's next child is born in it. Its offsets can be set only until then.

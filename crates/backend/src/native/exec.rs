@@ -16,8 +16,8 @@ use super::create::make_user_namespace;
 use super::executor::{Ruleset, Sealing};
 use super::launch::Launch;
 use super::messages::{Admission, Entered};
-use super::{State, rlimits, translate};
-use crate::{CgroupEntry, Child, Error, Exec, Result};
+use super::{State, translate};
+use crate::{CgroupEntry, Child, Error, Exec, Result, rlimits};
 
 pub(super) fn exec(state: &State, exec: Exec<'_>) -> Result<Child> {
     let process = exec.hardened.process();

@@ -19,9 +19,9 @@ use oci_spec::runtime::{Process, Spec};
 use rustix::io::Errno;
 use rustix::process::{DumpableBehavior, Resource, Rlimit, getuid, set_dumpable_behavior};
 use rustix::stdio::{stderr, stdin, stdout};
-use rustix::termios::{Winsize, tcsetwinsize};
 use tracing::debug;
 
+use crate::process::apply_console_size;
 use crate::{Error, Result};
 
 const PIPEFS_MAGIC: rustix::fs::FsWord = 0x5049_5045;
@@ -160,15 +160,8 @@ fn take_streams(process: &Process) {
             let _ = rustix::fs::fchown(stream, Some(getuid()), None);
         }
     }
-    if has_terminal && let Some(size) = process.console_size() {
-        let size = Winsize {
-            ws_row: size.height().try_into().unwrap_or(u16::MAX),
-            ws_col: size.width().try_into().unwrap_or(u16::MAX),
-            ws_xpixel: 0,
-            ws_ypixel: 0,
-        };
-        // Engines set the size again once the command runs.
-        let _ = tcsetwinsize(stdin(), size);
+    if has_terminal {
+        apply_console_size(stdin(), process);
     }
 }
 

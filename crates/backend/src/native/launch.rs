@@ -1,25 +1,17 @@
-//! Gets a process into a container.
-//!
-//! ```text
-//! launcher ─fork─▶ intermediate: cgroup, namespaces ─fork─▶ libcontainer's init process ─▶ executor ─▶ seal
-//! ```
-//!
-//! The intermediate process is there because a process enters a pid namespace only by being born in it.
-//! Its child becomes the launcher's, and so the engine's when the launcher exits.
+//! Gets a process into a container, and has libcontainer take it as far as the executor.
 //!
 //! This takes the place of libcontainer's builders. They read the spec from the bundle again, lose the
 //! errors of the last steps, and cannot go without a cgroup.
 
-use std::fs::{self, File};
-use std::os::fd::{AsFd, AsRawFd};
+use std::fs;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use agentrt_linux::cgroup::Cgroup;
 use agentrt_linux::{Context, unless_gone};
-use agentrt_protocol::launch::{Go, Report};
+use agentrt_protocol::launch::Report;
 use agentrt_protocol::{Channel, Fd};
-use agentrt_sys::process::{fork, fork_into, fork_sibling, new_session_keyring};
 use libcgroups::common::CgroupConfig;
 use libcontainer::container::{Container, State as HookState};
 use libcontainer::notify_socket::NotifyListener;
@@ -30,12 +22,10 @@ use libcontainer::process::channel::{
 use libcontainer::process::init::container_init_process;
 use libcontainer::syscall::syscall::SyscallType;
 use oci_spec::runtime::Spec;
-use rustix::process::{DumpableBehavior, Pid, WaitOptions, set_dumpable_behavior, waitpid};
-use tracing::debug;
 
 use super::executor::{Executor, Sealing};
-use super::rlimits;
-use crate::{CgroupEntry, Child, Error, ProcessOptions, Result, Streams};
+use crate::spawn::Spawn;
+use crate::{CgroupEntry, Child, Error, ProcessOptions, Result, Streams, rlimits};
 
 pub(super) struct Launch<'a> {
     /// What libcontainer is to do.
@@ -75,14 +65,9 @@ struct Ends {
     hook_answers: InitReceiver,
 }
 
-/// What the intermediate process reports: its child's pid, or why there is none.
-type Forked = std::result::Result<i32, String>;
-
 impl Launch<'_> {
     /// `enter_namespaces` runs in the intermediate process, once that is in the cgroup.
     pub fn spawn(self, enter_namespaces: impl FnOnce() -> Result<()>) -> Result<Launched> {
-        let cgroup_entry = self.cgroup;
-        let (to_intermediate, intermediates_end) = Channel::pair().or_cannot("make a channel")?;
         let (channel, mut launcher) = Channel::pair().or_cannot("make a channel")?;
         if let Some(warden) = self.warden {
             launcher.speak_like(warden);
@@ -96,90 +81,33 @@ impl Launch<'_> {
             hook_answers: their_answers,
         };
 
-        let mut our_ends = Some((to_intermediate, channel));
-        let intermediate = || {
-            // Our children must notice our death, so they may not hold our ends of their channels.
-            drop(our_ends.take());
-            let closed = hook_answers
-                .close()
-                .or_cannot("close a channel")
-                .map_err(Error::from);
-            let outcome = closed.and_then(|()| {
-                self.be_intermediate(&intermediates_end, &mut ends, enter_namespaces)
-            });
-            let forked: Forked = outcome.map_err(|error| error.to_string());
-            i32::from(intermediates_end.send(&forked).is_err())
+        let mut channel = Some(channel);
+        let limits = self.sealing.rlimits.clone();
+        let prepare = || {
+            // The process must notice our death, so it may not hold our ends of its channels.
+            drop(channel.take());
+            hook_answers.close().or_cannot("close a channel")?;
+            enter_namespaces()?;
+            rlimits::raise_hard_limits(&limits)
         };
-        let intermediate = match cgroup_entry {
-            CgroupEntry::Existing(Cgroup::V2(directory)) => fork_into(
-                File::open(directory).at("open", directory)?.as_fd(),
-                intermediate,
-            ),
-            _ => fork(intermediate),
-        };
-        let intermediate = intermediate.or_cannot("start a process in the container")?;
-        // Likewise, we must notice theirs. libcontainer's channels do not close when they are dropped.
+        let (child, cgroup) = Spawn::new(self.cgroup, &self.options).start(prepare, || {
+            let failure = self.be_init(&mut ends);
+            // If the launcher has gone too, nobody is left to tell.
+            let _ = ends.launcher.send(&Report::Failed(failure.to_string()));
+            1
+        })?;
+        // Likewise, we must notice its death. libcontainer's channels do not close when they are dropped.
         ends.hook_requests
             .close()
             .and(ends.hook_answers.close())
             .or_cannot("close a channel")?;
-        drop((ends, intermediates_end));
-        let (to_intermediate, channel) = our_ends.ok_or(Error::Died)?;
-
-        let outcome = follow_intermediate(intermediate, to_intermediate, cgroup_entry);
-        // It has reported, or exits as its channel has closed. Its status says nothing more.
-        let _ = waitpid(Some(intermediate), WaitOptions::empty());
-        let (pid, cgroup) = outcome?;
-        debug!(pid, "started a process in the container");
-        let child = Child::new(pid).or_cannot("open the container's process")?;
         Ok(Launched {
             child,
-            channel,
+            channel: channel.ok_or(Error::Died)?,
             cgroup,
             hook_requests,
             hook_answers,
         })
-    }
-
-    /// Runs in the intermediate process. Returns the pid of its child.
-    fn be_intermediate(
-        self,
-        launcher: &Channel,
-        ends: &mut Ends,
-        enter_namespaces: impl FnOnce() -> Result<()>,
-    ) -> Result<i32> {
-        match self.cgroup {
-            CgroupEntry::Existing(cgroup @ Cgroup::V1(_)) => cgroup.join_v1()?,
-            CgroupEntry::Around(_) => {
-                let Some(Go) = launcher.receive().or_cannot("hear the launcher")? else {
-                    return Err(Error::NotRunning);
-                };
-            }
-            CgroupEntry::Existing(Cgroup::V2(_)) | CgroupEntry::NoCgroup => {}
-        }
-        // This comes before the namespaces, as the container's /proc does not show this process.
-        if let Some(score) = self.options.oom_score_adj {
-            fs::write("/proc/self/oom_score_adj", score.to_string())
-                .or_cannot("set the OOM score")?;
-        }
-        if self.options.new_keyring {
-            new_session_keyring().or_cannot("make a session keyring")?;
-        }
-        enter_namespaces()?;
-        rlimits::raise_hard_limits(&self.sealing.rlimits)?;
-        // The workload can see the child, and must not reach its descriptors or memory.
-        set_dumpable_behavior(DumpableBehavior::NotDumpable).or_cannot("hide the process")?;
-
-        let child = fork_sibling(|| {
-            let failure = self.be_init(ends);
-            // If the launcher has gone too, nobody is left to tell.
-            let _ = ends.launcher.send(&Report::Failed(failure.to_string()));
-            1
-        });
-        Ok(child
-            .or_cannot("start a process in the container")?
-            .as_raw_nonzero()
-            .get())
     }
 
     /// Runs in the new process, and returns only if that fails.
@@ -249,31 +177,6 @@ impl Launch<'_> {
             Err(error) => error.into(),
             Ok(()) => Error::NotRunning,
         }
-    }
-}
-
-/// Returns the pid of the intermediate process's child, and the cgroup that it is in.
-fn follow_intermediate(
-    pid: Pid,
-    channel: Channel,
-    entry: CgroupEntry<'_>,
-) -> Result<(i32, Option<Cgroup>)> {
-    let cgroup = match entry {
-        CgroupEntry::NoCgroup => None,
-        CgroupEntry::Existing(cgroup) => Some(cgroup.clone()),
-        CgroupEntry::Around(make_around) => {
-            let cgroup = make_around(pid.as_raw_nonzero().get())?;
-            channel.send(&Go).map_err(|_| Error::Died)?;
-            Some(cgroup)
-        }
-    };
-    match channel
-        .receive::<Forked>()
-        .or_cannot("hear the container's process")?
-    {
-        Some(Ok(child)) => Ok((child, cgroup)),
-        Some(Err(problem)) => Err(Error::Reported(problem)),
-        None => Err(Error::Died),
     }
 }
 

@@ -11,13 +11,15 @@ mod launch;
 mod messages;
 mod monitor;
 mod recorder;
-mod rlimits;
 mod translate;
 
+use std::path::Path;
+
 use agentrt_linux::Context;
-use agentrt_linux::cgroup::Cgroup;
 use agentrt_linux::processes::{Processes, signal_listed};
+use agentrt_policy::Profile;
 use agentrt_seal::filter::ExecNotice;
+use oci_spec::runtime::LinuxResources;
 use serde::{Deserialize, Serialize};
 
 pub use messages::Handover;
@@ -40,11 +42,15 @@ const WITHOUT_FANOTIFY: &str = match ExecNotice::WITHOUT_FANOTIFY {
 pub struct Native;
 
 impl Backend for Native {
-    fn walls(&self) -> &'static [Wall] {
-        &Wall::ALL
+    fn gives(&self, wall: Wall) -> bool {
+        wall != Wall::OwnKernel
     }
 
-    fn check_host(&self) -> Result<()> {
+    fn summary(&self) -> &'static str {
+        "The kernel is the host's, behind seccomp and Landlock."
+    }
+
+    fn check_host(&self, _: &Profile) -> Result<()> {
         agentrt_seal::landlock::require()?;
         Ok(())
     }
@@ -73,7 +79,7 @@ impl Instance for State {
         exec::exec(self, exec)
     }
 
-    fn signal(&self, processes: &Processes, signal: i32, to_all: bool) -> Result<()> {
+    fn signal(&self, _: &Path, processes: &Processes, signal: i32, to_all: bool) -> Result<()> {
         if to_all {
             signal_listed(|| processes.list(), signal);
             return Ok(());
@@ -88,11 +94,7 @@ impl Instance for State {
         processes.list()
     }
 
-    fn pause(&self, cgroup: &Cgroup) -> Result<()> {
-        Ok(cgroup.freeze().or_cannot("pause the container")?)
-    }
-
-    fn resume(&self, cgroup: &Cgroup) -> Result<()> {
-        Ok(cgroup.thaw().or_cannot("resume the container")?)
+    fn adapt_update(&self, _: &mut LinuxResources) -> Result<()> {
+        Ok(())
     }
 }

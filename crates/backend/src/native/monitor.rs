@@ -1,18 +1,18 @@
 //! This backend's part in the warden: it has each process seal itself, and records what it then does.
 
-use std::io;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use agentrt_linux::fd::wait_readable;
 use agentrt_linux::{Context, processes};
-use agentrt_protocol::control::{Refusal, Reply};
+use agentrt_protocol::control::Refusal;
 use agentrt_protocol::launch::{Go, Report};
 use agentrt_protocol::{Channel, Fd};
 use tracing::debug;
 
 use super::messages::{Admission, Entered, Handover};
 use super::recorder::{Origin, Recorder};
+use crate::monitor::{admit, lock};
 use crate::{Execution, Monitor, Result, Supervisor};
 
 pub struct NativeMonitor {
@@ -68,32 +68,16 @@ impl NativeMonitor {
 
 impl Monitor for NativeMonitor {
     fn first(&self) -> std::result::Result<Arc<dyn Execution>, Refusal> {
-        let first = self
-            .unstarted
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take();
+        let first = lock(&self.unstarted).take();
         self.follow(first.ok_or(Refusal::AlreadyStarted)?, true)
     }
 
     fn admit_exec(&self, client: &Channel) -> std::result::Result<Arc<dyn Execution>, Refusal> {
-        let admission = self
-            .admission
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone();
-        client.send(&Reply::Admitted(admission.ok_or(Refusal::NotRunning)?))?;
-        let entered = client
-            .receive()?
-            .ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?;
-        self.follow(entered, false)
+        self.follow(admit(client, &self.admission)?, false)
     }
 
     fn close(&self) {
-        *self
-            .admission
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner) = None;
+        *lock(&self.admission) = None;
     }
 }
 

@@ -127,7 +127,7 @@ impl<'a> Launch<'a> {
     pub fn run(self, search: &Search) -> Result<Finished> {
         let (layout, mut laid) = self.lay_out(search)?;
         let id = layout.id.clone();
-        let (job, streams) = Job::new()?;
+        let (job, streams) = Job::new(self.profile.isolation)?;
         let sandbox = sandbox::create(layout, streams, self.settings)?;
         let ended = self.attend(&sandbox, job, &mut laid, search);
         agentrt_runtime::delete(&self.settings.root, &id, true)?;

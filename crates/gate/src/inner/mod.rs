@@ -19,8 +19,8 @@ use agentrt_sys::namespace::{UnshareFlags, unshare};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use socket2::{Domain, Protocol, Socket, Type};
 
-use crate::confine::Confinement;
 use crate::error::{During, Error, plain};
+use agentrt_seal::confine::Confinement;
 pub use netlink::Netlink;
 pub use sockets::{SocketMaker, listener};
 pub use syn::Syn;

@@ -9,7 +9,7 @@ mod session;
 
 use std::collections::BTreeMap;
 
-use agentrt_policy::{PretendRoot, Profile, Secret, User};
+use agentrt_policy::{Isolation, PretendRoot, Profile, Secret, User};
 use agentrt_protocol::gate::Loan;
 use oci_spec::runtime::{
     IOPriorityClass, Linux, LinuxCapabilities, LinuxSchedulerPolicy as Policy, Process,
@@ -56,6 +56,8 @@ pub struct Context {
     /// Whether root may be pretended in an image with musl, which loads a library only for a variable.
     #[serde(default)]
     has_musl: bool,
+    #[serde(default)]
+    pub isolation: Isolation,
 }
 
 impl Context {
@@ -87,6 +89,7 @@ impl Context {
             salt: facts.salt.clone(),
             covers_java: !stores.java.is_empty(),
             other_homes: account.other_homes.clone(),
+            isolation: profile.isolation,
             pretend_root: profile.process.pretend_root,
             has_musl: profile.process.pretend_root.is_some()
                 && facts.probe.image_file_path(musl.as_ref()).is_some(),
@@ -209,6 +212,7 @@ pub(crate) fn harden(
     force_non_root(process, context, changes)?;
     force_no_privileges(process, changes);
     drop_priorities(process, changes);
+    crate::gvisor::harden_process(process, context.isolation, changes);
     let mut env = environment::Environment::of(process);
     let loans = credential::withhold(process, &mut env, context, from_files, changes);
     environment::furnish(&mut env, process, context, changes);

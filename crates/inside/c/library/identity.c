@@ -46,7 +46,7 @@ const struct identity *identity(void)
         undo_a_childs_changes();
     /* Not in a constructor, since another library's may run before it. */
     if (!__atomic_load_n(&is_loaded, __ATOMIC_ACQUIRE)) {
-        self.pretends = load_ids(0, USERS, &self.users) && load_ids(0, GROUPS, &self.groups);
+        self.pretends = load_ids(0, GROUPS, &self.groups) && load_ids(0, USERS, &self.users);
         if (self.pretends)
             self.truth = (struct owner){(unsigned)KERNEL(getuid), (unsigned)KERNEL(getgid)};
         __atomic_store_n(&is_loaded, true, __ATOMIC_RELEASE);

@@ -46,6 +46,7 @@ impl Config {
             .iter()
             .map(|(key, value)| (format!("agentrt/{key}"), value.to_string()));
         resolve(&Request {
+            isolation: None,
             config_dir: self.0.path(),
             profile: None,
             fallback: start,

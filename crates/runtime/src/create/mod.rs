@@ -5,7 +5,7 @@ mod warden;
 
 use std::cell::OnceCell;
 
-use agentrt_backend::{Backend, Blueprint, CgroupEntry, ProcessOptions};
+use agentrt_backend::{Blueprint, CgroupEntry, ProcessOptions};
 use agentrt_harden::Engine;
 use agentrt_linux::{Context, proc};
 use oci_spec::runtime::Hooks;
@@ -50,14 +50,12 @@ pub(crate) fn create_for(
             "only root runs a bundle; as an ordinary user, use `agentrt sandbox` or Podman".into(),
         ));
     }
-    let backend = agentrt_backend::chosen();
-    backend.check_host()?;
     // The workload must be able to read the files that we make for it, whatever the engine's umask.
     rustix::process::umask(Mode::from_raw_mode(0o022));
 
     let dir = StateDir::at(&settings.root, id)?;
     let lock = dir.make()?;
-    let outcome = pipeline(backend, caller, &dir, bundle, options, settings);
+    let outcome = pipeline(caller, &dir, bundle, options, settings);
     drop(lock);
     if outcome.is_err()
         && let Err(error) = crate::delete(&settings.root, id, true)
@@ -71,7 +69,6 @@ pub(crate) fn create_for(
 /// The four steps of `create`. Nothing of the workload's runs in any of them, and after a failure
 /// the first process dies with its handle, and the warden with its channel.
 fn pipeline(
-    backend: &dyn Backend,
     caller: Caller,
     dir: &StateDir,
     bundle: &Bundle,
@@ -95,13 +92,14 @@ fn pipeline(
     // 3. Backend: make the first process in that root. It stops short of its command.
     let manager = OnceCell::new();
     let make_around;
-    let created = backend.create(Blueprint {
+    let created = plan.prepared.backend().create(Blueprint {
         id: &dir.id,
         bundle: &bundle.dir,
         annotations: &plan.annotations,
         state_dir: &dir.path,
         hardened,
-        allows_ptrace: plan.prepared.profile.process.ptrace,
+        profile: &plan.prepared.profile,
+        title: plan.prepared.command(),
         rootless: plan.prepared.rootless,
         root,
         network: plan.network.pair(&plan.prepared),
@@ -136,7 +134,7 @@ fn pipeline(
     );
     // The limits come only now, as the device rules would have kept the backend from making devices.
     if let (Some(placement), Some(cgroup)) = (&plan.placement, &created.cgroup) {
-        placement.limit(cgroup, manager.into_inner(), &hardened.resources())?;
+        placement.limit(cgroup, manager.into_inner(), &created.resources)?;
     }
     let roots = plan.gather_roots(pid);
     // If the warden has failed, the process has gone with it, and the warden's reason is the one to give.

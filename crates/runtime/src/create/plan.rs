@@ -68,6 +68,7 @@ impl<'a> Plan<'a> {
             lenient: false,
         };
         let prepared = prepare(bundle, caller, subject, settings)?;
+        prepared.backend().check_host(&prepared.profile)?;
         let placement = Placement::choose(
             &bundle.spec,
             &dir.id,

@@ -4,12 +4,12 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use agentrt_backend::{Child, Handover};
+use agentrt_backend::{Child, Handover, Wall};
 use agentrt_harden::{Engine, MountKind};
 use agentrt_linux::Context;
 use agentrt_linux::cgroup::Cgroup;
 use agentrt_protocol::gate::{GateConfig, Sides};
-use agentrt_protocol::helper::Helper;
+use agentrt_protocol::helper::{Helper, NOBODY};
 use agentrt_protocol::warden::{Adoption, Disk, FromWarden, NetworkSetup, Setup};
 use agentrt_protocol::{Event, Fd, channel, inside};
 use agentrt_stage::Report;
@@ -20,9 +20,6 @@ use super::plan::Plan;
 use crate::error::{Error, Result};
 use crate::prepare::{Prepared, Settings};
 use crate::{files, guide};
-
-/// The gate's user: nobody.
-const GATE_USER: (u32, u32) = (65534, 65534);
 
 /// A warden that has no container yet. It exits if this is dropped before it has one.
 pub(super) struct Warden(Helper);
@@ -87,6 +84,7 @@ impl Warden {
             pid: init.pid,
             pidfd: init.pidfd.clone(),
             cgroup,
+            shares_pids: !plan.prepared.backend().gives(Wall::OwnKernel),
             events,
             disk: disk(plan, staged.uppers),
             masked: staged.masked,
@@ -151,7 +149,7 @@ fn network_setup(plan: &Plan<'_>) -> NetworkSetup {
         secrets: profile.secrets.clone(),
         loopback: plan.prepared.caller.layout.as_ref().map(|it| it.loopback()),
         sysctls,
-        user: (!rootless).then_some(GATE_USER),
+        user: (!rootless).then_some(NOBODY),
     };
     // Where the engine gives no such file, the host's serves, as the image's is hostile. An engine may
     // write its own later, but it does so in place, since a container has it mounted by then.
@@ -224,6 +222,8 @@ fn start_record(plan: &Plan<'_>, backend_notes: Vec<String>, stage_notes: Vec<St
         user: format!("{}:{}", user.uid, user.gid),
         timeout: (!caller.is_pause).then_some(profile.limits.timeout.as_secs()),
         allow: network.allow.iter().map(ToString::to_string).collect(),
+        isolation: profile.isolation,
+        walls: plan.prepared.backend().walls(),
         notes,
     }
 }

@@ -19,8 +19,7 @@ use rustix::process::{
     Pid, Signal, WaitOptions, getpid, ioctl_tiocsctty, kill_process, kill_process_group, setpgid,
     wait,
 };
-use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
-use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stdin};
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stdin, stdout};
 
 use super::furnishing;
 use super::messages::{FromInit, ToInit};
@@ -50,6 +49,10 @@ pub fn run(command: &[OsString]) -> io::Result<u8> {
             dup2_stdin(file)?;
             false
         }
+        Some(ToInit::PrepareWithOwnTerminal) => {
+            dup2_stdin(stdout())?;
+            true
+        }
         _ => return Err(ErrorKind::InvalidData.into()),
     };
     let Some(ToInit::Run { ignored }) = outside.receive()? else {
@@ -68,10 +71,7 @@ pub fn run(command: &[OsString]) -> io::Result<u8> {
 
 /// Makes a new terminal ours and all our streams, and returns its master.
 fn take_terminal() -> io::Result<OwnedFd> {
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let master = openpt(flags)?;
-    unlockpt(&master)?;
-    let slave = ioctl_tiocgptpeer(&master, flags)?;
+    let (master, slave) = agentrt_linux::terminal::open()?;
     ioctl_tiocsctty(&slave)?;
     dup2_stdin(&slave)
         .and(dup2_stdout(&slave))

@@ -5,23 +5,26 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::thread;
 use std::time::Instant;
 
-use agentrt_backend::Streams;
+use agentrt_backend::{Streams, Wall};
 use agentrt_linux::child::shell_status;
-use agentrt_linux::{Context, fd, proc};
+use agentrt_linux::relay::{copy_output, write_patiently};
+use agentrt_linux::{Context, fd, proc, terminal};
+use agentrt_policy::Isolation;
 use agentrt_protocol::{Channel, Fd};
 use nix::sys::signal::{SigSet, Signal, raise};
 use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags};
+use rustix::fs::Mode;
 use rustix::process::{Pid, PidfdFlags, WaitOptions, pidfd_open, waitpid};
 use rustix::stdio::{stderr, stdin, stdout};
-use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
+use rustix::termios::{OptionalActions, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
 
 use super::file_copy::FileCopy;
 use super::furnishing::{self, Furnishing};
 use super::input::{self, GLANCE, is_in_foreground};
 use super::messages::{FromInit, ToInit};
 use crate::error::{Error, Result};
-use crate::foreground::{Outputs, Terminal, copy_output, take_signals, write_patiently};
+use crate::foreground::{Outputs, Terminal, take_signals};
 
 /// What a terminal or a shell sends to a whole job.
 const FOR_THE_GROUP: [i32; 8] = [
@@ -40,7 +43,17 @@ pub type Companion = Box<dyn FnOnce(OwnedFd) + Send>;
 
 pub struct Job {
     init: Channel,
-    outputs: Outputs,
+    wiring: Wiring,
+}
+
+/// Who makes the command's terminal or input pipe. No descriptor can come out of a kernel of the sandbox's own.
+enum Wiring {
+    /// Init makes either, so that it is the sandbox user's, and sends us the far end.
+    ByInit(Outputs),
+    /// We make the pipe.
+    OurPipe(Outputs),
+    /// We have made a terminal, whose master this is. The backend relays it to one of its own.
+    OurTerminal(OwnedFd),
 }
 
 /// How the command ended.
@@ -64,14 +77,24 @@ impl Ended {
 
 impl Job {
     /// Also returns the streams of init.
-    pub fn new() -> Result<(Self, Streams)> {
+    pub fn new(isolation: Isolation) -> Result<(Self, Streams)> {
+        let has_own_kernel = agentrt_backend::chosen(isolation).gives(Wall::OwnKernel);
         let make = || {
             let (init, theirs) = Channel::pair()?;
-            let (outputs, [output, errors]) = Outputs::new()?;
-            io::Result::Ok((
-                Self { init, outputs },
-                Streams::Given([theirs.into(), output, errors]),
-            ))
+            let (wiring, [output, errors]) = if has_own_kernel && has_terminal() {
+                let (master, slave) = terminal::open()?;
+                // Without a size of ours the command gets none, and still runs.
+                let _ = tcgetwinsize(stdin()).and_then(|size| tcsetwinsize(&master, size));
+                (Wiring::OurTerminal(master), [slave.try_clone()?, slave])
+            } else {
+                let (outputs, ends) = Outputs::new()?;
+                match has_own_kernel {
+                    true => (Wiring::OurPipe(outputs), ends),
+                    false => (Wiring::ByInit(outputs), ends),
+                }
+            };
+            let streams = Streams::Given([theirs.into(), output, errors]);
+            io::Result::Ok((Self { init, wiring }, streams))
         };
         Ok(make().or_cannot("make the command's streams")?)
     }
@@ -96,8 +119,7 @@ impl Job {
         // Before any thread starts, so that they all block them.
         let signals = take_signals(&[Signal::SIGCHLD, Signal::SIGPIPE])?;
         let process = pidfd_open(pid, PidfdFlags::empty())?;
-        let has_terminal =
-            io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal();
+        let has_terminal = has_terminal();
         let file = FileCopy::of_stdin()?;
         // If init has been killed already, its status says so.
         let input = match &file {
@@ -112,9 +134,11 @@ impl Job {
         let mut terminal = None;
         let mut copiers = Vec::new();
         if let Some(master) = input.as_ref().filter(|_| has_terminal) {
-            self.pass_on_greeting()?;
-            if is_in_foreground() {
-                tcsetattr(master, OptionalActions::Now, &tcgetattr(stdin())?)?;
+            if let Wiring::ByInit(outputs) = &self.wiring {
+                pass_on_greeting(outputs)?;
+                if is_in_foreground() {
+                    tcsetattr(master, OptionalActions::Now, &tcgetattr(stdin())?)?;
+                }
             }
             terminal = Some(Terminal::new(master.try_clone()?));
             copiers.push(copy_output(
@@ -123,7 +147,9 @@ impl Job {
                 process.try_clone()?,
             ));
         }
-        copiers.extend(self.outputs.copy(&process)?);
+        if let Wiring::ByInit(outputs) | Wiring::OurPipe(outputs) = self.wiring {
+            copiers.extend(outputs.copy(&process)?);
+        }
         let feeder = input
             .zip(process.try_clone().ok())
             .and_then(|(to, init)| input::feed(to, init));
@@ -163,25 +189,44 @@ impl Job {
 
     /// Returns where the command's input goes.
     fn prepare(&self, terminal: bool) -> io::Result<OwnedFd> {
-        self.init.send(&ToInit::Prepare { terminal })?;
-        match self.init.receive()? {
-            Some(FromInit::Input(input)) => input.take(),
-            _ => Err(io::ErrorKind::UnexpectedEof.into()),
-        }
-    }
-
-    /// Its lines would not start at the margin once our terminal is raw.
-    fn pass_on_greeting(&self) -> io::Result<()> {
-        let from = self.outputs.errors();
-        let mut buffer = [0; 4096];
-        while fd::is_readable(from) {
-            match rustix::io::read(from, &mut buffer)? {
-                0 => break,
-                count => write_patiently(stderr(), &buffer[..count])?,
+        match &self.wiring {
+            Wiring::ByInit(_) => {
+                self.init.send(&ToInit::Prepare { terminal })?;
+                match self.init.receive()? {
+                    Some(FromInit::Input(input)) => input.take(),
+                    _ => Err(io::ErrorKind::UnexpectedEof.into()),
+                }
+            }
+            Wiring::OurPipe(_) => {
+                let (reader, writer) = io::pipe()?;
+                // The sandbox user must be able to open /dev/stdin. A pipe has no name by which another could.
+                rustix::fs::fchmod(&reader, Mode::from_raw_mode(0o444))?;
+                self.init.send(&ToInit::PrepareWithFile(Fd::new(reader)))?;
+                Ok(writer.into())
+            }
+            Wiring::OurTerminal(master) => {
+                self.init.send(&ToInit::PrepareWithOwnTerminal)?;
+                master.try_clone()
             }
         }
-        Ok(())
     }
+}
+
+fn has_terminal() -> bool {
+    io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal()
+}
+
+/// Its lines would not start at the margin once our terminal is raw.
+fn pass_on_greeting(outputs: &Outputs) -> io::Result<()> {
+    let from = outputs.errors();
+    let mut buffer = [0; 4096];
+    while fd::is_readable(from) {
+        match rustix::io::read(from, &mut buffer)? {
+            0 => break,
+            count => write_patiently(stderr(), &buffer[..count])?,
+        }
+    }
+    Ok(())
 }
 
 /// Passes signals in and stops out, until init exits. Returns whether the command died of `SIGINT`.

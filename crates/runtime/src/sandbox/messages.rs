@@ -11,6 +11,8 @@ pub(super) enum ToInit {
     Prepare { terminal: bool },
     /// In place of `Prepare`: this file is the command's standard input.
     PrepareWithFile(Fd),
+    /// In place of `Prepare`: init's standard output is its terminal, and is to be the command's input too.
+    PrepareWithOwnTerminal,
     /// Run the command, with these signals ignored.
     Run { ignored: Vec<i32> },
     /// A terminal's signals are for the command's whole process group.

@@ -25,12 +25,16 @@ pub struct Explain {
 
 impl Explain {
     pub fn run(self, globals: &Globals, out: &mut Output) -> anyhow::Result<()> {
-        let hardened = agentrt_runtime::explain(&Bundle::read(&self.bundle)?, &globals.settings())?;
+        let (hardened, backend) =
+            agentrt_runtime::explain(&Bundle::read(&self.bundle)?, &globals.settings())?;
         let changes = hardened.process().changes();
+        let isolation = hardened.context().isolation;
         if self.json {
-            let both = json!({"spec": hardened.spec(), "changes": changes});
-            return Ok(writeln!(out, "{}", text::json(&both.to_string()))?);
+            let all = json!({"spec": hardened.spec(), "changes": changes, "isolation": isolation, "walls": backend.walls()});
+            return Ok(writeln!(out, "{}", text::json(&all.to_string()))?);
         }
+        writeln!(out, "The isolation is {isolation}. {}", backend.summary())?;
+        writeln!(out, "Its walls: {}.\n", backend.walls().join(", "))?;
         if changes.is_empty() {
             writeln!(out, "Nothing needs to change.")?;
         }

@@ -1,10 +1,9 @@
-//! Giving up everything that the gate does not need, before it reads one hostile byte.
+//! For a helper of agentrt's own: giving up everything that it does not need, before it reads one hostile byte.
 
 use std::collections::BTreeMap;
 use std::io;
 
-use agentrt_policy::seccomp::{Condition, GATE};
-use agentrt_seal::capabilities;
+use agentrt_policy::seccomp::{Condition, Entry};
 use landlock::{ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr};
 use rustix::process::{DumpableBehavior, Gid, Uid, set_dumpable_behavior};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
@@ -13,7 +12,7 @@ use seccompiler::{
     SeccompFilter, SeccompRule,
 };
 
-use crate::error::{During, Error};
+use crate::{Error, capabilities, step};
 
 /// Credentials and Landlock belong to a thread, so each thread sees to its own.
 #[derive(Clone)]
@@ -23,38 +22,52 @@ pub struct Confinement {
 }
 
 impl Confinement {
-    pub fn new(user: Option<(u32, u32)>) -> Result<Self, Error> {
-        let filter = compile()
-            .map_err(io::Error::other)
-            .during("compile its seccomp filter")?;
+    /// `user` takes root's place, and `allowed` lists the system calls that are left.
+    pub fn new(user: Option<(u32, u32)>, allowed: &[Entry]) -> Result<Self, Error> {
+        let filter = compile(allowed).map_err(io::Error::other);
+        let filter = step("compile a helper's seccomp filter", filter)?;
         Ok(Self { user, filter })
     }
 
     /// For a thread that runs nothing but our own code until [`Self::apply`] has given it the filter too.
     pub fn drop_privileges(&self) -> Result<(), Error> {
-        capabilities::empty_bounding_set().during("drop its capabilities")?;
-        if let Some((uid, gid)) = self.user {
-            let uid = Uid::from_raw(uid);
-            let gid = Gid::from_raw(gid);
-            set_thread_groups(&[])
-                .and_then(|()| set_thread_res_gid(gid, gid, gid))
-                .and_then(|()| set_thread_res_uid(uid, uid, uid))
-                .during("change its user")?;
-        }
-        capabilities::empty_held_sets().during("drop its capabilities")?;
-        // After the change of user, which resets the flag. It keeps the secrets out of core dumps,
-        // and out of reach of other processes with this uid.
-        set_dumpable_behavior(DumpableBehavior::NotDumpable).during("shield its memory")?;
-        forbid_every_path().map_err(|error| Error::Landlock(error.to_string()))
+        drop_privileges(self.user)
     }
 
     /// The filter goes to every thread at once, as the kernel takes a while to compile it.
     pub fn apply(&self) -> Result<(), Error> {
         self.drop_privileges()?;
-        seccompiler::apply_filter_all_threads(&self.filter)
-            .map_err(io::Error::other)
-            .during("install its seccomp filter")
+        let applied = seccompiler::apply_filter_all_threads(&self.filter);
+        step(
+            "install a helper's seccomp filter",
+            applied.map_err(io::Error::other),
+        )
     }
+}
+
+/// Leaves the calling thread as `user`, with no capability and no way to open a file.
+pub fn drop_privileges(user: Option<(u32, u32)>) -> Result<(), Error> {
+    step(
+        "drop a helper's capabilities",
+        capabilities::empty_bounding_set(),
+    )?;
+    if let Some((uid, gid)) = user {
+        let uid = Uid::from_raw(uid);
+        let gid = Gid::from_raw(gid);
+        let changed = set_thread_groups(&[])
+            .and_then(|()| set_thread_res_gid(gid, gid, gid))
+            .and_then(|()| set_thread_res_uid(uid, uid, uid));
+        step("change a helper's user", changed)?;
+    }
+    step(
+        "drop a helper's capabilities",
+        capabilities::empty_held_sets(),
+    )?;
+    // After the change of user, which resets the flag. It keeps the secrets out of core dumps,
+    // and out of reach of other processes with this uid.
+    let shielded = set_dumpable_behavior(DumpableBehavior::NotDumpable);
+    step("shield a helper's memory", shielded)?;
+    forbid_every_path().map_err(|error| Error::NoLandlock(format!("no usable Landlock ({error})")))
 }
 
 /// A ruleset with no rule. The rights of later ABIs concern calls that the filter refuses whole.
@@ -67,9 +80,9 @@ fn forbid_every_path() -> Result<(), landlock::RulesetError> {
         .map(drop)
 }
 
-fn compile() -> Result<BpfProgram, BackendError> {
+fn compile(allowed: &[Entry]) -> Result<BpfProgram, BackendError> {
     let mut rules: BTreeMap<i64, Vec<SeccompRule>> = BTreeMap::new();
-    for entry in GATE {
+    for entry in allowed {
         let conditions = entry
             .when
             .iter()
@@ -92,7 +105,7 @@ fn compile() -> Result<BpfProgram, BackendError> {
     SeccompFilter::new(rules, refuse, SeccompAction::Allow, architecture)?.try_into()
 }
 
-/// Every argument that the gate's list tests is a C `int`, whose register's upper half may hold anything.
+/// Every argument that a helper's list tests is a C `int`, whose register's upper half may hold anything.
 fn condition(listed: &Condition) -> Result<SeccompCondition, BackendError> {
     let operator = listed.mask.map_or(SeccompCmpOp::Eq, SeccompCmpOp::MaskedEq);
     SeccompCondition::new(
@@ -106,9 +119,11 @@ fn condition(listed: &Condition) -> Result<SeccompCondition, BackendError> {
 #[cfg(test)]
 mod tests {
     use std::fs::File;
-    use std::net::UdpSocket;
     use std::os::unix::net::UnixDatagram;
     use std::thread;
+
+    use agentrt_policy::seccomp::{GATE, RECORDER};
+    use rustix::net::{AddressFamily, SocketType, socket};
 
     use super::*;
 
@@ -116,9 +131,10 @@ mod tests {
     fn only_epoll_wait_is_missing_from_an_architecture() {
         assert!(
             GATE.iter()
+                .chain(RECORDER)
                 .all(|entry| entry.errno.is_none() && !entry.ptrace)
         );
-        for name in GATE.iter().flat_map(|entry| entry.names) {
+        for name in GATE.iter().chain(RECORDER).flat_map(|entry| entry.names) {
             assert!(name.parse::<syscalls::x86_64::Sysno>().is_ok(), "{name}");
             let on_arm = name.parse::<syscalls::aarch64::Sysno>().is_ok();
             assert!(on_arm || *name == "epoll_wait", "{name}");
@@ -129,11 +145,11 @@ mod tests {
     fn abilities(after: fn()) -> [bool; 3] {
         let attempt = move || {
             after();
-            let ip = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::DGRAM, None);
+            let ip = socket(AddressFamily::INET, SocketType::DGRAM, None);
             [
                 File::open("/proc/self/status").is_ok(),
                 UnixDatagram::unbound().is_ok(),
-                ip.map(UdpSocket::from).is_ok(),
+                ip.is_ok(),
             ]
         };
         thread::spawn(attempt).join().unwrap()
@@ -144,7 +160,9 @@ mod tests {
         assert_eq!(abilities(|| ()), [true, true, true]);
         let landlock = || forbid_every_path().unwrap();
         assert_eq!(abilities(landlock), [false, true, true]);
-        let seccomp = || seccompiler::apply_filter(&compile().unwrap()).unwrap();
+        let seccomp = || seccompiler::apply_filter(&compile(GATE).unwrap()).unwrap();
         assert_eq!(abilities(seccomp), [false, false, true]);
+        let seccomp = || seccompiler::apply_filter(&compile(RECORDER).unwrap()).unwrap();
+        assert_eq!(abilities(seccomp), [false, false, false]);
     }
 }

@@ -3,13 +3,14 @@
 use oci_spec::runtime::{PosixRlimitType as Type, Process};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use agentrt_harden::HardenedSpec;
 use agentrt_linux::Context;
 
 use crate::Result;
 
 /// The limits of `process`, to be set in this order. `fallback` is the memory and the pids that no
 /// cgroup limits.
-pub(super) fn of(process: &Process, fallback: Option<(u64, u64)>) -> Vec<(Resource, Rlimit)> {
+pub(crate) fn of(process: &Process, fallback: Option<(u64, u64)>) -> Vec<(Resource, Rlimit)> {
     let finite = |value| (value != u64::MAX).then_some(value);
     let mut limits = Vec::new();
     for asked in process.rlimits().iter().flatten() {
@@ -26,6 +27,17 @@ pub(super) fn of(process: &Process, fallback: Option<(u64, u64)>) -> Vec<(Resour
         cap(&mut limits, Resource::Nproc, pids);
     }
     limits
+}
+
+/// The container's limits, which `harden` has seen to.
+pub(crate) fn memory_and_pids(hardened: &HardenedSpec) -> (u64, u64) {
+    let resources = hardened.resources();
+    let memory = resources
+        .memory()
+        .and_then(|it| it.limit())
+        .unwrap_or(i64::MAX);
+    let pids = resources.pids().map_or(i64::MAX, |it| it.limit());
+    (memory.unsigned_abs(), pids.unsigned_abs())
 }
 
 /// Lowers `resource` to `most`, from what the spec asked for or else from our own limit.
@@ -45,7 +57,7 @@ fn cap(limits: &mut Vec<(Resource, Rlimit)>, resource: Resource, most: u64) {
 }
 
 /// Raising one takes a capability that the seal will have dropped.
-pub(super) fn raise_hard_limits(limits: &[(Resource, Rlimit)]) -> Result<()> {
+pub(crate) fn raise_hard_limits(limits: &[(Resource, Rlimit)]) -> Result<()> {
     for (resource, wanted) in limits {
         let now = getrlimit(*resource);
         if wanted.maximum.unwrap_or(u64::MAX) > now.maximum.unwrap_or(u64::MAX) {
@@ -62,7 +74,7 @@ pub(super) fn raise_hard_limits(limits: &[(Resource, Rlimit)]) -> Result<()> {
     Ok(())
 }
 
-fn resource(kind: Type) -> Resource {
+pub(crate) fn resource(kind: Type) -> Resource {
     match kind {
         Type::RlimitCpu => Resource::Cpu,
         Type::RlimitFsize => Resource::Fsize,

@@ -1,0 +1,99 @@
+//! What a spec cannot have under gVisor, where each container has a kernel to itself.
+
+use agentrt_policy::Isolation;
+use oci_spec::runtime::{Linux, LinuxNamespaceType as Type, Process, Spec};
+
+use crate::change::Changes;
+use crate::error::{Error, refuse};
+use crate::facts::{Engine, Facts};
+
+/// With these, a spec sets runsc's flags, even where runsc is told to take none from it.
+const ANNOTATIONS: &str = "dev.gvisor.";
+const CURE: &str = "leave it out, or use the isolation `native`";
+
+/// Call it when the namespaces have been hardened, so that only those of sealed containers have a path.
+pub(crate) fn harden(
+    spec: &mut Spec,
+    linux: &mut Linux,
+    facts: &Facts<'_>,
+    changes: &mut Changes,
+) -> Result<(), Error> {
+    drop_annotations(spec, changes);
+    share_no_namespace(linux, facts, changes)?;
+    refuse_kernel_settings(linux)?;
+    let hooks = spec.hooks().as_ref();
+    if let Some(hook) = hooks.and_then(|it| it.create_container().as_ref()?.first()) {
+        return refuse(
+            format!("the createContainer hook {}", hook.path().display()),
+            "no program of the host can enter gVisor's namespaces",
+            CURE,
+        );
+    }
+    let reason = "gVisor has no personalities and no memory policies";
+    linux.set_personality(changes.set("linux.personality", linux.personality(), None, reason));
+    linux.set_memory_policy(changes.set("linux.memoryPolicy", linux.memory_policy(), None, reason));
+    Ok(())
+}
+
+/// The settings that only the host's kernel could apply to a process.
+pub(crate) fn harden_process(process: &mut Process, isolation: Isolation, changes: &mut Changes) {
+    if isolation != Isolation::Gvisor {
+        return;
+    }
+    let reason = "under gVisor the host's kernel does not see the workload's processes";
+    let profile = process.apparmor_profile().clone();
+    let profile = profile.filter(|name| !name.is_empty());
+    process.set_apparmor_profile(changes.set("process.apparmorProfile", &profile, None, reason));
+    process.set_scheduler(changes.set("process.scheduler", process.scheduler(), None, reason));
+    process.set_io_priority(changes.set("process.ioPriority", process.io_priority(), None, reason));
+    let affinity = process.exec_cpu_affinity();
+    process.set_exec_cpu_affinity(changes.set("process.execCPUAffinity", affinity, None, reason));
+}
+
+fn drop_annotations(spec: &mut Spec, changes: &mut Changes) {
+    let Some(annotations) = spec.annotations_mut() else {
+        return;
+    };
+    let mut dropped = Vec::from_iter(annotations.extract_if(|key, _| key.starts_with(ANNOTATIONS)));
+    dropped.sort();
+    for (key, value) in dropped {
+        let reason = "agentrt alone sets gVisor up";
+        changes.record(&format!("annotations[{key}]"), value, (), reason);
+    }
+}
+
+fn share_no_namespace(
+    linux: &mut Linux,
+    facts: &Facts<'_>,
+    changes: &mut Changes,
+) -> Result<(), Error> {
+    // These engines give the members of every pod one ipc namespace, whether or not that is wanted.
+    let makes_pods = matches!(facts.engine, Engine::Kubernetes { .. } | Engine::Podman);
+    let why = "under gVisor each container has a kernel of its own";
+    for namespace in linux.namespaces_mut().iter_mut().flatten() {
+        let kind = namespace.typ();
+        let Some(path) = namespace.path().clone().filter(|_| kind != Type::Network) else {
+            continue;
+        };
+        if kind == Type::Pid || kind == Type::Ipc && !makes_pods {
+            return refuse(format!("to share the {kind} namespace"), why, CURE);
+        }
+        changes.record(&format!("linux.namespaces[{kind}]"), path, "private", why);
+        namespace.set_path(None);
+    }
+    Ok(())
+}
+
+fn refuse_kernel_settings(linux: &Linux) -> Result<(), Error> {
+    // The sockets are the host's, so the settings of the network keep their meaning.
+    let mut sysctls = linux.sysctl().iter().flat_map(|all| all.keys());
+    if let Some(name) = sysctls.find(|name| !name.starts_with("net")) {
+        return refuse(format!("the sysctl {name}"), "gVisor has none such", CURE);
+    }
+    match linux.time_offsets() {
+        Some(offsets) if !offsets.is_empty() => {
+            refuse("linux.timeOffsets", "gVisor has no time namespace", CURE)
+        }
+        _ => Ok(()),
+    }
+}
