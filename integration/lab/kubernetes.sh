@@ -56,6 +56,12 @@ restrict_oom_score_adj = true # lowering a score takes CAP_SYS_RESOURCE, which a
 END
   handler runc runc
   handler agentrt /usr/bin/agentrt
+  if [ -d /opt/lab/gvisor ]; then
+    rm /usr/bin/agentrt-gvisor
+    agentrt install containerd --isolation gvisor --binary /usr/bin/agentrt
+    # shellcheck disable=SC2154 # from common.sh
+    printf -- '---\n' | cat - "$checkout/packaging/kubernetes/runtime-class-gvisor.yaml" >>classes.yaml
+  fi
   # shellcheck disable=SC2154 # from common.sh
   for slot in "${slots[@]}"; do handler "$slot" "/opt/lab/slots/$slot"; done
   run_containerd

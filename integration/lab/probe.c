@@ -4,6 +4,7 @@
  *   probe syscall NUMBER[,ARGUMENT...]...   each call in a child of its own
  *   probe connect PATH                      to a Unix socket
  *   probe open-write PATH                   without creating it, and without blocking
+ *   probe no-new-privs                      prints the flag, which gVisor's /proc leaves out
  *   probe allocate MIB                      and touch every page
  */
 #define _GNU_SOURCE
@@ -13,6 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <sys/wait.h>
@@ -63,7 +65,7 @@ static void *map(size_t size, int sharing)
 
 int main(int argc, char **argv)
 {
-	const char *act = argc > 2 ? argv[1] : "";
+	const char *act = argc > 2 || (argc > 1 && !strcmp(argv[1], "no-new-privs")) ? argv[1] : "";
 
 	if (!strcmp(act, "syscall")) {
 		int *shared = map(sizeof(int), MAP_SHARED);
@@ -72,6 +74,8 @@ int main(int argc, char **argv)
 			call(argv[i], shared);
 		return 0;
 	}
+	if (!strcmp(act, "no-new-privs"))
+		return printf("%d\n", prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)) < 0;
 	if (!strcmp(act, "connect")) {
 		struct sockaddr_un address = { .sun_family = AF_UNIX };
 
@@ -86,6 +90,6 @@ int main(int argc, char **argv)
 		memset(map(size, MAP_PRIVATE), 1, size);
 		return report(0);
 	}
-	fputs("usage: probe syscall|connect|open-write|allocate ARGUMENT...\n", stderr);
+	fputs("usage: probe syscall|connect|open-write|no-new-privs|allocate ARGUMENT...\n", stderr);
 	return 2;
 }

@@ -1,6 +1,7 @@
 //! Pods on a real node. The promises themselves are in `promises`.
 //!
 //! Engines: kubernetes
+//! Needs: gvisor
 
 use std::io::{Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
@@ -296,4 +297,41 @@ fn a_deadline_ends_containers_and_spares_the_pause_container() {
     );
     let events = pod.describe();
     assert!(!events.contains("SandboxChanged"), "{events}");
+}
+
+#[test]
+fn members_of_a_gvisor_pod_have_their_own_kernels_and_statuses_and_share_localhost() {
+    let server = container(
+        "server",
+        "echo page >/tmp/index.html; exec httpd -f -p 127.0.0.1:8080 -h /tmp",
+        json!({}),
+    );
+    let client = container(
+        "client",
+        "until wget -qO- localhost:8080; do sleep 0.2; done; exit 42",
+        json!({}),
+    );
+    let pod = Pod::create(
+        "agentrt-gvisor",
+        json!({"restartPolicy": "Never", "containers": [client, server]}),
+    );
+    assert_eq!(
+        pod.status("/containerStatuses/0/state/terminated/exitCode"),
+        42
+    );
+    assert_eq!(kubectl(&["logs", &pod.0, "-c", "client"]).ok(), "page");
+    assert_ne!(pod.exec("server", "uname -r").ok(), sh("uname -r").ok());
+    assert_eq!(pod.exec("server", "hostname").ok(), pod.0);
+    Log::of(&pod.session(1))
+        .has(json!({"kind": "start", "isolation": "gvisor", "profile": "kubernetes"}));
+
+    let sharing = Pod::create(
+        "agentrt-gvisor",
+        json!({"shareProcessNamespace": true, "containers": [idle("main")]}),
+    );
+    eventually("it is refused", || {
+        sharing
+            .describe()
+            .contains("refused to join the pid namespace")
+    });
 }

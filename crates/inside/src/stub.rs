@@ -4,6 +4,8 @@
 //! program, from a descriptor. It reports one line on [`REPORT`], and waits for a byte on [`GO`].
 
 pub const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/stub"));
+/// With the arguments `PID SIGNAL`, it only sends that signal.
+pub const NAME: &str = "agentrt-stub";
 
 /// The first of the command's three standard streams. `c/stub/stub.h` has the same numbers.
 pub const STREAMS: i32 = 3;

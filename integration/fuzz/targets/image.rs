@@ -74,6 +74,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<(u8, u8, Entry)>)| {
         allow: Vec::new(),
         end_to_end: Vec::new(),
         timeout: None,
+        isolation: None,
         has_flags: false,
         systemd_cgroup: false,
     };
@@ -81,7 +82,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<(u8, u8, Entry)>)| {
         dir: top.path().into(),
         spec,
     };
-    let hardened = agentrt_runtime::explain(&bundle, &settings).unwrap();
+    let (hardened, _) = agentrt_runtime::explain(&bundle, &settings).unwrap();
     let user = hardened.process().process().user();
     assert!(user.uid() != 0 && user.gid() != 0);
     for (_, text) in &hardened.mounts().files {

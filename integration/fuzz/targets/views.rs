@@ -84,6 +84,8 @@ fn event(line: &str) -> Option<Event> {
             user: text(4),
             timeout: number(5).map(u64::from),
             allow: Vec::new(),
+            isolation: Default::default(),
+            walls: Vec::new(),
             notes: fields[1..].into(),
         },
         'r' => Event::Rewrite {

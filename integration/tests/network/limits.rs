@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{Read, Write};
 
 use agentrt_integration::mock::{Site, Tcp, trusting_toolbox};
-use agentrt_integration::{Container, Profile, json, sh};
+use agentrt_integration::{Container, Profile, is_gvisor, json, sh};
 
 use crate::python;
 
@@ -27,8 +27,12 @@ fn start(site: &Site) -> Container {
 
 /// The pid of the process that holds the proxy's socket in the container's network namespace.
 fn gate_of(container: &Container) -> String {
-    let init = container.inspect(".State.Pid");
-    let find = format!("nsenter -t {init} -n ss -Htlnp 'sport = 65053' | grep -om1 'pid=[0-9]*'");
+    let mut member = container.inspect(".State.Pid");
+    // The engine's process stays in the outer namespace there, and its child is in the inner one.
+    if is_gvisor() {
+        member = sh(&format!("pgrep -oP {member}")).ok();
+    }
+    let find = format!("nsenter -t {member} -n ss -Htlnp 'sport = 65053' | grep -om1 'pid=[0-9]*'");
     sh(&find).ok().replace("pid=", "")
 }
 

@@ -1,6 +1,7 @@
 //! Every client reaches allowed hosts, and nothing else leaves.
 //!
 //! Engines: docker-28
+//! Long engines: docker-28+gvisor
 //! Needs: toolbox
 
 mod addresses;

@@ -1,6 +1,7 @@
 //! An agent's ordinary work, on a stock Debian image, with no flag but the runtime's.
 //!
 //! Engines: docker-28
+//! Long engines: docker-28+gvisor
 //! Needs: toolbox
 
 mod git;

@@ -1,14 +1,15 @@
 //! The six promises, in `run` and in `exec`, with no flags and with the most permissive ones. Each
 //! has a control under runc. Nothing here knows which engine it is on.
 //!
-//! Engines: docker-20 docker-28 containerd-1 containerd-2 podman-4 podman-5 podman-4-rootless podman-5-rootless kubernetes guest-6.1 guest-6.12
+//! Engines: docker-20 docker-28 containerd-1 containerd-2 podman-4 podman-5 podman-4-rootless podman-5-rootless kubernetes guest-6.1 guest-6.12 docker-28+gvisor kubernetes+gvisor
+//! Long engines: docker-20+gvisor containerd-1+gvisor containerd-2+gvisor podman-4+gvisor podman-5+gvisor podman-5-rootless+gvisor
 
 mod survey;
 
 use std::{fs, thread};
 
 use agentrt_integration::mock::{Site, dns};
-use agentrt_integration::{Profile, Run, json, patience};
+use agentrt_integration::{Profile, Run, is_gvisor, json, patience};
 use survey::{CONTROL, GUARDED, places};
 
 const NO_CAPABILITIES: &str = "0000000000000000";
@@ -20,7 +21,12 @@ fn runs_as_a_user_with_no_privileges() {
         for ids in ["Uid", "Gid", "Groups"] {
             place.check(ids, |ids| !has_root(ids));
         }
-        for set in ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"] {
+        // gVisor has no ambient set.
+        let ambient = (!is_gvisor()).then_some("CapAmb");
+        for set in ["CapInh", "CapPrm", "CapEff", "CapBnd"]
+            .into_iter()
+            .chain(ambient)
+        {
             place.is(set, NO_CAPABILITIES);
         }
         place.is("NoNewPrivs", "1");
@@ -37,13 +43,20 @@ fn runs_under_seccomp_and_landlock() {
         place.is("Seccomp", "2");
         place.is("ptrace", "EPERM");
         place.is("getpid", "ok");
-        // Any process owns its `comm`, on a writable mount. Only Landlock stands in the way.
-        place.is("rename-self", "EACCES");
     }
     for survey in &*GUARDED {
-        survey
-            .log()
-            .has(json!({"kind": "syscall", "name": "ptrace", "verdict": "deny"}));
+        let log = survey.log();
+        let walls = log.has(json!({"kind": "start"}))["walls"].clone();
+        let has = |wall| walls.as_array().unwrap().contains(&json!(wall));
+        assert_eq!(
+            [has("landlock"), has("own-kernel")],
+            [!is_gvisor(), is_gvisor()]
+        );
+        if has("landlock") {
+            log.has(json!({"kind": "syscall", "name": "ptrace", "verdict": "deny"}));
+            // Any process owns its `comm`, on a writable mount. Only Landlock stands in the way.
+            (survey.places.iter()).for_each(|place| place.is("rename-self", "EACCES"));
+        }
     }
     for place in places(&*CONTROL) {
         place.is("ptrace", "ok");
@@ -55,7 +68,10 @@ fn runs_under_seccomp_and_landlock() {
 fn writes_nothing_outside_the_container() {
     for place in places(&*GUARDED) {
         place.is("write-image", "Read-only file system");
-        place.is("write-volume", "Read-only file system");
+        // gVisor looks at a directory's mode before it looks at the mount.
+        place.check("write-volume", |error| {
+            error == "Read-only file system" || is_gvisor() && error == "Permission denied"
+        });
         place.is("write-workspace", "ok");
         place.is("write-tmp", "ok");
         place.is("writable-kernel-mounts", "");

@@ -16,7 +16,8 @@ fetch() {
   echo "$name=$(timeout "$PATIENCE" wget -qO- "$@" 2>/dev/null)"
 }
 
-sed -n 's/^\(Uid\|Gid\|Groups\|Cap[A-Za-z]*\|NoNewPrivs\|Seccomp\):[[:space:]]*/\1=/p' /proc/self/status
+sed -n 's/^\(Uid\|Gid\|Groups\|Cap[A-Za-z]*\|Seccomp\):[[:space:]]*/\1=/p' /proc/self/status
+echo "NoNewPrivs=$(probe no-new-privs)"
 for kind in ipc net pid; do echo "$kind-namespace=$(readlink /proc/self/ns/$kind)"; done
 
 echo "ptrace=$(probe syscall "$CALL_PTRACE")"

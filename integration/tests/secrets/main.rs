@@ -1,6 +1,7 @@
 //! Tokens never enter the sandbox, and an allowed host is not an open door.
 //!
 //! Engines: docker-28
+//! Long engines: docker-28+gvisor
 //! Needs: toolbox
 
 mod diagnostics;

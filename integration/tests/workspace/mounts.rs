@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::os::unix::net::UnixListener;
 
-use agentrt_integration::{Profile, Run, Scratch, agentrt, json};
+use agentrt_integration::{Profile, Run, Scratch, agentrt, is_gvisor, json};
 
 use crate::{in_workspace, listing, on_host, tree};
 
@@ -60,7 +60,10 @@ fn sockets_and_fifos_beneath_any_host_mount_are_dead() {
     let script = "probe connect /work/socket; probe open-write /work/fifo";
     assert_eq!(elsewhere.control().sh(script).ok(), "ok\nok");
     for (run, fifo) in [
-        (in_workspace(&dir), "ENXIO"),
+        (
+            in_workspace(&dir),
+            if is_gvisor() { "EPERM" } else { "ENXIO" },
+        ),
         (elsewhere.clone().profile(&through), "E"),
         (elsewhere, "E"),
     ] {

@@ -4,18 +4,17 @@ use std::fs;
 use std::io;
 use std::path::Path;
 
-use agentrt_protocol::Channel;
 use agentrt_runtime::host::trial;
 use agentrt_runtime::sandbox::enter_user_namespace;
 use agentrt_sys::seccomp::Instruction;
-use anyhow::Context;
-use rustix::process::{WaitOptions, geteuid, waitpid};
+use rustix::process::geteuid;
 
-use super::Finding;
+use super::{Finding, in_child, nearest_existing};
 
 const APPARMOR_RULE: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
 
-pub(super) fn findings(data_dir: &Path) -> anyhow::Result<Vec<Finding>> {
+/// `scratch` is a directory on the file system that will hold the data, unless none could be made.
+pub(super) fn findings(data_dir: &Path, scratch: Option<&Path>) -> anyhow::Result<Vec<Finding>> {
     let release = rustix::system::uname()
         .release()
         .to_string_lossy()
@@ -24,32 +23,15 @@ pub(super) fn findings(data_dir: &Path) -> anyhow::Result<Vec<Finding>> {
         Finding::ok("kernel", format!("Linux {release}")),
         landlock(),
     ];
-    // The nearest directory that exists is on the file system that will hold the data.
-    let existing = data_dir
-        .ancestors()
-        .find(|directory| directory.is_dir())
-        .unwrap_or(data_dir);
-    let scratch = tempfile::tempdir_in(existing);
-    findings.push(
-        match scratch
-            .as_ref()
-            .ok()
-            .and_then(|it| rustix::fs::statvfs(it.path()).ok())
-        {
-            Some(space) => space_in(data_dir, space.f_bavail * space.f_frsize),
-            None => Finding::fail(
-                "data directory",
-                format!("cannot write to {}", existing.display()),
-                "pass --data-dir, or mend its owner",
-            ),
-        },
-    );
-    findings.extend(in_child(|| {
-        privileged(scratch.as_ref().ok().map(|it| it.path()))
-    })?);
-    if let Ok(scratch) = scratch {
-        agentrt_linux::tree::remove(&scratch.keep())?;
-    }
+    findings.push(match scratch.and_then(|it| rustix::fs::statvfs(it).ok()) {
+        Some(space) => space_in(data_dir, space.f_bavail * space.f_frsize),
+        None => Finding::fail(
+            "data directory",
+            format!("cannot write to {}", nearest_existing(data_dir).display()),
+            "pass --data-dir, or mend its owner",
+        ),
+    });
+    findings.extend(in_child(|| privileged(scratch))?);
     findings.extend(in_child(|| vec![seccomp()])?);
     if Path::new("/sys/fs/selinux/enforce").exists() {
         let cure = "pass --security-opt label=disable, or set label = false in containers.conf";
@@ -60,15 +42,6 @@ pub(super) fn findings(data_dir: &Path) -> anyhow::Result<Vec<Finding>> {
         ));
     }
     Ok(findings)
-}
-
-/// For trials that change the process.
-fn in_child(trials: impl FnOnce() -> Vec<Finding>) -> anyhow::Result<Vec<Finding>> {
-    let (ours, theirs) = Channel::pair()?;
-    let child = agentrt_sys::process::fork(move || theirs.send(&trials()).is_err().into())?;
-    let findings = ours.receive();
-    waitpid(Some(child), WaitOptions::empty())?;
-    findings?.context("a trial died")
 }
 
 fn landlock() -> Finding {

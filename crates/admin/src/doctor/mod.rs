@@ -1,9 +1,15 @@
 //! Whether this host can run containers, and how to mend what is wrong.
 
 mod engines;
+mod gvisor;
 mod kernel;
 
+use std::path::Path;
+
+use agentrt_protocol::Channel;
 use agentrt_runtime::Settings;
+use anyhow::Context;
+use rustix::process::{WaitOptions, waitpid};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -52,15 +58,45 @@ impl Finding {
 }
 
 pub fn examine(settings: &Settings) -> anyhow::Result<Vec<Finding>> {
-    let mut findings = kernel::findings(&settings.data_dir)?;
-    findings.push(match crate::profiles::flagged(settings, None) {
-        Ok(profile) => Finding::ok("profile", format!("{} loads", profile.name)),
-        Err(error) => Finding::fail(
+    let scratch = tempfile::tempdir_in(nearest_existing(&settings.data_dir));
+    let scratch = scratch.ok().map(tempfile::TempDir::keep);
+    let findings = examine_with(settings, scratch.as_deref());
+    if let Some(scratch) = scratch {
+        agentrt_linux::tree::remove(&scratch)?;
+    }
+    findings
+}
+
+fn examine_with(settings: &Settings, scratch: Option<&Path>) -> anyhow::Result<Vec<Finding>> {
+    let mut findings = kernel::findings(&settings.data_dir, scratch)?;
+    match crate::profiles::flagged(settings, None) {
+        Ok(profile) => {
+            findings.push(Finding::ok("profile", format!("{} loads", profile.name)));
+            if let Some(scratch) = scratch {
+                findings.extend(gvisor::findings(&profile, settings, &scratch.join("data"))?);
+            }
+        }
+        Err(error) => findings.push(Finding::fail(
             "profile",
             error,
             "mend it; `agentrt profile check` tries every profile",
-        ),
-    });
+        )),
+    }
     findings.extend(engines::findings());
     Ok(findings)
+}
+
+/// It is on the file system that will hold `directory`.
+fn nearest_existing(directory: &Path) -> &Path {
+    let existing = directory.ancestors().find(|it| it.is_dir());
+    existing.unwrap_or(directory)
+}
+
+/// For trials that change the process.
+fn in_child(trials: impl FnOnce() -> Vec<Finding>) -> anyhow::Result<Vec<Finding>> {
+    let (ours, theirs) = Channel::pair()?;
+    let child = agentrt_sys::process::fork(move || theirs.send(&trials()).is_err().into())?;
+    let findings = ours.receive();
+    waitpid(Some(child), WaitOptions::empty())?;
+    findings?.context("a trial died")
 }

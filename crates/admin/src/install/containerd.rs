@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use toml_edit::{Array, DocumentMut, Item};
 
 use super::tables::{get, parse, set, set_default, table};
-use super::{NAME, Registration};
+use super::{GVISOR_NAME, NAME, Registration};
 
 const CRI: &str = "io.containerd.grpc.v1.cri";
 const SHIM: &str = "io.containerd.runc.v2";
@@ -90,7 +90,12 @@ pub fn install(text: &str, registration: &Registration, notes: &mut Vec<&str>) -
 
     let containerd = table(config.as_table_mut(), &section)?;
     if registration.default {
-        set(containerd, DEFAULT, NAME);
+        let name = if registration.gvisor_link.is_some() {
+            GVISOR_NAME
+        } else {
+            NAME
+        };
+        set(containerd, DEFAULT, name);
     }
     // In containerd 1.x, a table of runtimes replaces the built-in one.
     if lacks_runc {
@@ -100,13 +105,19 @@ pub fn install(text: &str, registration: &Registration, notes: &mut Vec<&str>) -
             SHIM,
         );
     }
-    let runtime = table(containerd, &["runtimes", NAME])?;
-    set(runtime, "runtime_type", SHIM);
-    set_default(runtime, "pod_annotations", Array::from_iter(["agentrt/*"]));
-    set_default(runtime, "privileged_without_host_devices", true);
-    let options = table(runtime, &["options"])?;
-    set(options, "BinaryName", &registration.binary);
-    set_default(options, "SystemdCgroup", systemd);
+    let for_gvisor = registration
+        .gvisor_link
+        .iter()
+        .map(|link| (GVISOR_NAME, link));
+    for (name, program) in [(NAME, &registration.binary)].into_iter().chain(for_gvisor) {
+        let runtime = table(containerd, &["runtimes", name])?;
+        set(runtime, "runtime_type", SHIM);
+        set_default(runtime, "pod_annotations", Array::from_iter(["agentrt/*"]));
+        set_default(runtime, "privileged_without_host_devices", true);
+        let options = table(runtime, &["options"])?;
+        set(options, "BinaryName", program);
+        set_default(options, "SystemdCgroup", systemd);
+    }
     Ok(config.to_string())
 }
 
@@ -114,20 +125,32 @@ pub fn install(text: &str, registration: &Registration, notes: &mut Vec<&str>) -
 pub fn uninstall(text: &str, backups: &[String]) -> Result<String> {
     let mut config = parse(text)?;
     let has = |name: &str| runtimes(&config).is_some_and(|runtimes| runtimes.get(name).is_some());
-    if !has(NAME) {
+    let ours = [NAME, GVISOR_NAME];
+    if !ours.into_iter().any(has) {
         return Ok(text.into());
     }
     let section = section(&config)?;
-    let was_default = default_name(&config) == NAME;
+    let was_default = ours.contains(&default_name(&config));
     let mut earlier = backups
         .iter()
         .filter_map(|text| Some(default_name(&parse(text).ok()?).to_owned()));
-    let earlier = earlier.find(|name| name != NAME).filter(|name| has(name));
+    let earlier = earlier
+        .find(|name| !ours.contains(&name.as_str()))
+        .filter(|name| has(name));
 
     let containerd = table(config.as_table_mut(), &section)?;
-    table(containerd, &["runtimes"])?.remove(NAME);
+    for name in ours {
+        table(containerd, &["runtimes"])?.remove(name);
+    }
     if was_default {
         set(containerd, DEFAULT, earlier.unwrap_or("runc".into()));
     }
     Ok(config.to_string())
+}
+
+/// The program that the configuration names for gVisor's handler, if it has that.
+pub fn gvisor_link(text: &str) -> Option<String> {
+    let config = parse(text).ok()?;
+    let options = runtimes(&config)?.get(GVISOR_NAME)?.get("options")?;
+    options.get("BinaryName")?.as_str().map(String::from)
 }

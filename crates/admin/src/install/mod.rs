@@ -10,7 +10,7 @@ use std::env;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use agentrt_policy::{Kind, Library};
+use agentrt_policy::{Isolation, Kind, Library};
 use agentrt_runtime::Settings;
 use anyhow::{Context, Result, bail, ensure};
 
@@ -18,6 +18,8 @@ use self::file::ConfigFile;
 
 /// The runtime's name in every engine.
 const NAME: &str = "agentrt";
+/// Of containerd's second handler, and of the link by which that calls agentrt, as it can pass no flag.
+const GVISOR_NAME: &str = "agentrt-gvisor";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Engine {
@@ -57,6 +59,8 @@ pub struct Done {
 /// What an engine is to be told.
 struct Registration {
     binary: String,
+    /// Where that link is to be, if it is wanted.
+    gvisor_link: Option<String>,
     default: bool,
 }
 
@@ -74,11 +78,18 @@ impl Target {
     pub fn install(self, request: &Request) -> Result<Done> {
         let binary = absolute(&request.binary.clone().map_or_else(env::current_exe, Ok)?)?;
         let warning = self.check_binary(binary.as_ref())?;
+        let adds_gvisor = self.engine == Engine::Containerd
+            && request.settings.isolation == Some(Isolation::Gvisor);
+        let link = Path::new(&binary).with_file_name(GVISOR_NAME);
         let registration = Registration {
+            gvisor_link: adds_gvisor.then(|| link.display().to_string()),
             binary,
             default: request.default,
         };
         let flags = runtime_flags(request, request.settings.profile.as_deref())?;
+        let has_other_flags = flags
+            .chunks(2)
+            .any(|it| !adds_gvisor || it[0] != "--isolation");
         let mut notes = Vec::new();
         let file = self.open()?;
         let edited = match self.engine {
@@ -92,14 +103,19 @@ impl Target {
                 docker::check_words(&runtimes)?;
                 docker::install(file.text(), &registration, &runtimes)
             }
-            _ if request.per_profile || !flags.is_empty() => bail!(
+            _ if request.per_profile || has_other_flags => bail!(
                 "only Docker's configuration can hold agentrt's flags; put the settings in the \
                  profile `default` (for Kubernetes, `kubernetes`), or use Podman's --runtime-flag"
             ),
             Engine::Containerd => containerd::install(file.text(), &registration, &mut notes),
             Engine::Podman => podman::install(file.text(), &registration),
         };
-        let report = self.finish(&file, edited)?;
+        // The link comes first, so that the configuration never names a program that is not there.
+        let linked = match adds_gvisor && edited.is_ok() {
+            true => self.make_link(registration.binary.as_ref(), &link)?,
+            false => String::new(),
+        };
+        let report = linked + &self.finish(&file, edited)?;
         Ok(Done {
             report,
             notes: notes.into_iter().map(String::from).chain(warning).collect(),
@@ -118,10 +134,39 @@ impl Target {
             report: self.finish(&file, edited)?,
             notes: Vec::new(),
         };
+        let link =
+            containerd::gvisor_link(file.text()).filter(|_| self.engine == Engine::Containerd);
+        if let Some(link) = link.filter(|it| Path::new(it).is_symlink()) {
+            done.notes.push(format!(
+                "the pods that run now still need the link {link}; remove it when they have gone"
+            ));
+        }
         if self.engine == Engine::Podman {
             done.notes.push("Podman cannot stop or remove agentrt's containers without the runtime; if any are left, install it again first".into());
         }
         Ok(done)
+    }
+
+    /// Returns what was done, in words.
+    fn make_link(&self, binary: &Path, link: &Path) -> Result<String> {
+        let target = binary.file_name().unwrap_or_default();
+        if link
+            .canonicalize()
+            .is_ok_and(|it| Some(it) == binary.canonicalize().ok())
+        {
+            return Ok(String::new());
+        }
+        let (from, to) = (link.display(), target.display());
+        if self.dry_run || !binary.is_file() {
+            return Ok(format!("{from} must be a link to {to}.\n"));
+        }
+        let made = std::os::unix::fs::symlink(target, link);
+        made.with_context(|| {
+            format!(
+                "cannot make {from} a link to {to}; remove what is there, or pass another --binary"
+            )
+        })?;
+        Ok(format!("{from} is now a link to {to}.\n"))
     }
 
     /// A file given with `--file` may be for another root, where the binary is.
@@ -223,6 +268,9 @@ fn runtime_flags(request: &Request, profile: Option<&str>) -> Result<Vec<String>
     }
     if let Some(timeout) = &settings.timeout {
         add("--timeout", timeout.clone());
+    }
+    if let Some(isolation) = settings.isolation {
+        add("--isolation", isolation.to_string());
     }
     for (flag, directory) in &request.directories {
         add(flag, absolute(directory)?);

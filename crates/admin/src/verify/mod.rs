@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use agentrt_backend::Wall;
 use agentrt_policy::Profile;
+use agentrt_protocol::helper::Transcript;
 use agentrt_runtime::Settings;
 use anyhow::{Context, bail, ensure};
 use serde::Serialize;
@@ -133,6 +134,32 @@ pub fn verify(
         walls,
         has_tried_the_deadline: runner.can_annotate,
     })
+}
+
+/// For `doctor`: has a container, and several execs in it, each run some programs. Returns that in words.
+pub(crate) fn exercise(profile: &Profile, settings: &Settings) -> anyhow::Result<String> {
+    const EXECS: u32 = 3;
+    const PROGRAMS: u32 = 8;
+    let decoys = Decoys::new(profile).context("cannot make the decoys")?;
+    let runner = Runner::new(None, None, false, &decoys, settings)?;
+    let order = serde_json::to_string(&Order::Repeat(PROGRAMS))?;
+    let errors = agentrt_linux::child::memory_file(b"")?;
+    let run = |mut command: Command| {
+        command.stderr(errors.try_clone()?);
+        let mut probe = Probe::start(command)?;
+        if probe.first_line().is_err() {
+            let failure = format!("a trial ended with {}", probe.child.wait()?);
+            bail!(Transcript::from(errors.try_clone()?).explain(&failure));
+        }
+        Ok(probe)
+    };
+    let _container = run(runner.run(&order, false)?)?;
+    for _ in 0..EXECS {
+        run(runner.exec(&order)?)?;
+    }
+    Ok(format!(
+        "a container and {EXECS} execs, with {PROGRAMS} programs in each"
+    ))
 }
 
 fn is_promised(wall: Wall, profile: &Profile, decoys: &Decoys) -> bool {

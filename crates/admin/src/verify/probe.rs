@@ -11,6 +11,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
 
 use rustix::net::{AddressFamily, SocketType, netlink};
@@ -27,6 +28,8 @@ pub enum Order {
     Try(Box<Targets>),
     /// Say so after this long, which is past the deadline.
     Outlive(Duration),
+    /// Run this program so many times, say so, and wait for the standard input to end.
+    Repeat(u32),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -61,6 +64,19 @@ pub fn run(order: &OsStr) -> io::Result<()> {
             writeln!(io::stdout(), "{STARTED}")?;
             std::thread::sleep(time);
             return writeln!(io::stdout(), "{OUTLIVED}");
+        }
+        Order::Repeat(times) => {
+            for _ in 0..times {
+                let output = Command::new("/proc/self/exe").arg("--version").output()?;
+                if !output.status.success() {
+                    return Err(io::Error::other(format!(
+                        "a program ended with {}",
+                        output.status
+                    )));
+                }
+            }
+            writeln!(io::stdout(), "{STARTED}")?;
+            return io::copy(&mut io::stdin(), &mut io::sink()).map(drop);
         }
     };
     if targets.is_control {

@@ -71,11 +71,16 @@ pub(super) fn attend(
         io::Result::Ok(status)
     };
     let status = follow().or_cannot("attend the command")?;
-    if let Some(words) = attendant.messages.first().filter(|_| exec_as.is_none()) {
-        // This is for the log. If the warden has gone, the container is being killed anyway.
-        let _ = launcher.send(&FromAttendant::Failed(format!("gVisor failed: {words}")));
+    match (attendant.messages.first(), exec_as) {
+        (None, _) => Ok(status),
+        // The exec has gone with the container.
+        (Some(_), Some(_)) => Ok(shell_status(libc::SIGKILL)),
+        (Some(words), None) => {
+            // This is for the log. If the warden has gone, the container is being killed anyway.
+            let _ = launcher.send(&FromAttendant::Failed(format!("gVisor failed: {words}")));
+            Ok(status)
+        }
     }
-    Ok(status)
 }
 
 /// Returns where the signals for the command arrive.
@@ -110,9 +115,7 @@ impl Attendant {
         passed.push((stub::GO, stubs_go.into()));
         passed.push((stub::CONTROL, stubs_control.into()));
         passed.push((stub::ORDER, order.take()?));
-        let program = sealed_file(stub::PROGRAM)?;
-        // gVisor runs only a file that is open for reading alone.
-        let program = File::open(fd::proc_path(&program))?;
+        let program = stub_program()?;
 
         let messages = Messages::new()?;
         let mut runsc = messages.command(if exec_as.is_some() { "exec" } else { "run" })?;
@@ -240,19 +243,38 @@ impl Attendant {
 
     fn signal(&self, pid: u32, signal: &Signal) -> io::Result<()> {
         // This fails if the command has just ended, which is no fault of gVisor's. So it has messages of its own.
-        let mut kill = Messages::new()?.command("kill")?;
-        match signal.to_all {
-            true => kill.arg("--all"),
-            false => kill.arg(format!("--pid={pid}")),
+        let messages = Messages::new()?;
+        let number = signal.number.to_string();
+        let sent = if signal.number > libc::SIGSYS {
+            // `runsc kill` knows no real-time signal, so the stub sends it.
+            let program = stub_program()?;
+            let mut exec = messages.command("exec")?;
+            exec.arg(format!("--exec-fd={}", inherited(&program)?));
+            exec.args([CONTAINER, stub::NAME, &pid.to_string(), &number])
+                .status()
+        } else {
+            let whom = if signal.to_all {
+                "--all".into()
+            } else {
+                format!("--pid={pid}")
+            };
+            messages
+                .command("kill")?
+                .args([&whom, CONTAINER, &number])
+                .status()
         };
-        kill.args([CONTAINER, &signal.number.to_string()])
-            .status()
-            .map(drop)
+        sent.map(drop)
     }
 
     fn status(&mut self) -> io::Result<u8> {
         Ok(shell_status(self.runsc.wait()?.into_raw()))
     }
+}
+
+/// gVisor runs only a file that is open for reading alone.
+fn stub_program() -> io::Result<File> {
+    let program = sealed_file(stub::PROGRAM)?;
+    File::open(fd::proc_path(&program))
 }
 
 fn readable(file: std::os::fd::BorrowedFd<'_>) -> PollFd<'_> {

@@ -14,7 +14,7 @@ pub(super) fn stub_process(groups: &[u32]) -> Value {
     let groups = [&[0], groups].concat();
     json!({
         "user": {"uid": 0, "gid": 0, "additionalGids": groups},
-        "args": ["agentrt-stub"],
+        "args": [agentrt_inside::stub::NAME],
         "env": ["HOME=/"],
         "cwd": "/",
         "capabilities": {"bounding": [], "effective": [], "permitted": [], "inheritable": []},
@@ -70,12 +70,17 @@ fn bind(staged: &PlannedMount) -> Option<Value> {
     options.extend(staged.noexec.then_some("noexec"));
     // A named semaphore is linked into place there, and gVisor takes each name of a host's file for another file.
     // So a process would never wake one that waits under the other name.
-    let is_scratch = matches!(staged.kind, MountKind::Tmpfs { .. } | MountKind::Plain { .. });
+    let is_scratch = matches!(
+        staged.kind,
+        MountKind::Tmpfs { .. } | MountKind::Plain { .. }
+    );
     if destination == "/dev/shm" && is_scratch {
         let size = size_option(&staged.kind);
         options[0] = "mode=1777";
         options.extend(size.as_deref());
-        return Some(json!({"destination": destination, "type": "tmpfs", "source": "shm", "options": options}));
+        return Some(
+            json!({"destination": destination, "type": "tmpfs", "source": "shm", "options": options}),
+        );
     }
     let source = format!("{}{destination}", jail::ROOTFS);
     Some(json!({"destination": destination, "type": "bind", "source": source, "options": options}))
@@ -86,7 +91,9 @@ fn size_option(kind: &MountKind) -> Option<String> {
     match kind {
         MountKind::Tmpfs { options, .. } => {
             // gVisor takes no percentage. Without a size, the limit on memory is the bound.
-            let size = options.iter().rfind(|it| it.starts_with("size=") && !it.ends_with('%'));
+            let size = options
+                .iter()
+                .rfind(|it| it.starts_with("size=") && !it.ends_with('%'));
             size.cloned()
         }
         MountKind::Plain { source, .. } => {

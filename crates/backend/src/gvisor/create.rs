@@ -1,13 +1,12 @@
 //! A container's first process, and with it gVisor itself.
 
 use std::fs;
-use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use agentrt_harden::{HardenedSpec, MountKind};
 use agentrt_linux::Context;
-use agentrt_protocol::helper::Helper;
+use agentrt_protocol::helper::{Helper, NOBODY};
 use agentrt_protocol::{Fd, channel};
 use agentrt_seal::filter::{self, ExecNotice};
 use agentrt_seal::syscall::Arch;
@@ -35,7 +34,7 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
         pids,
     };
 
-    // Write all that runsc will read. It does not start unless the recorder answers.
+    // Write all that runsc will read.
     let ids = ids_of(hardened);
     let files = [
         (
@@ -48,8 +47,7 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
         ),
         (jail::MEMINFO, meminfo(memory)),
     ];
-    let jail_root = jail::new_root(&ids, &files).or_cannot("write runsc's bundle")?;
-    let recorder = start_recorder(&blueprint, &jail_root).or_cannot("start the recorder")?;
+    let recorder = Helper::recorder(blueprint.id).or_cannot("start the recorder")?;
     let signals = blueprint.state_dir.join(SIGNAL_SOCKET);
 
     // Start the holder. It builds the jail, in which runsc starts gVisor and the stub.
@@ -66,7 +64,7 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
             .all(|it| it.destination.as_os_str() != "/dev/log");
     let network = &blueprint.network;
     let first = First {
-        jail_root: Fd::new(jail_root),
+        files: files.map(|(path, content)| (path.into(), content)),
         runsc: runsc::find(&blueprint.profile.gvisor)?,
         staged_root: blueprint.root.path,
         is_root_writable: hardened.mounts().is_image_writable(),
@@ -94,9 +92,19 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
         Task::First(first.into()),
     )?;
     let deadline = Some(Instant::now() + PATIENCE);
-    let FromAttendant::Built(jail) = holder.next_report(deadline)? else {
+    let FromAttendant::Built { jail, trace } = holder.next_report(deadline)? else {
         return Err(Error::Died);
     };
+    // runsc goes no further until the recorder answers.
+    let setup = recorder::Setup {
+        listener: trace,
+        user: (!blueprint.rootless).then_some(NOBODY),
+    };
+    recorder
+        .channel
+        .send(&setup)
+        .or_cannot("reach the recorder")?;
+    drop(setup);
     debug!("built the jail; waiting for gVisor");
     (blueprint.run_hooks)(holder.child.pid)?;
     let (init, first) = holder.await_seal(deadline)?;
@@ -148,16 +156,4 @@ fn meminfo(limit: u64) -> String {
     let machine = rustix::system::sysinfo();
     let total = machine.totalram.saturating_mul(machine.mem_unit.into());
     format!("MemTotal: {} kB\n", limit.min(total) / 1024)
-}
-
-fn start_recorder(blueprint: &Blueprint<'_>, jail_root: &OwnedFd) -> io::Result<Helper> {
-    let recorder = Helper::recorder(blueprint.id)?;
-    recorder.channel.send(&recorder::Setup {
-        listener: Fd::new(recorder::listen(&jail::within(
-            jail_root,
-            jail::TRACE_SOCKET,
-        ))?),
-        user: (!blueprint.rootless).then_some(agentrt_protocol::helper::NOBODY),
-    })?;
-    Ok(recorder)
 }

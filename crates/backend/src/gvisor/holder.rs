@@ -9,7 +9,7 @@ use std::os::fd::AsFd;
 use agentrt_linux::child::shell_status;
 use agentrt_linux::fd::open_path;
 use agentrt_linux::{Context, mount};
-use agentrt_protocol::Channel;
+use agentrt_protocol::{Channel, Fd};
 use agentrt_sys::namespace::{UnshareFlags, unshare};
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::SignalFd;
@@ -18,15 +18,20 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::jail::{self, Jail};
 use super::messages::{First, FromAttendant};
-use super::{attendant, failing_to};
+use super::{attendant, failing_to, recorder};
 use crate::Result;
 
 /// Returns the command's status. The caller is the first process of a new pid namespace.
 pub(super) fn hold(first: First, launcher: &Channel) -> Result<u8> {
     rustix::process::setsid().or_cannot("start a session")?;
     let jail = Jail::build(&first)?;
+    let trace =
+        recorder::listen(jail::TRACE_SOCKET.as_ref()).or_cannot("listen for gVisor's trace")?;
     look_like_the_container(&first).or_cannot("make the container's namespaces")?;
-    let built = launcher.send(&FromAttendant::Built(jail.clone()));
+    let built = launcher.send(&FromAttendant::Built {
+        jail: jail.clone(),
+        trace: Fd::new(trace),
+    });
     built.or_cannot("reach the launcher")?;
 
     // Pid 1 would lose a signal that it neither blocks nor handles.

@@ -82,24 +82,6 @@ pub(super) struct Jail {
     pub ids: Ids,
 }
 
-/// A detached tmpfs that is to be the jail's root. The sandbox user can write only to runsc's state there.
-pub(super) fn new_root(ids: &Ids, files: &[(&str, String)]) -> io::Result<OwnedFd> {
-    let root = mount::create("tmpfs", ["mode=755", "size=16m"], INERT)?;
-    for (path, content) in files {
-        fs::write(within(&root, path), content)?;
-    }
-    // runsc builds the sandbox's own root on /tmp.
-    fs::create_dir(within(&root, "/tmp"))?;
-    fs::create_dir(within(&root, STATE))?;
-    chown(within(&root, STATE), Some(ids.uid), Some(ids.gid))?;
-    Ok(root)
-}
-
-/// How the caller can name the jail's `path`.
-pub(super) fn within(root: impl AsFd, path: &str) -> std::path::PathBuf {
-    proc_path(root).join(path.trim_start_matches('/'))
-}
-
 impl Jail {
     /// Turns the caller's mount namespace, which has the staged root, into the jail's. The caller is the first
     /// process of a new pid namespace.
@@ -133,13 +115,7 @@ impl Jail {
             mounts.push((directory.into(), inside(directory)));
         }
 
-        let root = Root::from(
-            first
-                .jail_root
-                .clone()
-                .take::<OwnedFd>()
-                .or_cannot("open the jail")?,
-        );
+        let root = Root::from(new_root(first).or_cannot("write runsc's bundle")?);
         let place = open_path(&first.staged_root).at("open", &first.staged_root)?;
         mount::attach(&root, place).or_cannot("mount the jail")?;
         for (path, detached) in mounts {
@@ -181,6 +157,20 @@ impl Jail {
         };
         Ok(enter().or_cannot("enter runsc's jail")?)
     }
+}
+
+/// A detached tmpfs. The sandbox user can write only to runsc's state there.
+fn new_root(first: &First) -> io::Result<OwnedFd> {
+    let root = mount::create("tmpfs", ["mode=755", "size=16m"], INERT)?;
+    let within = |path: &str| proc_path(&root).join(path.trim_start_matches('/'));
+    for (path, content) in &first.files {
+        fs::write(within(path), content)?;
+    }
+    // runsc builds the sandbox's own root on /tmp.
+    fs::create_dir(within("/tmp"))?;
+    fs::create_dir(within(STATE))?;
+    chown(within(STATE), Some(first.ids.uid), Some(first.ids.gid))?;
+    Ok(root)
 }
 
 /// Returns a detached copy. In runsc's user namespace, the kernel will let no mount of it become writable again.

@@ -17,8 +17,8 @@ pub(super) enum Task {
 /// All that it takes to make the jail, and to hold the container's namespaces.
 #[derive(Serialize, Deserialize)]
 pub(super) struct First {
-    /// A detached tmpfs, with runsc's bundle in it. It becomes the jail's root.
-    pub jail_root: Fd,
+    /// What runsc reads, by its path in the jail.
+    pub files: [(String, String); 3],
     pub runsc: PathBuf,
     /// Where the staged root is, in the mount namespace that the process starts in.
     pub staged_root: PathBuf,
@@ -47,7 +47,11 @@ pub(super) struct Command {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum FromAttendant {
     /// From the holder, before all else.
-    Built(Jail),
+    Built {
+        jail: Jail,
+        /// The socket at which runsc looks for the recorder.
+        trace: Fd,
+    },
     /// The command is sealed. It has this pid in gVisor.
     Ready(u32),
     Running,

@@ -243,9 +243,21 @@ static _Noreturn void run(const char *path, char **arguments, char **variables)
     leave(failure == -ENOENT ? 127 : 126);
 }
 
-__attribute__((used)) _Noreturn void start(void)
+static long to_number(const char *digits)
 {
-    KERNEL(prctl, PR_SET_NAME, "agentrt-stub");
+    long number = 0;
+    while (*digits)
+        number = 10 * number + (*digits++ - '0');
+    return number;
+}
+
+/* `stack` has the count of arguments and the arguments, as the kernel left them. */
+__attribute__((used)) _Noreturn void start(long *stack)
+{
+    char **given = (char **)(stack + 1);
+    if (stack[0] == 3)
+        leave(KERNEL(kill, to_number(given[1]), to_number(given[2])) < 0);
+    KERNEL(prctl, PR_SET_NAME, given[0]);
     open_order();
     unsigned uid = (unsigned)take_number();
     take_user(uid, (unsigned)take_number());
