@@ -23,7 +23,7 @@ use crate::error::{During, Error, plain};
 use agentrt_seal::confine::Confinement;
 pub use netlink::Netlink;
 pub use sockets::{SocketMaker, listener};
-pub use syn::Syn;
+pub use syn::{Hold, Syn};
 
 const DNS_PORT: u16 = 53;
 /// Where the workload sends its lookups.
@@ -37,7 +37,7 @@ pub struct Inside {
     /// Under capture no socket is bound to port 53, so answers leave through a raw one.
     pub answers: Option<Socket>,
     /// Under capture, it gets the first packet of each IPv4 connection, which then waits for the gate.
-    pub syns: Option<Socket>,
+    pub syns: Option<Hold>,
     pub no_capture: Option<String>,
     /// Closing this soon after its use waits out an RCU grace period, so it is kept for a while.
     pub netfilter: Option<Netlink>,
@@ -154,7 +154,7 @@ fn furnish_here(sysctls: &[(String, String)]) -> Result<Inside, Error> {
         listeners.push(listen(STUB.into()).during("listen for lookups")?);
         sockets::datagrams(STUB)
     };
-    let syns = no_capture.is_none().then(|| syn::divert(&listeners[0]));
+    let syns = no_capture.is_none().then(|| Hold::new(&listeners[0]));
     Ok(Inside {
         syns: syns.transpose().during("hold connections back")?,
         listeners,

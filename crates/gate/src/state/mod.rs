@@ -1,6 +1,7 @@
 //! What all the gate's tasks share, and the one way from a destination to its server. `http` and
 //! `serve` build on this, and it knows neither.
 
+mod busy;
 mod capacity;
 mod connection;
 mod dial;
@@ -10,7 +11,8 @@ mod rate;
 mod resolve;
 mod warden;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
 
 use agentrt_policy::Rule;
 pub use agentrt_protocol::Limit;
@@ -24,6 +26,7 @@ use crate::decide::{Allowlist, Destination, Refusal};
 use crate::error::{During, Error};
 use crate::inner::SocketMaker;
 use crate::{limits, tls};
+pub use busy::BusyServers;
 pub use capacity::{Capacity, Slot};
 pub use connection::Connection;
 use connection::Connections;
@@ -49,6 +52,8 @@ pub struct Gate {
     pub names: RefCell<Names>,
     pub resolver: Resolver,
     pub sockets: SocketMaker,
+    /// Unset without capture.
+    pub busy: OnceCell<Rc<BusyServers>>,
     connections: Connections,
     pub lookup_rate: rate::Rate,
     /// Whether an operator is watching. It is also touched when the allowlist grows.
@@ -83,6 +88,7 @@ impl Gate {
             names: RefCell::default(),
             resolver,
             sockets,
+            busy: OnceCell::new(),
             connections: Connections::default(),
             lookup_rate: rate::Rate::default(),
             watched: watch::Sender::new(false),
