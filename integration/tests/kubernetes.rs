@@ -308,7 +308,7 @@ fn members_of_a_gvisor_pod_have_their_own_kernels_and_statuses_and_share_localho
     );
     let client = container(
         "client",
-        "until wget -qO- localhost:8080; do sleep 0.2; done; exit 42",
+        "until wget -qO- localhost:8080 2>/dev/null; do sleep 0.2; done; exit 42",
         json!({}),
     );
     let pod = Pod::create(

@@ -105,5 +105,7 @@ pub enum SourceKind {
 pub enum NamespaceOwner {
     Host,
     Agentrt,
+    /// That of a container which asked for the host's, and can share none.
+    InPlaceOfTheHosts,
     Other,
 }

@@ -71,7 +71,9 @@ pub(crate) fn force_private(
                 outer = Outer::Joined(path.clone());
                 continue;
             }
-            (Type::Pid | Type::Ipc | Type::Mount, _, Some(path)) => {
+            (Type::Pid | Type::Ipc | Type::Mount, _, Some(path))
+                if owner != NamespaceOwner::InPlaceOfTheHosts =>
+            {
                 return refuse(
                     format!("to join the {kind} namespace {}", path.display()),
                     "it would reach processes or files that are not sealed",

@@ -61,13 +61,22 @@ pub struct Adoption<Handover> {
     pub pid: i32,
     pub pidfd: Fd,
     pub cgroup: Option<Cgroup>,
-    /// Whether another container may join its pid namespace.
-    pub shares_pids: bool,
+    pub pid_namespace: PidNamespace,
     /// The start record, then the rewrites.
     pub events: Vec<Event>,
     pub disk: Disk,
     pub masked: Vec<MaskedDirectory>,
     pub backend: Handover,
+}
+
+/// What becomes of a container that asks for this one's pid namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum PidNamespace {
+    Shared,
+    Refused,
+    /// This one asked for the host's, so the other wants that too, as the members of a `hostPID` pod do.
+    /// It gets one of its own.
+    InPlaceOfTheHosts,
 }
 
 /// A mounted host directory, in which the host may yet make a file that must be hidden.
@@ -88,6 +97,11 @@ pub struct MaskedDirectory {
 /// the containers' states, and an entry is a hard link to the control socket of a warden.
 pub fn registry_entry(registry: &Path, inode: u64) -> PathBuf {
     registry.join(format!("{REGISTRY_PREFIX}{inode}"))
+}
+
+/// The name of the `entry` for a namespace that is [`PidNamespace::InPlaceOfTheHosts`].
+pub fn in_place_of_the_hosts(entry: &Path) -> PathBuf {
+    entry.with_added_extension("host")
 }
 
 pub const REGISTRY_PREFIX: &str = ".agentrt-ns-";

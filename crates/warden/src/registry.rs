@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use agentrt_protocol::Channel;
-use agentrt_protocol::warden::registry_entry;
+use agentrt_protocol::warden::{PidNamespace, in_place_of_the_hosts, registry_entry};
 
 /// Dropping it removes the entry, and only then lets the kernel reuse the namespace's inode.
 pub(crate) struct Registration {
@@ -18,6 +18,26 @@ impl Registration {
     /// `None` if another warden has entered the namespace, as the one that made it has.
     pub fn new(registry: &Path, socket: &Path, namespace: File) -> io::Result<Option<Self>> {
         let path = registry_entry(registry, namespace.metadata()?.ino());
+        Self::at(path, socket, namespace)
+    }
+
+    pub fn of_pids(
+        registry: &Path,
+        socket: &Path,
+        namespace: File,
+        sharing: PidNamespace,
+    ) -> io::Result<Option<Self>> {
+        let path = registry_entry(registry, namespace.metadata()?.ino());
+        match sharing {
+            PidNamespace::Shared => Self::at(path, socket, namespace),
+            PidNamespace::InPlaceOfTheHosts => {
+                Self::at(in_place_of_the_hosts(&path), socket, namespace)
+            }
+            PidNamespace::Refused => Ok(None),
+        }
+    }
+
+    fn at(path: PathBuf, socket: &Path, namespace: File) -> io::Result<Option<Self>> {
         match fs::hard_link(socket, &path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 if Channel::connect(&path).is_ok() {

@@ -85,11 +85,15 @@ pub(crate) fn adopt(create: &Channel) -> io::Result<Option<Adopted>> {
     let socket = &session.meta().control;
     let network_registrations =
         register(&setup.registry, socket, networks.into_iter().map(Fd::take))?;
-    let kinds = ["ipc", "uts"]
-        .into_iter()
-        .chain(adoption.shares_pids.then_some("pid"));
-    let shareable = kinds.map(|kind| proc::namespace(adoption.pid, kind));
-    let registrations = register(&setup.registry, socket, shareable)?;
+    let shareable = ["ipc", "uts"].map(|kind| proc::namespace(adoption.pid, kind));
+    let mut registrations = register(&setup.registry, socket, shareable)?;
+    let pids = proc::namespace(adoption.pid, "pid")?;
+    registrations.extend(Registration::of_pids(
+        &setup.registry,
+        socket,
+        pids,
+        adoption.pid_namespace,
+    )?);
     let registered = registrations
         .iter()
         .chain(&network_registrations)

@@ -11,9 +11,12 @@ use crate::{Row, as_docker_would, milliseconds};
 
 /// Waits with no polling, which the library's commands would add to so short a time. The state is
 /// in /run, as an engine has it.
-fn call(runtime: &str, bundle: &Bundle, arguments: &[&str]) {
+pub fn call(runtime: &str, bundle: &Bundle, arguments: &[&str]) {
     let status = Command::new(runtime)
-        .args(["--root", &format!("/run/bench-{runtime}")])
+        .args([
+            "--root",
+            &format!("/run/bench-{}", runtime.replace('/', "-")),
+        ])
         .args(arguments)
         .current_dir(&bundle.directory)
         .stdin(Stdio::null())
@@ -38,19 +41,24 @@ fn row(work: &str) -> Row<'_> {
 
 pub fn whole_life(work: &str) {
     row(work).compare(sides(&["/bin/true"]).each_ref(), |(runtime, bundle)| {
-        let id = &unique("life");
-        milliseconds(|| {
-            call(runtime, bundle, &["create", "--pid-file", "pid", id]);
-            let init = pidfd_open(
-                Pid::from_raw(bundle.pid() as i32).unwrap(),
-                PidfdFlags::empty(),
-            )
-            .unwrap();
-            call(runtime, bundle, &["start", id]);
-            poll(&mut [PollFd::new(&init, PollFlags::IN)], None).unwrap();
-            call(runtime, bundle, &["delete", id]);
-        })
+        life(runtime, bundle)
     });
+}
+
+/// In milliseconds.
+pub fn life(runtime: &str, bundle: &Bundle) -> f64 {
+    let id = &unique("life");
+    milliseconds(|| {
+        call(runtime, bundle, &["create", "--pid-file", "pid", id]);
+        let init = pidfd_open(
+            Pid::from_raw(bundle.pid() as i32).unwrap(),
+            PidfdFlags::empty(),
+        )
+        .unwrap();
+        call(runtime, bundle, &["start", id]);
+        poll(&mut [PollFd::new(&init, PollFlags::IN)], None).unwrap();
+        call(runtime, bundle, &["delete", id]);
+    })
 }
 
 pub fn times() {

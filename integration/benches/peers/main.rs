@@ -1,6 +1,7 @@
 //! agentrt against its peers, in turns. `integration/bench` builds and runs it.
 
 mod agent;
+mod gvisor;
 mod lifecycle;
 mod network;
 mod scale;
@@ -11,7 +12,7 @@ use std::time::Instant;
 use agentrt_integration::{Bundle, Value, json};
 
 fn main() {
-    let groups: [(&str, fn()); 7] = [
+    let groups: [(&str, fn()); 8] = [
         ("lifecycle", lifecycle::times),
         ("memory", lifecycle::memory),
         ("network", network::rates),
@@ -19,6 +20,7 @@ fn main() {
         ("scale", scale::growth),
         ("changes", scale::changes),
         ("agent", agent::start),
+        ("gvisor", gvisor::costs),
     ];
     let asked: Vec<_> = std::env::args().skip(1).collect();
     for name in &asked {

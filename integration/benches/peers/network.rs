@@ -1,11 +1,13 @@
 //! The gate against proxies that guard nothing. The origin is nginx, in `outside`.
 
+use std::net::{Ipv4Addr, TcpStream};
+
 use agentrt_integration::mock::{dns, private_address};
 use agentrt_integration::{Bundle, Child, Cmd, Profile, Scratch, eventually, json, outside, sh};
 
 use crate::{Row, with_tools};
 
-const ORIGIN: &str = "origin.test";
+pub const ORIGIN: &str = "origin.test";
 
 const FILES: &str = "
     truncate -s 1G large; echo small >small
@@ -40,12 +42,30 @@ fn requests_a_second(bundle: &Bundle, arguments: &str) -> f64 {
     rate.unwrap().trim().parse().unwrap()
 }
 
-pub fn rates() {
-    let (files, address) = (Scratch::new(), private_address());
-    sh(FILES).dir(&files).ok();
+/// Fills `files`, and serves them.
+pub fn origin(files: &Scratch) -> (Child, Ipv4Addr) {
+    let address = private_address();
+    sh(FILES).dir(files).ok();
     dns::set(ORIGIN, &[address.into()]);
     let origin = format!("server {{ listen {address}:8080; listen {address}:443 ssl; root .; }}");
-    let _origin = outside(|| nginx(&files, "origin", &origin));
+    let server = outside(|| nginx(files, "origin", &origin));
+    eventually("the origin answers", || {
+        TcpStream::connect((address, 8080)).is_ok()
+    });
+    (server, address)
+}
+
+/// In MB a second.
+pub fn download(bundle: &Bundle, host: &str) -> f64 {
+    let download = format!(
+        "curl -fsS --noproxy '*' -o /dev/null -w '%{{speed_download}}' http://{host}:8080/large"
+    );
+    bundle.exec(&download).ok().parse::<f64>().unwrap() / 1e6
+}
+
+pub fn rates() {
+    let files = Scratch::new();
+    let (_origin, address) = origin(&files);
     let _nginx = nginx(&files, "proxy", &format!(
         "upstream origin {{ server {address}:443; keepalive 32; }}
          server {{ listen 127.0.0.1:443 ssl; location / {{
@@ -79,12 +99,8 @@ pub fn rates() {
         unit,
         rounds: 11,
     };
-    row("1 GiB download", "HAProxy", "MB/s").compare(sides.each_ref(), |(bundle, host)| {
-        let download = format!(
-            "curl -fsS --noproxy '*' -o /dev/null -w '%{{speed_download}}' http://{host}:8080/large"
-        );
-        bundle.exec(&download).ok().parse::<f64>().unwrap() / 1e6
-    });
+    row("1 GiB download", "HAProxy", "MB/s")
+        .compare(sides.each_ref(), |(bundle, host)| download(bundle, host));
     row("new connections", "HAProxy", "/s").compare(sides.each_ref(), |(bundle, host)| {
         requests_a_second(
             bundle,

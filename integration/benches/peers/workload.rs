@@ -18,6 +18,10 @@ const PROJECT: &str = r#"
     git init -q && git add -A && git -c user.name=lab -c user.email=lab@lab.test -c gc.auto=0 -c maintenance.auto=false commit -qm files
 "#;
 
+pub const BUILD: &str = "make -sB -j2 -C c";
+pub const STATUS: &str = "git status --short";
+pub const TINY: &str = "for i in $(seq 2000); do /usr/bin/true; done";
+
 /// An overlay on `lower`, which goes with the lab's machine.
 fn overlay(lower: &str) -> String {
     let mount = r#"cd "$(mktemp -d)" && mkdir upper work merged &&
@@ -25,7 +29,7 @@ fn overlay(lower: &str) -> String {
     sh(mount).env("LOWER", lower).ok()
 }
 
-fn start(runtime: &'static str, show: fn(&str) -> String) -> (Bundle, Scratch) {
+pub fn start(runtime: &'static str, show: fn(&str) -> String) -> (Bundle, Scratch) {
     let (project, mut bundle) = (Scratch::new(), with_tools(runtime));
     sh(PROJECT).dir(&project).ok();
     // Under an engine both have their image on an overlay. agentrt makes its own for a bare bundle.
@@ -43,27 +47,17 @@ pub fn times() {
     // It shows how much of a difference is overlayfs's.
     let overlaid = start("runc", overlay);
     sh("sync").ok();
-    let (status, tiny) = (
-        "git status --short",
-        "for i in $(seq 2000); do /usr/bin/true; done",
-    );
     for (work, script, peer, side, rounds) in [
-        (
-            "a C build in the workspace",
-            "make -sB -j2 -C c",
-            "runc",
-            &runc,
-            21,
-        ),
-        ("`git status` on 50,000 files", status, "runc", &runc, 51),
+        ("a C build in the workspace", BUILD, "runc", &runc, 21),
+        ("`git status` on 50,000 files", STATUS, "runc", &runc, 51),
         (
             "`git status`, against another peer",
-            status,
+            STATUS,
             "runc on a plain overlay",
             &overlaid,
             51,
         ),
-        ("2,000 tiny commands", tiny, "runc", &runc, 21),
+        ("2,000 tiny commands", TINY, "runc", &runc, 21),
     ] {
         let row = Row {
             work,
@@ -71,12 +65,14 @@ pub fn times() {
             unit: "ms",
             rounds,
         };
-        // Timed from inside, to leave the exec out.
-        let timed = format!(
-            "began=$(date +%s%N); ({script}) >/dev/null || exit; echo $(($(date +%s%N) - began))"
-        );
-        row.compare([&ours, side], |(bundle, _)| {
-            bundle.exec(&timed).ok().parse::<f64>().unwrap() / 1e6
-        });
+        row.compare([&ours, side], |(bundle, _)| timed(bundle, script));
     }
+}
+
+/// In milliseconds, and from inside, to leave the exec out.
+pub fn timed(bundle: &Bundle, script: &str) -> f64 {
+    let timed = format!(
+        "began=$(date +%s%N); ({script}) >/dev/null || exit; echo $(($(date +%s%N) - began))"
+    );
+    bundle.exec(&timed).ok().parse::<f64>().unwrap() / 1e6
 }

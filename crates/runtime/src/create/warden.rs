@@ -10,14 +10,16 @@ use agentrt_linux::Context;
 use agentrt_linux::cgroup::Cgroup;
 use agentrt_protocol::gate::{GateConfig, Sides};
 use agentrt_protocol::helper::{Helper, NOBODY};
-use agentrt_protocol::warden::{Adoption, Disk, FromWarden, NetworkSetup, Setup};
+use agentrt_protocol::warden::{Adoption, Disk, FromWarden, NetworkSetup, PidNamespace, Setup};
 use agentrt_protocol::{Event, Fd, channel, inside};
 use agentrt_stage::Report;
+use oci_spec::runtime::LinuxNamespaceType;
 use serde::Serialize;
 use tracing::debug;
 
 use super::plan::Plan;
 use crate::error::{Error, Result};
+use crate::host::namespaces;
 use crate::prepare::{Prepared, Settings};
 use crate::{files, guide};
 
@@ -84,7 +86,7 @@ impl Warden {
             pid: init.pid,
             pidfd: init.pidfd.clone(),
             cgroup,
-            shares_pids: !plan.prepared.backend().gives(Wall::OwnKernel),
+            pid_namespace: pid_namespace(plan),
             events,
             disk: disk(plan, staged.uppers),
             masked: staged.masked,
@@ -126,6 +128,17 @@ fn announces_changes(prepared: &Prepared) -> bool {
             prepared.caller.engine,
             Engine::Docker | Engine::Containerd | Engine::Podman
         )
+}
+
+fn pid_namespace(plan: &Plan<'_>) -> PidNamespace {
+    let mut asked = namespaces::listed(&plan.bundle.spec);
+    if !plan.prepared.backend().gives(Wall::OwnKernel) {
+        PidNamespace::Shared
+    } else if asked.any(|(kind, _)| kind == LinuxNamespaceType::Pid) {
+        PidNamespace::Refused
+    } else {
+        PidNamespace::InPlaceOfTheHosts
+    }
 }
 
 fn network_setup(plan: &Plan<'_>) -> NetworkSetup {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use agentrt_harden::NamespaceOwner;
 use agentrt_linux::neutral;
 use agentrt_protocol::Channel;
-use agentrt_protocol::warden::registry_entry;
+use agentrt_protocol::warden::{in_place_of_the_hosts, registry_entry};
 use oci_spec::runtime::{LinuxNamespaceType as Type, Spec};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
@@ -85,6 +85,8 @@ impl Named {
             NamespaceOwner::Host
         } else if Channel::connect(&entry).is_ok() {
             NamespaceOwner::Agentrt
+        } else if kind == Type::Pid && Channel::connect(&in_place_of_the_hosts(&entry)).is_ok() {
+            NamespaceOwner::InPlaceOfTheHosts
         } else {
             NamespaceOwner::Other
         };
