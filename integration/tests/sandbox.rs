@@ -1,6 +1,7 @@
 //! `agentrt sandbox`: the same guards with no engine and no image, for root and for a user.
 //!
 //! Engines: bare
+//! Long engines: bare+gvisor
 
 use std::net::TcpListener;
 

@@ -6,6 +6,7 @@ use oci_spec::runtime::{Linux, LinuxNamespaceType as Type, Process, Spec};
 use crate::change::Changes;
 use crate::error::{Error, refuse};
 use crate::facts::{Engine, Facts};
+use crate::mounts::normal;
 
 /// With these, a spec sets runsc's flags, even where runsc is told to take none from it.
 const ANNOTATIONS: &str = "dev.gvisor.";
@@ -21,6 +22,7 @@ pub(crate) fn harden(
     drop_annotations(spec, changes);
     share_no_namespace(linux, facts, changes)?;
     refuse_kernel_settings(linux)?;
+    drop_masks(linux, changes)?;
     let hooks = spec.hooks().as_ref();
     if let Some(hook) = hooks.and_then(|it| it.create_container().as_ref()?.first()) {
         return refuse(
@@ -96,4 +98,36 @@ fn refuse_kernel_settings(linux: &Linux) -> Result<(), Error> {
         }
         _ => Ok(()),
     }
+}
+
+/// Engines list files of the host's /proc and /sys there, which the workload cannot reach.
+fn drop_masks(linux: &mut Linux, changes: &mut Changes) -> Result<(), Error> {
+    let is_kernels = |path: &&String| {
+        ["/proc", "/sys"]
+            .iter()
+            .any(|it| normal(path.as_ref()).starts_with(it))
+    };
+    for (key, paths) in [
+        ("linux.maskedPaths", linux.masked_paths()),
+        ("linux.readonlyPaths", linux.readonly_paths()),
+    ] {
+        if let Some(path) = paths.iter().flatten().find(|path| !is_kernels(path)) {
+            let cure = "use filesystem.hide or a read-only mount, or the isolation `native`";
+            return refuse(
+                format!("{path} in {key}"),
+                "gVisor would pass over it",
+                cure,
+            );
+        }
+        if let Some(paths) = paths {
+            changes.record(
+                key,
+                paths,
+                (),
+                "gVisor's /proc and /sys are its own, and tell nothing of the host",
+            );
+        }
+    }
+    linux.set_masked_paths(None).set_readonly_paths(None);
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! What the spec would hand over of the kernel: devices, its files in /proc and /sys, its settings.
 
+use agentrt_policy::Isolation;
 use oci_spec::runtime::Linux;
 
 use crate::change::Changes;
@@ -38,9 +39,15 @@ const NAMESPACED: &[&str] = &[
     "kernel.domainname",
 ];
 
-pub(crate) fn harden(linux: &mut Linux, changes: &mut Changes) -> Result<(), Error> {
+pub(crate) fn harden(
+    linux: &mut Linux,
+    isolation: Isolation,
+    changes: &mut Changes,
+) -> Result<(), Error> {
     drop_devices(linux, changes);
-    force_masks(linux, changes);
+    if isolation == Isolation::Native {
+        force_masks(linux, changes);
+    }
     drop_unsupported(linux, changes);
     refuse_host_sysctls(linux)
 }

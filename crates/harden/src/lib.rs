@@ -83,7 +83,7 @@ pub fn harden(mut spec: Spec, profile: &Profile, facts: &Facts<'_>) -> Result<Ha
     process::require_secrets(&process, profile, facts.engine)?;
 
     let outer = namespaces::force_private(&mut linux, profile, facts, &mut changes)?;
-    kernel::harden(&mut linux, &mut changes)?;
+    kernel::harden(&mut linux, profile.isolation, &mut changes)?;
     resources::force_limits(&mut linux, profile, &mut changes);
     seccomp::force_filter(&mut linux, profile, &mut changes)?;
     hooks::drop_intruding(&mut spec, &mut changes);

@@ -4,7 +4,6 @@
 //! program, from a descriptor. It reports one line on [`REPORT`], and waits for a byte on [`GO`].
 
 pub const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/stub"));
-/// With the arguments `PID SIGNAL`, it only sends that signal.
 pub const NAME: &str = "agentrt-stub";
 
 /// The first of the command's three standard streams. `c/stub/stub.h` has the same numbers.
@@ -12,7 +11,7 @@ pub const STREAMS: i32 = 3;
 /// `PID ready`, or an errno and the step that failed with it.
 pub const REPORT: i32 = 6;
 pub const GO: i32 = 7;
-/// Takes the terminal's rows and columns, as two `u16`. At its end the stub kills the command, if it is its parent.
+/// Takes each [`Control`]. At its end the stub kills the command, with its descendants.
 pub const CONTROL: i32 = 8;
 pub const ORDER: i32 = 9;
 
@@ -44,6 +43,21 @@ impl Report {
                 errno: errno?,
             },
         })
+    }
+}
+
+pub enum Control {
+    Resize { rows: u16, columns: u16 },
+    Signal { number: u16, to_all: bool },
+}
+
+impl Control {
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let words = match *self {
+            Self::Resize { rows, columns } => [0, rows, columns],
+            Self::Signal { number, to_all } => [1, number, to_all.into()],
+        };
+        words.map(u16::to_ne_bytes).concat()
     }
 }
 

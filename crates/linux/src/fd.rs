@@ -22,6 +22,12 @@ pub fn file_type(fd: impl AsFd) -> rustix::io::Result<FileType> {
     Ok(FileType::from_raw_mode(fstat(fd)?.st_mode))
 }
 
+/// Whether it comes from `pipe`, and so is no file of the host's.
+pub fn is_unnamed_pipe(fd: impl AsFd) -> bool {
+    const PIPEFS_MAGIC: rustix::fs::FsWord = 0x5049_5045;
+    rustix::fs::fstatfs(fd).is_ok_and(|it| it.f_type == PIPEFS_MAGIC)
+}
+
 /// Waits until `fd` can be read, which for a pidfd means that its process has ended, or until
 /// `deadline`. Returns whether it can.
 pub fn wait_readable(fd: impl AsFd, deadline: Option<Instant>) -> bool {

@@ -105,11 +105,12 @@ pub fn resolve(request: &Request) -> Result<Profile, Error> {
     for &(setting, name) in &annotations {
         if setting == Setting::Named(Override::Profile) && name != start {
             let chosen = widen(setting).and_then(|()| library.named(name, &[]));
-            let at_first = draft.profile.isolation;
-            draft = chosen.map_err(place(setting))?;
-            if at_first != Isolation::Native {
-                draft.profile.isolation = at_first;
+            let at_first = std::mem::replace(&mut draft, chosen.map_err(place(setting))?).profile;
+            if at_first.isolation != Isolation::Native {
+                draft.profile.isolation = at_first.isolation;
             }
+            let runsc = &mut draft.profile.gvisor.runsc;
+            *runsc = runsc.take().or(at_first.gvisor.runsc);
         }
     }
     if let Some(isolation) = request.isolation {

@@ -69,7 +69,14 @@ fn a_missing_or_broken_runsc_stops_the_start() {
         .run()
         .fails())
     .says("FAIL  gVisor");
-    drop(missing);
+    let swapped = Run::busybox()
+        .profile(&missing)
+        .flags(["--annotation=agentrt/profile=coding"]);
+    swapped
+        .sh("true")
+        .fails()
+        .says("there is none at /opt/none/runsc");
+    drop((swapped, missing));
 
     let broken = with_runsc(&dir, "echo 'panic: out of order' >&2; exit 2");
     assert!(start(&broken).contains("runsc failed with status 2: panic: out of order"));

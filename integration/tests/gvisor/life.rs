@@ -18,7 +18,15 @@ fn trapping(signal: &str) -> Container {
 
 #[test]
 fn statuses_are_the_commands_own() {
-    assert_eq!(busybox().sh("echo $$; exit 42").exits(42).stdout, "1\n");
+    busybox().sh("exit 42").exits(42);
+    busybox()
+        .flags(["--init"])
+        .sh("exit 5")
+        .exits(5)
+        .never_says("WARN");
+    busybox()
+        .sh("trap 'exit 6' TERM; kill 1; sleep 3600 & wait")
+        .exits(6);
     busybox()
         .run(&["missing"])
         .exits(127)
@@ -145,9 +153,57 @@ fn an_exec_past_its_time_dies_with_its_descendants() {
     container
         .log()
         .has(json!({"kind": "limit", "reason": "exec-timeout"}));
+    container
+        .exec("kill -STOP $PPID; exec sleep 1003")
+        .exits(137);
     eventually("they are dead", || {
-        !container.exec("ps").contains("sleep 100")
+        !container
+            .exec("ps -o args")
+            .stdout
+            .lines()
+            .any(|it| it.starts_with("sleep 100"))
     });
+}
+
+#[test]
+fn an_exec_and_the_first_process_keep_their_own_limits() {
+    let script = "ulimit -Sn 100; ulimit -f 1000; touch /tmp/set; until test -e /tmp/seen; do sleep 0.1; done; ulimit -n";
+    let container = busybox()
+        .flags(["--ulimit=nofile=200:300"])
+        .start_sh(script);
+    container
+        .exec("until test -e /tmp/set; do sleep 0.1; done")
+        .ok();
+    assert_eq!(
+        container.exec("ulimit -n; ulimit -f").ok(),
+        "200\nunlimited"
+    );
+    container.exec_with(&["-d"], &["touch", "/tmp/seen"]).ok();
+    container.wait();
+    assert_eq!(container.docker(&["logs"]).ok(), "100");
+}
+
+#[test]
+fn a_signal_for_all_reaches_each_process_once() {
+    let bundle = Bundle::new("trap 'echo first' USR1; sh -c \"trap 'echo second; exit' USR1; echo ready; sleep 3600 & wait\"; sleep 1").under("agentrt-gvisor");
+    bundle.start();
+    eventually("it is ready", || {
+        bundle.directory.read("output") == "ready\n"
+    });
+    bundle.runtime(&["kill", "--all", &bundle.id, "USR1"]).ok();
+    bundle.await_stop();
+    assert_eq!(bundle.directory.read("output"), "ready\nsecond\nfirst\n");
+}
+
+#[test]
+fn the_callers_pipe_stays_blocking() {
+    let flags_after = |runtime| {
+        let bundle = Bundle::new("true").under(runtime);
+        let script = "{ $RUNTIME create $ID && $RUNTIME start $ID && sleep 1 && grep flags /proc/self/fdinfo/1; } | cat";
+        bundle.script(script).ok()
+    };
+    assert_eq!(flags_after("/opt/lab/runsc"), "flags:\t04001");
+    assert_eq!(flags_after("agentrt-gvisor"), "flags:\t01");
 }
 
 #[test]

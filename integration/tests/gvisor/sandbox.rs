@@ -1,4 +1,4 @@
-//! `agentrt sandbox --isolation gvisor`. The topics of `sandbox` itself run on `bare+gvisor`.
+//! `agentrt sandbox --isolation gvisor`. The topic `sandbox` itself runs on `bare+gvisor`.
 
 use agentrt_integration::{Cmd, Profile, Scratch, USER, agentrt, sh};
 
@@ -24,6 +24,10 @@ fn root_and_a_user_work_in_it_and_take_the_changes() {
         assert!(!project.join("made").exists());
         as_whom(agentrt(["apply"]).dir(&project)).ok();
         assert_eq!(project.read("made"), "typed");
+
+        project.write("table", "heading\nrow\n");
+        let script = "{ agentrt sandbox --isolation gvisor -- head -n 1 >/dev/null; cat; } <table";
+        assert_eq!(as_whom(sh(script).dir(&project)).ok(), "row");
 
         let script = "echo on /dev/tty >/dev/tty; read -r line; echo got $line";
         let mut shell = as_whom(sandbox(&project, &[], &["sh", "-c", script]))

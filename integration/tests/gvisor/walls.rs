@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixListener;
 
-use agentrt_integration::{Profile, Run, Scratch, json, sh};
+use agentrt_integration::{Bundle, Profile, Run, Scratch, json, sh};
 use syscalls::Sysno;
 
 use crate::{busybox, on_gvisor, under_runsc};
@@ -145,4 +145,42 @@ fn a_further_group_gives_its_rights() {
     let member = run.flags(["--group-add=4001"]);
     assert_eq!(member.sh("cat /data/shared").ok(), "text");
     assert_eq!(member.start().exec("cat /data/shared").ok(), "text");
+
+    let mut bundle = Bundle::new("exec sleep 3600").under("agentrt-gvisor");
+    bundle.config["process"]["user"] = json!({"uid": 1000, "gid": 1000, "additionalGids": [4001]});
+    bundle.push(
+        "/mounts",
+        json!({"type": "bind", "source": data.str(), "destination": "/data"}),
+    );
+    bundle.start();
+    bundle.exec("cat /data/shared").ok();
+    let without = bundle
+        .verb(&["exec", "--user", "1000:1000"])
+        .args(["cat", "/data/shared"]);
+    without.run().fails().says("Permission denied");
+}
+
+#[test]
+fn a_path_that_gvisor_would_not_mask_is_refused() {
+    for key in ["maskedPaths", "readonlyPaths"] {
+        let mut bundle = Bundle::new("true").under("agentrt-gvisor");
+        bundle.run().ok();
+        bundle.push(&format!("/linux/{key}"), json!("/proc/../etc/passwd"));
+        bundle
+            .run()
+            .fails()
+            .says(&format!("refused /proc/../etc/passwd in linux.{key}"));
+    }
+}
+
+#[test]
+fn a_pretended_root_stays_one_after_an_exec_and_beside_a_limit_on_data() {
+    let profile = Profile::new("extends = 'benchmark'");
+    let run = on_gvisor(Run::toolbox())
+        .profile(&profile)
+        .flags(["--ulimit=data=1000000000"]);
+    let container = run.start_sh("until test -e /tmp/seen; do sleep 0.1; done; id -u; id -g");
+    container.exec_with(&["-d"], &["touch", "/tmp/seen"]).ok();
+    container.wait();
+    assert_eq!(container.docker(&["logs"]).ok(), "0\n0");
 }

@@ -7,12 +7,12 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Child;
+use std::time::{Duration, Instant};
 
-use agentrt_inside::stub::{self, Report};
+use agentrt_inside::stub::{self, Control, Report};
 use agentrt_linux::child::{sealed_file, shell_status};
 use agentrt_linux::processes::open_pidfd;
 use agentrt_linux::{Context, fd};
-use agentrt_protocol::launch::Go;
 use agentrt_protocol::{Channel, Fd};
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::SignalFd;
@@ -20,11 +20,15 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
+use super::bundle;
 use super::jail::{self, Jail};
-use super::messages::{Command, FromAttendant, Signal};
+use super::messages::{Command, FromAttendant, Signal, ToAttendant};
 use super::runsc::{CONTAINER, Messages};
-use super::{bundle, streams};
+use super::streams::{self, Relays};
 use crate::{Error, Result};
+
+/// How long the stub gets to kill a command.
+const STUBS_TIME: Duration = Duration::from_secs(1);
 
 struct Attendant {
     messages: Messages,
@@ -33,7 +37,7 @@ struct Attendant {
     runsc_exit: OwnedFd,
     report: PipeReader,
     go: PipeWriter,
-    control: PipeWriter,
+    control: Option<PipeWriter>,
     terminal: Option<Fd>,
 }
 
@@ -44,13 +48,13 @@ pub(super) fn attend(
     signals: Option<Fd>,
     launcher: &Channel,
 ) -> Result<u8> {
-    let groups = jail.ids.inner_groups();
-    let hosts_signals = settle(command.terminal.as_ref()).or_cannot("attend the command")?;
+    let terminal = streams::terminal_among(&command.streams);
+    let hosts_signals = settle(terminal.as_ref()).or_cannot("attend the command")?;
     jail.enter()?;
-    let relayed = streams::relay_files(command.streams, command.terminal.is_some());
-    let (streams, relays) = relayed.or_cannot("relay the command's streams")?;
-    let exec_as = signals.is_none().then_some(&groups[..]);
-    let started = Attendant::start(exec_as, streams, command.order, command.terminal);
+    let (relays, streams) =
+        Relays::new(command.streams).or_cannot("relay the command's streams")?;
+    let exec_as = signals.is_none().then_some(&command.groups[..]);
+    let started = Attendant::start(exec_as, streams, command.order, terminal);
     let mut attendant = started.map_err(|error| {
         Error::Reported(format!(
             "cannot run runsc: {}; `agentrt doctor` tries it",
@@ -142,7 +146,7 @@ impl Attendant {
             runsc,
             report,
             go,
-            control,
+            control: Some(control),
             terminal,
         })
     }
@@ -175,7 +179,7 @@ impl Attendant {
         }
     }
 
-    /// Lets the command `pid` go when the warden says so, and passes signals on until it has ended.
+    /// Does as the warden says with the command `pid`, and passes signals on, until it has ended.
     fn follow(
         &mut self,
         pid: u32,
@@ -184,86 +188,86 @@ impl Attendant {
         socket: Option<&UnixListener>,
     ) -> io::Result<u8> {
         let mut is_running = false;
+        let mut is_watched = true;
         loop {
             // A source that does not count is replaced with the first.
             let exit = self.runsc_exit.as_fd();
-            let warden = if is_running { exit } else { launcher.as_fd() };
-            let mut sources = [
-                exit,
-                warden,
-                hosts_signals.as_fd(),
-                socket.map_or(exit, AsFd::as_fd),
-            ]
-            .map(readable);
+            let warden = if is_watched { launcher.as_fd() } else { exit };
+            let socket_or_exit = socket.map_or(exit, AsFd::as_fd);
+            let mut sources = [exit, warden, hosts_signals.as_fd(), socket_or_exit].map(readable);
             fd::wait(&mut sources, None)?;
             let [has_exited, has_word, is_signalled, is_called] =
                 sources.map(|it| !it.revents().is_empty());
             if has_exited {
                 return self.status();
             }
-            if has_word && !is_running {
-                let Some(Go) = launcher.receive()? else {
-                    return Err(io::ErrorKind::UnexpectedEof.into());
-                };
-                self.go.write_all(b"!")?;
-                launcher.send(&FromAttendant::Running)?;
-                is_running = true;
+            if has_word && is_watched {
+                match launcher.receive()? {
+                    Some(ToAttendant::Go) => {
+                        self.go.write_all(b"!")?;
+                        launcher.send(&FromAttendant::Running)?;
+                        is_running = true;
+                    }
+                    Some(ToAttendant::Kill) => return self.kill(pid),
+                    // The warden lets go of an exec that has no deadline.
+                    None if is_running => is_watched = false,
+                    None => return Err(io::ErrorKind::UnexpectedEof.into()),
+                }
             }
             if is_signalled && let Some(signal) = hosts_signals.read_signal()? {
-                let number = signal.ssi_signo as i32;
-                match number {
+                match signal.ssi_signo as i32 {
                     libc::SIGWINCH if self.terminal.is_some() => self.resize(),
                     libc::SIGCHLD | libc::SIGPIPE => {}
-                    _ => self.signal(
-                        pid,
-                        &Signal {
-                            number,
-                            to_all: false,
-                        },
-                    )?,
+                    number => self.signal(Signal {
+                        number,
+                        to_all: false,
+                    }),
                 }
             }
             if is_called
                 && let Some(socket) = socket
                 && let Ok(Some(signal)) = Channel::from(socket.accept()?.0).receive()
             {
-                self.signal(pid, &signal)?;
+                self.signal(signal);
             }
         }
     }
 
-    fn resize(&mut self) {
+    fn resize(&self) {
         if let Some(Ok(size)) = self.terminal.as_ref().map(rustix::termios::tcgetwinsize) {
-            // If the stub has gone or does not read, there is nothing to resize.
-            let _ = self
-                .control
-                .write(&[size.ws_row.to_ne_bytes(), size.ws_col.to_ne_bytes()].concat());
+            self.tell(&Control::Resize {
+                rows: size.ws_row,
+                columns: size.ws_col,
+            });
         }
     }
 
-    fn signal(&self, pid: u32, signal: &Signal) -> io::Result<()> {
-        // This fails if the command has just ended, which is no fault of gVisor's. So it has messages of its own.
-        let messages = Messages::new()?;
-        let number = signal.number.to_string();
-        let sent = if signal.number > libc::SIGSYS {
-            // `runsc kill` knows no real-time signal, so the stub sends it.
-            let program = stub_program()?;
-            let mut exec = messages.command("exec")?;
-            exec.arg(format!("--exec-fd={}", inherited(&program)?));
-            exec.args([CONTAINER, stub::NAME, &pid.to_string(), &number])
-                .status()
-        } else {
-            let whom = if signal.to_all {
-                "--all".into()
-            } else {
-                format!("--pid={pid}")
-            };
-            messages
-                .command("kill")?
-                .args([&whom, CONTAINER, &number])
-                .status()
-        };
-        sent.map(drop)
+    fn signal(&self, Signal { number, to_all }: Signal) {
+        self.tell(&Control::Signal {
+            number: number as u16,
+            to_all,
+        });
+    }
+
+    fn tell(&self, control: &Control) {
+        // A workload that has stopped or killed its stub is one that ignores its signals.
+        let _ = self
+            .control
+            .as_ref()
+            .map(|mut pipe| pipe.write(&control.to_bytes()));
+    }
+
+    /// The stub kills the command `pid` with its descendants. If the workload has stopped the stub, gVisor still kills
+    /// the command, and the others are like a server that it has left behind.
+    fn kill(&mut self, pid: u32) -> io::Result<u8> {
+        self.control = None;
+        if !fd::wait_readable(&self.runsc_exit, Some(Instant::now() + STUBS_TIME)) {
+            let mut kill = self.messages.command("kill")?;
+            kill.args([&format!("--pid={pid}"), CONTAINER, "KILL"])
+                .status()?;
+            self.runsc.kill()?;
+        }
+        self.status()
     }
 
     fn status(&mut self) -> io::Result<u8> {

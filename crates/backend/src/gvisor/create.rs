@@ -36,10 +36,11 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
 
     // Write all that runsc will read.
     let ids = ids_of(hardened);
+    let groups = ids.inner_groups(ids.other_groups.as_deref().unwrap_or_default());
     let files = [
         (
             jail::CONFIG,
-            bundle::spec(&blueprint, &ids.inner_groups(), pids).to_string(),
+            bundle::spec(&blueprint, &groups, pids).to_string(),
         ),
         (
             jail::TRACE_SETTINGS,
@@ -77,7 +78,7 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
             .or_cannot("keep the outer network")?,
         hostname: hardened.context().hostname.clone(),
         signals: Fd::new(channel::listen(&signals).at("listen at", &signals)?),
-        command: sealing.command(hardened.process(), blueprint.options, has_syslog)?,
+        command: sealing.command(hardened.process(), blueprint.options, groups, has_syslog)?,
     };
     let enter_namespaces = || {
         let mounts = blueprint.root.mount_namespace.as_fd();

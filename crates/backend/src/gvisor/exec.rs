@@ -22,7 +22,12 @@ pub(super) fn exec(sealing: &Sealing, exec: Exec<'_>) -> Result<Child> {
         .cgroup
         .map_or(CgroupEntry::NoCgroup, CgroupEntry::Existing);
     let spawn = Spawn::new(cgroup, &exec.options);
-    let command = sealing.command(exec.hardened, exec.options, false)?;
+    // gVisor's processes have the groups of the container's first process, and can give an exec no others.
+    let user = exec.context.outside_user(exec.hardened.process().user());
+    let mut groups = user.additional_gids().clone().unwrap_or_default();
+    groups.push(user.gid());
+    let groups = jail.ids.inner_groups(&groups);
+    let command = sealing.command(exec.hardened, exec.options, groups, false)?;
     let title = exec
         .hardened
         .process()

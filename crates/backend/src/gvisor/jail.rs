@@ -54,12 +54,11 @@ pub(super) struct Ids {
 }
 
 impl Ids {
-    /// The other groups, as gVisor numbers them.
-    pub fn inner_groups(&self) -> Vec<u32> {
-        (1..)
-            .zip(self.other_groups.iter().flatten())
-            .map(|(inner, _)| inner)
-            .collect()
+    /// Those of `groups`, as the runtime numbers them, that are among the others, as gVisor numbers them.
+    pub fn inner_groups(&self, groups: &[u32]) -> Vec<u32> {
+        let others = (1..).zip(self.other_groups.iter().flatten());
+        let kept = others.filter(|(_, outer)| groups.contains(outer));
+        kept.map(|(inner, _)| inner).collect()
     }
 
     fn user_namespace(&self) -> io::Result<OwnedFd> {

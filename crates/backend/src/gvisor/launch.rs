@@ -18,7 +18,7 @@ use rustix::process::Resource;
 
 use super::Sealing;
 use super::messages::{Command, FromAttendant, Task, Waiting};
-use super::streams::Opened;
+use super::streams::{self, Stream};
 use crate::spawn::Spawn;
 use crate::{Child, Error, ProcessOptions, Result, rlimits};
 
@@ -30,14 +30,14 @@ impl Sealing {
         &self,
         hardened: &HardenedProcess,
         options: ProcessOptions,
+        groups: Vec<u32>,
         has_syslog: bool,
     ) -> Result<Command> {
         let process = hardened.process();
-        let opened =
-            Opened::new(options.streams, process).or_cannot("open the command's streams")?;
-        let size = opened
-            .terminal()
-            .and_then(|it| rustix::termios::tcgetwinsize(it).ok());
+        let streams =
+            streams::open(options.streams, process).or_cannot("open the command's streams")?;
+        let size =
+            streams::terminal_among(&streams).and_then(|it| rustix::termios::tcgetwinsize(it).ok());
         let arguments = process.args().as_deref().unwrap_or_default();
         let variables = process.env().as_deref().unwrap_or_default();
         let name = arguments.first().cloned().unwrap_or_default();
@@ -47,7 +47,7 @@ impl Sealing {
         let order = Order {
             user: (process.user().uid(), process.user().gid()),
             has_syslog,
-            on_terminal: opened.on_terminal,
+            on_terminal: streams.each_ref().map(Stream::is_terminal),
             size: size.map_or((0, 0), |it| (it.ws_row, it.ws_col)),
             umask: process.user().umask().unwrap_or(0o022),
             cwd: process.cwd().as_os_str().as_bytes(),
@@ -64,8 +64,8 @@ impl Sealing {
         Ok(Command {
             order: Fd::new(sealed_file(&order.to_bytes()).or_cannot("write the stub's order")?),
             name,
-            terminal: opened.terminal().cloned(),
-            streams: opened.streams,
+            streams,
+            groups,
         })
     }
 

@@ -6,6 +6,7 @@ use agentrt_protocol::Fd;
 use serde::{Deserialize, Serialize};
 
 use super::jail::{Ids, Jail};
+use super::streams::Stream;
 
 /// From the launcher to a new process that is to stand for a command.
 #[derive(Serialize, Deserialize)]
@@ -38,12 +39,21 @@ pub(super) struct Command {
     pub name: String,
     /// The stub's.
     pub order: Fd,
-    pub streams: [Fd; 3],
-    /// The slave that some of the streams are, which the stub relays.
-    pub terminal: Option<Fd>,
+    pub streams: [Stream; 3],
+    /// Its other groups, as gVisor numbers them.
+    pub groups: Vec<u32>,
 }
 
-/// To the launcher, and later to the warden, which answers `Ready` with `Go`.
+/// From the warden.
+#[derive(Serialize, Deserialize)]
+pub(super) enum ToAttendant {
+    /// Answered by `Running`.
+    Go,
+    /// Kill the command with its descendants.
+    Kill,
+}
+
+/// To the launcher, and later to the warden.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum FromAttendant {
     /// From the holder, before all else.

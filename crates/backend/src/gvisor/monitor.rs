@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -11,11 +11,10 @@ use agentrt_linux::fd::{is_readable, wait_readable};
 use agentrt_linux::{Context, processes};
 use agentrt_protocol::control::Refusal;
 use agentrt_protocol::helper::Transcript;
-use agentrt_protocol::launch::Go;
 use agentrt_protocol::{Channel, Event, Fd, Limit};
 
 use super::memory;
-use super::messages::{Admission, FromAttendant, Handover, Waiting};
+use super::messages::{Admission, FromAttendant, Handover, ToAttendant, Waiting};
 use super::recorder::{Observation, Origin};
 use crate::monitor::{admit, lock};
 use crate::{Execution, Monitor, Result, Supervisor};
@@ -25,10 +24,9 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct GvisorMonitor {
     supervisor: Arc<dyn Supervisor>,
-    /// The container's own command, until it is started.
-    unstarted: Mutex<Option<Waiting>>,
-    /// Its attendant says here why gVisor has failed, if it has.
-    first_attendant: Channel,
+    /// The container's own command.
+    first: Arc<Sealed>,
+    is_started: AtomicBool,
     /// `None` once the container has ended.
     admission: Mutex<Option<Admission>>,
     execs: AtomicU32,
@@ -72,33 +70,26 @@ impl GvisorMonitor {
         }
         Ok(Self {
             supervisor,
-            first_attendant: keep(&handover.first.channel)?,
             admission: Mutex::new(Some(Admission {
                 holder: handover.first.pidfd.clone(),
                 jail: handover.jail,
             })),
-            unstarted: Mutex::new(Some(handover.first)),
+            first: Sealed::new(handover.first, 0).or_cannot("keep a channel")?,
+            is_started: AtomicBool::new(false),
             execs: AtomicU32::new(0),
             origins: Mutex::new(keep(&handover.recorder)?),
             recorded: Mutex::new(recorded),
         })
     }
 
-    fn follow(
-        &self,
-        command: Waiting,
-        number: u32,
-    ) -> std::result::Result<Arc<dyn Execution>, Refusal> {
-        // The recorder has this before the command can run.
-        lock(&self.origins).send(&Origin {
+    /// The recorder must have this before the command can run.
+    fn announce(&self, command: Arc<Sealed>) -> std::result::Result<Arc<dyn Execution>, Refusal> {
+        let origin = Origin {
             pid: command.pid,
-            number,
-        })?;
-        Ok(Arc::new(Sealed {
-            number,
-            pidfd: command.pidfd,
-            attendant: command.channel.take()?,
-        }))
+            number: command.number,
+        };
+        lock(&self.origins).send(&origin)?;
+        Ok(command)
     }
 }
 
@@ -130,21 +121,28 @@ fn take_reports(
 
 impl Monitor for GvisorMonitor {
     fn first(&self) -> std::result::Result<Arc<dyn Execution>, Refusal> {
-        let first = lock(&self.unstarted).take();
-        self.follow(first.ok_or(Refusal::AlreadyStarted)?, 0)
+        match self.is_started.swap(true, Ordering::Relaxed) {
+            true => Err(Refusal::AlreadyStarted),
+            false => self.announce(self.first.clone()),
+        }
     }
 
     fn admit_exec(&self, client: &Channel) -> std::result::Result<Arc<dyn Execution>, Refusal> {
         let command = admit(client, &self.admission)?;
-        self.follow(command, self.execs.fetch_add(1, Ordering::Relaxed) + 1)
+        self.announce(Sealed::new(
+            command,
+            self.execs.fetch_add(1, Ordering::Relaxed) + 1,
+        )?)
     }
 
     fn close(&self) {
         *lock(&self.admission) = None;
         // The recorder may still be reading. Either outcome of the wait lets the warden finish.
         let _ = lock(&self.recorded).recv_timeout(PATIENCE);
-        if is_readable(&self.first_attendant)
-            && let Ok(Some(FromAttendant::Failed(why))) = self.first_attendant.receive()
+        // The attendant's last words say why gVisor has failed, if it has.
+        let attendant = lock(&self.first.attendant);
+        if is_readable(&*attendant)
+            && let Ok(Some(FromAttendant::Failed(why))) = attendant.receive()
         {
             self.supervisor.end(Limit::Helper, why);
         }
@@ -154,8 +152,22 @@ impl Monitor for GvisorMonitor {
 /// A command that waits in the stub, and later runs.
 struct Sealed {
     number: u32,
+    /// As gVisor numbers it.
+    pid: u32,
     pidfd: Fd,
-    attendant: Channel,
+    /// Whoever asks holds this until the answer has come.
+    attendant: Mutex<Channel>,
+}
+
+impl Sealed {
+    fn new(command: Waiting, number: u32) -> io::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            number,
+            pid: command.pid,
+            pidfd: command.pidfd,
+            attendant: Mutex::new(command.channel.take()?),
+        }))
+    }
 }
 
 impl Execution for Sealed {
@@ -164,9 +176,10 @@ impl Execution for Sealed {
     }
 
     fn run(&self) -> std::result::Result<(), Refusal> {
+        let attendant = lock(&self.attendant);
         // If the attendant has failed, its report says why.
-        let _ = self.attendant.send(&Go);
-        match self.attendant.receive()? {
+        let _ = attendant.send(&ToAttendant::Go);
+        match attendant.receive()? {
             Some(FromAttendant::Running) => Ok(()),
             Some(FromAttendant::Failed(problem)) => Err(Refusal::Other(problem)),
             _ => Err(Refusal::Other(crate::Error::Died.to_string())),
@@ -177,8 +190,11 @@ impl Execution for Sealed {
         wait_readable(&self.pidfd, deadline)
     }
 
-    /// The stub kills the command and its descendants when it sees the attendant go.
     fn kill(&self) {
-        processes::kill(&self.pidfd);
+        // An attendant that has gone has had the stub do the same.
+        let _ = lock(&self.attendant).send(&ToAttendant::Kill);
+        if !self.ends_before(Some(Instant::now() + PATIENCE)) {
+            processes::kill(&self.pidfd);
+        }
     }
 }

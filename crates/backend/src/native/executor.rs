@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 
 use agentrt_linux::Context;
-use agentrt_linux::fd::open_path;
+use agentrt_linux::fd::{is_unnamed_pipe, open_path};
 use agentrt_linux::mount::{self, Attributes, READ_ONLY};
 use agentrt_protocol::launch::{Go, Report};
 use agentrt_protocol::{Channel, Fd};
@@ -23,8 +23,6 @@ use tracing::debug;
 
 use crate::process::apply_console_size;
 use crate::{Error, Result};
-
-const PIPEFS_MAGIC: rustix::fs::FsWord = 0x5049_5045;
 
 /// What a process is to be sealed with, and then to run.
 pub(super) struct Sealing {
@@ -154,8 +152,7 @@ fn check_cwd() -> Result<()> {
 fn take_streams(process: &Process) {
     let has_terminal = process.terminal() == Some(true);
     for stream in [stdin(), stdout(), stderr()] {
-        let is_pipe = || rustix::fs::fstatfs(stream).is_ok_and(|it| it.f_type == PIPEFS_MAGIC);
-        if has_terminal || is_pipe() {
+        if has_terminal || is_unnamed_pipe(stream) {
             // A stream that cannot be taken still works.
             let _ = rustix::fs::fchown(stream, Some(getuid()), None);
         }

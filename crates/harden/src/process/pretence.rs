@@ -1,7 +1,7 @@
 //! Which processes start with pretended ids. See `agentrt_inside` for what they do with them.
 
 use agentrt_inside::{id_in, limit_for};
-use agentrt_policy::PretendRoot;
+use agentrt_policy::{Isolation, PretendRoot};
 use oci_spec::runtime::{PosixRlimit, PosixRlimitBuilder, PosixRlimitType, Process};
 
 use super::Context;
@@ -37,11 +37,15 @@ pub(super) fn decide(process: &mut Process, context: &Context, changes: &mut Cha
     let asked = process.rlimits().clone().unwrap_or_default();
     let mut limits = asked.clone();
     limits.retain(|limit| !HOLDERS.contains(&limit.typ()));
+    // There this one holds the user in place of the first, and gVisor applies it to little.
+    if context.isolation == Isolation::Gvisor && context.pretend_root.is_some() {
+        limits.retain(|limit| limit.typ() != PosixRlimitType::RlimitData);
+    }
     if pretends {
         limits.extend(holding([user.uid(), user.gid()]).into_iter().flatten());
     }
     if limits != asked {
-        let reason = "the limits on locks and resident memory hold the ids of process.pretend_root";
+        let reason = "the limits on locks and resident memory, or under gVisor on data, hold the ids of process.pretend_root";
         process.set_rlimits(changes.set(
             "process.rlimits",
             process.rlimits(),

@@ -243,21 +243,10 @@ static _Noreturn void run(const char *path, char **arguments, char **variables)
     leave(failure == -ENOENT ? 127 : 126);
 }
 
-static long to_number(const char *digits)
+__attribute__((used)) _Noreturn void start(char **stack)
 {
-    long number = 0;
-    while (*digits)
-        number = 10 * number + (*digits++ - '0');
-    return number;
-}
-
-/* `stack` has the count of arguments and the arguments, as the kernel left them. */
-__attribute__((used)) _Noreturn void start(long *stack)
-{
-    char **given = (char **)(stack + 1);
-    if (stack[0] == 3)
-        leave(KERNEL(kill, to_number(given[1]), to_number(given[2])) < 0);
-    KERNEL(prctl, PR_SET_NAME, given[0]);
+    /* The first argument follows their count. */
+    KERNEL(prctl, PR_SET_NAME, stack[1]);
     open_order();
     unsigned uid = (unsigned)take_number();
     take_user(uid, (unsigned)take_number());
@@ -268,9 +257,10 @@ __attribute__((used)) _Noreturn void start(long *stack)
     struct terminal terminal = take_streams(take_number());
     unsigned short rows = (unsigned short)take_number();
     resize(terminal, rows, (unsigned short)take_number());
-    /* A container's own command is pid 1, unless its terminal needs a relay. */
-    if (!is_first || terminal.master >= 0)
-        leave_a_supervisor(terminal);
+    leave_a_supervisor(terminal);
+    /* Orphans go to the container's command, as they would to pid 1. An init such as tini checks that. */
+    if (is_first)
+        KERNEL(prctl, PR_SET_CHILD_SUBREAPER, 1);
 
     seal();
     KERNEL(umask, take_number());

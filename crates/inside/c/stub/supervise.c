@@ -1,7 +1,9 @@
 /*
- * The stub as the parent of an exec, or of a command with a terminal. It is sealed like the command.
+ * The stub as the command's parent. It is sealed like the command.
  *
- * It relays the terminal, passes signals on, and ends the command if the process that stands for it on the host is killed.
+ * It relays the terminal, sends the host's signals, and ends the command if its attendant on the host has gone.
+ * The command cannot be the stub's own process: gVisor gives all the processes that runsc starts one shared set of
+ * resource limits, and resets that at each exec. Only a child has its own.
  */
 #include "stub.h"
 
@@ -12,15 +14,40 @@
 /* gVisor's terminal holds no more than this many reads' worth. */
 #define MOST_HELD 64
 
-/* Returns whether there was anything to show. */
-static bool show_output(struct terminal terminal)
+/* Bytes on their way from one terminal to the other. */
+struct buffer {
+    unsigned char bytes[16384];
+    long count, done;
+};
+
+static bool is_pending(const struct buffer *buffer)
 {
-    static char text[16384];
-    long count = KERNEL(read, terminal.master, text, sizeof text);
-    for (long done = 0, written; done < count; done += written)
-        if ((written = KERNEL(write, terminal.hosts, text + done, count - done)) <= 0)
-            break;
-    return count > 0;
+    return buffer->done < buffer->count;
+}
+
+/* Returns the kernel's answer. */
+static long fill(struct buffer *buffer, int from)
+{
+    buffer->done = 0;
+    return buffer->count = KERNEL(read, from, buffer->bytes, sizeof buffer->bytes);
+}
+
+static struct buffer keys, output;
+
+static void show_output(struct terminal terminal)
+{
+    long left = output.count - output.done;
+    long written = KERNEL(write, terminal.hosts, output.bytes + output.done, left);
+    /* What can never be written is dropped. */
+    output.done += written == -EAGAIN ? 0 : written < 0 ? left : written;
+}
+
+static void show_the_rest(struct terminal terminal)
+{
+    KERNEL(fcntl, terminal.hosts, F_SETFL, 0);
+    for (int reads = 0; reads < MOST_HELD && (is_pending(&output) || fill(&output, terminal.master) > 0); reads++)
+        while (is_pending(&output))
+            show_output(terminal);
 }
 
 /* The children of one that is killed become ours, so this goes on until there are none. */
@@ -54,8 +81,7 @@ static void reap(int command, struct terminal terminal)
                 KERNEL(kill, -command, SIGCONT);
             continue;
         }
-        for (int reads = 0; reads < MOST_HELD && show_output(terminal);)
-            reads++;
+        show_the_rest(terminal);
         leave(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
     }
 }
@@ -66,51 +92,52 @@ static void take_signal(int signals, int command, struct terminal terminal)
     KERNEL(read, signals, &arrived, sizeof arrived);
     if (arrived.ssi_signo == SIGCHLD)
         reap(command, terminal);
-    /* The kernel's own signals are about us. */
-    else if (arrived.ssi_code <= 0 && arrived.ssi_signo != SIGPIPE)
+    /* Whoever signals pid 1 means the container's command. The kernel's own signals are about us. */
+    else if (KERNEL(getpid) == 1 && arrived.ssi_code <= 0 && arrived.ssi_signo != SIGPIPE)
         KERNEL(kill, command, arrived.ssi_signo);
 }
 
-static void take_control(struct terminal terminal)
+/* src/stub.rs writes these. */
+static void take_control(int command, struct terminal terminal)
 {
-    unsigned short size[2] = {0};
-    if (KERNEL(read, CONTROL, size, sizeof size) != sizeof size)
+    enum { RESIZE, SIGNAL };
+    unsigned short message[3] = {0};
+    if (KERNEL(read, CONTROL, message, sizeof message) != sizeof message)
         kill_descendants();
-    resize(terminal, size[0], size[1]);
+    if (message[0] == RESIZE)
+        resize(terminal, message[1], message[2]);
+    else
+        KERNEL(kill, message[2] ? -1 : command, message[1]);
 }
 
 _Noreturn void supervise(int command, struct terminal terminal)
 {
-    static unsigned char keys[4096];
-    long count = 0, typed = 0;
     int keyboard = terminal.hosts;
     unsigned long all = -1ul;
     int signals = (int)KERNEL(signalfd4, -1, &all, sizeof all);
     if (signals < 0)
         kill_descendants();
+    /* A client that does not read must not keep signals from the command. */
+    KERNEL(fcntl, terminal.hosts, F_SETFL, O_NONBLOCK);
 
     for (;;) {
         /* poll passes over a negative descriptor. */
         struct pollfd sources[] = {
             {signals, POLLIN, 0},
             {CONTROL, POLLIN, 0},
-            {typed < count ? -1 : keyboard, POLLIN, 0},
-            {terminal.master, typed < count ? POLLIN | POLLOUT : POLLIN, 0},
+            is_pending(&keys) ? (struct pollfd){terminal.master, POLLOUT, 0} : (struct pollfd){keyboard, POLLIN, 0},
+            is_pending(&output) ? (struct pollfd){terminal.hosts, POLLOUT, 0} : (struct pollfd){terminal.master, POLLIN, 0},
         };
         KERNEL(ppoll, sources, 4);
-        if (sources[3].revents & POLLIN)
+        if (sources[3].revents && (is_pending(&output) || fill(&output, terminal.master) > 0))
             show_output(terminal);
-        if (sources[3].revents & POLLOUT)
-            typed += type(terminal, keys + typed, count - typed);
-        if (sources[2].revents) {
-            typed = 0;
-            count = KERNEL(read, keyboard, keys, sizeof keys);
-            /* It has hung up, which the host tells the command with a signal. */
-            if (count <= 0)
-                keyboard = -1;
-        }
+        if (sources[2].revents && is_pending(&keys))
+            keys.done += type(terminal, keys.bytes + keys.done, keys.count - keys.done);
+        /* If it has hung up, the host tells the command so with a signal. */
+        else if (sources[2].revents && fill(&keys, keyboard) <= 0 && keys.count != -EAGAIN)
+            keyboard = -1;
         if (sources[1].revents)
-            take_control(terminal);
+            take_control(command, terminal);
         if (sources[0].revents)
             take_signal(signals, command, terminal);
     }

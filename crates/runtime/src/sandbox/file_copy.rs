@@ -51,6 +51,11 @@ impl FileCopy {
         self.copy.clone()
     }
 
+    pub fn move_to(&self, position: u64) -> io::Result<()> {
+        seek(&self.copy, SeekFrom::Start(position.min(LARGEST)))?;
+        Ok(())
+    }
+
     /// Leaves our standard input where the command left its own, for the next reader.
     pub fn advance_stdin(self) -> io::Result<()> {
         let taken = tell(self.copy.as_fd())?.min(LARGEST);

@@ -61,12 +61,20 @@ pub fn run(command: &[OsString]) -> io::Result<u8> {
     let child = agentrt_sys::process::fork(|| become_command(command, terminal, &ignored))?;
     // The child does the same, as either may be first. This fails once the child has run its command.
     let _ = setpgid(Some(child), Some(child));
+    let file = rustix::fs::tell(stdin())
+        .is_ok()
+        .then(|| stdin().try_clone_to_owned());
     // The other end must see it when the command closes a stream.
     let null = File::options().read(true).write(true).open("/dev/null")?;
     dup2_stdin(&null)
         .and(dup2_stdout(&null))
         .and(dup2_stderr(&null))?;
-    attend(child, &outside)
+    let status = attend(child, &outside)?;
+    if let Some(file) = file {
+        // gVisor keeps a position of its own, which the host cannot see.
+        outside.send(&FromInit::Position(rustix::fs::tell(file?)?))?;
+    }
+    Ok(status)
 }
 
 /// Makes a new terminal ours and all our streams, and returns its master.

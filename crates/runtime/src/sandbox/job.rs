@@ -163,7 +163,13 @@ impl Job {
             ignored: ignored_signals(),
         });
 
-        let was_interrupted = follow(&self.init, &process, &signals, terminal.as_mut())?;
+        let was_interrupted = follow(
+            &self.init,
+            &process,
+            &signals,
+            terminal.as_mut(),
+            file.as_ref(),
+        )?;
         let status = waitpid(Some(pid), WaitOptions::empty())?;
         // Input that the command did not take is no fault.
         let _ = feeder.map(|feeder| feeder.join());
@@ -235,6 +241,7 @@ fn follow(
     process: &OwnedFd,
     signals: &SignalFd,
     mut terminal: Option<&mut Terminal>,
+    file: Option<&FileCopy>,
 ) -> io::Result<bool> {
     // Init may be on its way out, and then needs no signal.
     let send = |number| {
@@ -275,6 +282,9 @@ fn follow(
                     send(libc::SIGCONT);
                 }
                 Ok(Some(FromInit::Interrupted)) => was_interrupted = true,
+                Ok(Some(FromInit::Position(position))) => {
+                    file.map_or(Ok(()), |it| it.move_to(position))?
+                }
                 Ok(Some(_)) => {}
                 Ok(None) | Err(_) => return Ok(was_interrupted),
             }

@@ -24,6 +24,8 @@ pub(super) enum FromInit {
     /// The master of the command's terminal, or the writing end of its standard input.
     Input(Fd),
     Stopped,
+    /// Where the command has left the file that was its standard input.
+    Position(u64),
     /// The command died of `SIGINT`.
     Interrupted,
 }
