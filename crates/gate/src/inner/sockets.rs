@@ -34,6 +34,10 @@ pub fn listener(address: SocketAddr, transparent: bool) -> io::Result<TcpListene
     } else {
         &KEEPALIVE
     })?;
+    if transparent {
+        // Loopback has no congestion to control, and a host's default may be BBR, which would pace what is sent.
+        socket.set_tcp_congestion(b"reno")?;
+    }
     socket.bind(&address.into())?;
     // After the bind, which the option would let succeed even where IPv6 is off.
     match address {
