@@ -59,6 +59,14 @@ fn signals_arrive() {
 }
 
 #[test]
+fn a_command_outlives_the_stop_of_its_child() {
+    let script = "sleep 50 & kill -STOP $!; until grep -q stopped /proc/$!/status; do :; done
+                  /bin/true; /bin/true; kill -KILL $!; echo alive";
+    assert_eq!(busybox().sh(script).ok(), "alive");
+    assert_eq!(busybox().start().exec(script).ok(), "alive");
+}
+
+#[test]
 fn a_paused_container_stands_still_and_can_be_stopped() {
     let container =
         busybox().start_sh("trap 'exit 3' TERM; while :; do echo tick; sleep 0.05; done");

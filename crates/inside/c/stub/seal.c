@@ -214,11 +214,13 @@ static void leave_a_supervisor(struct terminal terminal)
         seal();
         supervise((int)child, terminal);
     }
-    if (terminal.master < 0) {
-        KERNEL(setsid);
-    } else {
+    /*
+     * In a session of its own, its group would be an orphan. gVisor hangs up on such a group whenever one member
+     * exits while another is stopped.
+     */
+    must("start a process group", KERNEL(setpgid, 0, 0));
+    if (terminal.master >= 0) {
         int own = (int)KERNEL(getpid);
-        must("take the terminal", KERNEL(setpgid, 0, 0));
         must("take the terminal", KERNEL(ioctl, terminal.slave, TIOCSPGRP, &own));
         /* gVisor's /dev/tty leads nowhere. This covers it for the one command. */
         must("take the terminal", KERNEL(unshare, CLONE_NEWNS));
