@@ -207,6 +207,32 @@ fn containerd_reads_what_is_installed() {
 }
 
 #[test]
+fn containerd_gets_a_second_handler_for_gvisor() {
+    let config = Config::new("containerd", "version = 2\n");
+    let programs = Scratch::new();
+    let binary = programs.join("agentrt");
+    let link = programs.join("agentrt-gvisor");
+    fs::copy("/usr/bin/agentrt", &binary).unwrap();
+    let flags = ["--isolation=gvisor", "--binary", binary.to_str().unwrap()];
+
+    config
+        .run("install", &[&flags[..], &["--dry-run"]].concat())
+        .ok();
+    assert!(!link.is_symlink());
+
+    config.run("install", &flags).ok();
+    config.run("install", &flags).says("needs no change");
+    let view = config.containerd_view();
+    let program = |handler: &str| view["runtimes"][handler]["options"]["BinaryName"].clone();
+    assert_eq!(program("agentrt"), json!(binary));
+    assert_eq!(program("agentrt-gvisor"), json!(link));
+    assert_eq!(link.canonicalize().unwrap(), binary);
+
+    config.run("uninstall", &[]).says("still need the link");
+    assert!(!config.text().contains("agentrt"), "{}", config.text());
+}
+
+#[test]
 fn containerd_keeps_cri_off_where_it_was() {
     let config = Config::new("containerd", "disabled_plugins = [\"cri\"]\n");
     config.run("install", &[]).exits(0).says("turns off CRI");

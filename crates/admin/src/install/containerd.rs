@@ -89,12 +89,7 @@ pub fn install(text: &str, registration: &Registration, notes: &mut Vec<&str>) -
     }
 
     let containerd = table(config.as_table_mut(), &section)?;
-    if registration.default {
-        let name = if registration.gvisor_link.is_some() {
-            GVISOR_NAME
-        } else {
-            NAME
-        };
+    if let Some(name) = registration.default_name() {
         set(containerd, DEFAULT, name);
     }
     // In containerd 1.x, a table of runtimes replaces the built-in one.
@@ -105,11 +100,7 @@ pub fn install(text: &str, registration: &Registration, notes: &mut Vec<&str>) -
             SHIM,
         );
     }
-    let for_gvisor = registration
-        .gvisor_link
-        .iter()
-        .map(|link| (GVISOR_NAME, link));
-    for (name, program) in [(NAME, &registration.binary)].into_iter().chain(for_gvisor) {
+    for (name, program) in registration.runtimes() {
         let runtime = table(containerd, &["runtimes", name])?;
         set(runtime, "runtime_type", SHIM);
         set_default(runtime, "pod_annotations", Array::from_iter(["agentrt/*"]));

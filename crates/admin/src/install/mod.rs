@@ -18,7 +18,7 @@ use self::file::ConfigFile;
 
 /// The runtime's name in every engine.
 const NAME: &str = "agentrt";
-/// Of containerd's second handler, and of the link by which that calls agentrt, as it can pass no flag.
+/// Of a second runtime in containerd and Podman, and of the link by which they call it, as they keep no flags.
 const GVISOR_NAME: &str = "agentrt-gvisor";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -64,6 +64,20 @@ struct Registration {
     default: bool,
 }
 
+impl Registration {
+    /// The name and the program of each runtime.
+    fn runtimes(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        let for_gvisor = self.gvisor_link.iter().map(|link| (GVISOR_NAME, link));
+        [(NAME, &self.binary)].into_iter().chain(for_gvisor)
+    }
+
+    /// The runtime that is to be the engine's default, if one is.
+    fn default_name(&self) -> Option<&'static str> {
+        let name = self.gvisor_link.as_ref().map_or(NAME, |_| GVISOR_NAME);
+        self.default.then_some(name)
+    }
+}
+
 fn absolute(path: &Path) -> Result<String> {
     let text = std::path::absolute(path)?.into_os_string().into_string();
     text.ok().with_context(|| {
@@ -78,8 +92,8 @@ impl Target {
     pub fn install(self, request: &Request) -> Result<Done> {
         let binary = absolute(&request.binary.clone().map_or_else(env::current_exe, Ok)?)?;
         let warning = self.check_binary(binary.as_ref())?;
-        let adds_gvisor = self.engine == Engine::Containerd
-            && request.settings.isolation == Some(Isolation::Gvisor);
+        let adds_gvisor =
+            self.engine != Engine::Docker && request.settings.isolation == Some(Isolation::Gvisor);
         let link = Path::new(&binary).with_file_name(GVISOR_NAME);
         let registration = Registration {
             gvisor_link: adds_gvisor.then(|| link.display().to_string()),
@@ -134,11 +148,14 @@ impl Target {
             report: self.finish(&file, edited)?,
             notes: Vec::new(),
         };
-        let link =
-            containerd::gvisor_link(file.text()).filter(|_| self.engine == Engine::Containerd);
+        let link = match self.engine {
+            Engine::Docker => None,
+            Engine::Containerd => containerd::gvisor_link(file.text()),
+            Engine::Podman => podman::gvisor_link(file.text()),
+        };
         if let Some(link) = link.filter(|it| Path::new(it).is_symlink()) {
             done.notes.push(format!(
-                "the pods that run now still need the link {link}; remove it when they have gone"
+                "the containers that exist now still need the link {link}; remove it when they have gone"
             ));
         }
         if self.engine == Engine::Podman {
@@ -163,7 +180,7 @@ impl Target {
         let made = std::os::unix::fs::symlink(target, link);
         made.with_context(|| {
             format!(
-                "cannot make {from} a link to {to}; remove what is there, or pass another --binary"
+                "cannot make {from} a link to {to}; make it as root, or remove what is there, or pass another --binary"
             )
         })?;
         Ok(format!("{from} is now a link to {to}.\n"))

@@ -4,31 +4,32 @@ use anyhow::Result;
 use toml_edit::{Array, Item};
 
 use super::tables::{get, parse, set, table};
-use super::{NAME, Registration};
+use super::{GVISOR_NAME, NAME, Registration};
 
 pub fn install(text: &str, registration: &Registration) -> Result<String> {
     let mut config = parse(text)?;
     let engine = table(config.as_table_mut(), &["engine"])?;
-    if registration.default {
-        set(engine, "runtime", NAME);
+    if let Some(name) = registration.default_name() {
+        set(engine, "runtime", name);
     }
-    set(
-        table(engine, &["runtimes"])?,
-        NAME,
-        Array::from_iter([&registration.binary]),
-    );
+    let runtimes = table(engine, &["runtimes"])?;
+    for (name, program) in registration.runtimes() {
+        set(runtimes, name, Array::from_iter([program]));
+    }
     Ok(config.to_string())
 }
 
 pub fn uninstall(text: &str) -> Result<String> {
     let mut config = parse(text)?;
-    let is_default = get(&config, &["engine", "runtime"]).and_then(Item::as_str) == Some(NAME);
+    let default = get(&config, &["engine", "runtime"]).and_then(Item::as_str);
+    let is_default = matches!(default, Some(NAME | GVISOR_NAME));
     let engine = table(config.as_table_mut(), &["engine"])?;
     if is_default {
         engine.remove("runtime");
     }
     let runtimes = table(engine, &["runtimes"])?;
-    if runtimes.remove(NAME).is_none() && !is_default {
+    let removed = [NAME, GVISOR_NAME].map(|name| runtimes.remove(name));
+    if removed.iter().all(Option::is_none) && !is_default {
         return Ok(text.into());
     }
     if runtimes.is_empty() {
@@ -38,4 +39,11 @@ pub fn uninstall(text: &str) -> Result<String> {
         config.remove("engine");
     }
     Ok(config.to_string())
+}
+
+/// The program that the configuration names for gVisor's runtime, if it has that.
+pub fn gvisor_link(text: &str) -> Option<String> {
+    let config = parse(text).ok()?;
+    let programs = get(&config, &["engine", "runtimes", GVISOR_NAME])?;
+    programs.get(0)?.as_str().map(String::from)
 }
