@@ -17,6 +17,9 @@ pub enum Error {
     /// The call makes no sense as it stands. The text names the cure.
     #[error("{0}")]
     Usage(&'static str),
+    /// A program that the isolation needs is nowhere. The text names the cure.
+    #[error("{0}")]
+    NotInstalled(String),
     /// From a process on its way into the container, in its own words.
     #[error("{0}")]
     Reported(String),

@@ -11,6 +11,8 @@ use crate::mounts::normal;
 /// With these, a spec sets runsc's flags, even where runsc is told to take none from it.
 const ANNOTATIONS: &str = "dev.gvisor.";
 const CURE: &str = "leave it out, or use the isolation `native`";
+/// With less, gVisor cannot start.
+const LEAST_MEMORY: i64 = 32 << 20;
 
 /// Call it when the namespaces have been hardened, so that only those of sealed containers have a path.
 pub(crate) fn harden(
@@ -22,6 +24,7 @@ pub(crate) fn harden(
     drop_annotations(spec, changes);
     share_no_namespace(linux, facts, changes)?;
     refuse_kernel_settings(linux)?;
+    refuse_too_little_memory(linux)?;
     drop_masks(linux, changes)?;
     let hooks = spec.hooks().as_ref();
     if let Some(hook) = hooks.and_then(|it| it.create_container().as_ref()?.first()) {
@@ -96,6 +99,18 @@ fn refuse_kernel_settings(linux: &Linux) -> Result<(), Error> {
         Some(offsets) if !offsets.is_empty() => {
             refuse("linux.timeOffsets", "gVisor has no time namespace", CURE)
         }
+        _ => Ok(()),
+    }
+}
+
+fn refuse_too_little_memory(linux: &Linux) -> Result<(), Error> {
+    let limit = || linux.resources().as_ref()?.memory().as_ref()?.limit();
+    match limit() {
+        Some(bytes @ 1..LEAST_MEMORY) => refuse(
+            format!("a limit on memory of {} MiB", bytes >> 20),
+            "gVisor's own memory counts against it",
+            "allow 64 MiB more than the workload needs, or use the isolation `native`",
+        ),
         _ => Ok(()),
     }
 }

@@ -77,7 +77,7 @@ pub(crate) fn force_private(
                 return refuse(
                     format!("to join the {kind} namespace {}", path.display()),
                     "it would reach processes or files that are not sealed",
-                    "share only pid and ipc namespaces, with a running agentrt container of the isolation `native`",
+                    "share only pid and ipc namespaces, between running agentrt containers that are both of the isolation `native`",
                 );
             }
             _ => "a namespace is shared only with other sealed containers",

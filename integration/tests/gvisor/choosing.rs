@@ -89,6 +89,14 @@ fn a_missing_or_broken_runsc_stops_the_start() {
 }
 
 #[test]
+fn doctor_points_out_a_runsc_that_cannot_be_run() {
+    let profile = Profile::new("gvisor.runsc = '/dev/null'");
+    agentrt(["--profile", &profile.name(), "doctor"])
+        .run()
+        .says("note  gVisor           /dev/null is not a program");
+}
+
+#[test]
 fn doctor_and_verify_try_it_for_root_and_for_a_user() {
     for as_whom in [|it| it, agentrt_integration::Cmd::as_user] {
         as_whom(agentrt(["doctor"]))
@@ -147,6 +155,7 @@ fn what_one_kernel_cannot_share_or_set_is_refused_by_name() {
             "--sysctl=kernel.shmmax=4096".into(),
             "the sysctl kernel.shmmax",
         ),
+        ("--memory=24m".into(), "a limit on memory of 24 MiB"),
     ] {
         let run = Run::busybox().flags([flag]);
         run.sh("true").ok();

@@ -21,10 +21,11 @@ pub(super) fn findings(
     match agentrt_backend::chosen(Isolation::Gvisor).check_host(profile) {
         Ok(()) => {}
         Err(error) if is_needed => return Ok(vec![Finding::fail(CHECK, error, CURE)]),
-        Err(_) => {
-            let detail = "there is no runsc to use; only the isolation `gvisor` needs one";
+        Err(agentrt_backend::Error::NotInstalled(_)) if profile.gvisor.runsc.is_none() => {
+            let detail = "there is no runsc; only the isolation `gvisor` needs one";
             return Ok(vec![Finding::ok(CHECK, detail)]);
         }
+        Err(error) => return Ok(vec![Finding::note(CHECK, error, CURE)]),
     }
     let settings = Settings {
         isolation: Some(Isolation::Gvisor),

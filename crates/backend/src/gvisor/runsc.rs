@@ -37,7 +37,7 @@ pub(super) fn find(settings: &Gvisor) -> Result<PathBuf> {
             Some(path) => format!("at {}", path.display()),
             None => "in /usr/local/bin or /usr/bin".into(),
         };
-        return Err(Error::Reported(format!(
+        return Err(Error::NotInstalled(format!(
             "the isolation `gvisor` needs runsc, and there is none {place}; {CURE}"
         )));
     };
