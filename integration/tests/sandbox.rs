@@ -6,7 +6,7 @@
 use std::net::TcpListener;
 
 use agentrt_integration::mock::{Site, dns};
-use agentrt_integration::{Cmd, Log, Scratch, USER, json, sh};
+use agentrt_integration::{Cmd, Log, Scratch, USER, is_gvisor, json, sh};
 use rustix::process::Signal;
 
 /// Someone at work in a project directory, with a data directory of their own.
@@ -71,15 +71,23 @@ fn for_root_and_a_user(test: impl Fn(&Caller)) {
 fn the_command_is_sealed() {
     for_root_and_a_user(|caller| {
         let status = caller.sandbox(&[], "cat /proc/self/status").run();
-        status
-            .exits(0)
-            .never_says("Uid:\t0\t")
-            .says("NoNewPrivs:\t1")
-            .says("Seccomp:\t2");
-        for set in ["Inh", "Prm", "Eff", "Bnd", "Amb"] {
+        status.exits(0).never_says("Uid:\t0\t").says("Seccomp:\t2");
+        for set in ["Inh", "Prm", "Eff", "Bnd"] {
             status.says(&format!("Cap{set}:\t0000000000000000"));
         }
-        for act in ["unshare --user true", "echo name >/proc/self/comm"] {
+        let mut acts = vec!["unshare --user true"];
+        if is_gvisor() {
+            // Its status lacks that line. 39 is PR_GET_NO_NEW_PRIVS.
+            let ask = "python3 -c 'import ctypes; print(ctypes.CDLL(None).prctl(39, 0, 0, 0, 0))'";
+            assert_eq!(caller.sandbox(&[], ask).ok(), "1");
+        } else {
+            status
+                .says("NoNewPrivs:\t1")
+                .says("CapAmb:\t0000000000000000");
+            // Landlock alone stops this one.
+            acts.push("echo name >/proc/self/comm");
+        }
+        for act in acts {
             caller.control(act).ok();
             caller.sandbox(&[], act).run().fails();
         }
@@ -100,11 +108,16 @@ fn it_sees_system_directories_and_no_home_or_credential() {
             .exits(0)
             .never_says("hunter2");
         caller.sandbox(&[], "cat /etc/shadow").run().fails();
+        // gVisor looks at a directory's mode before it looks at the mount.
+        let error = match is_gvisor() {
+            true => "Permission denied",
+            false => "Read-only file system",
+        };
         caller
             .sandbox(&[], "touch /usr/bin/new")
             .run()
             .fails()
-            .says("Read-only file system");
+            .says(error);
         let ordinary_work =
             "whoami >~/me && python3 -c 'print(6 * 7)' >/tmp/answer && cat /tmp/answer notes";
         assert_eq!(caller.sandbox(&[], ordinary_work).ok(), "42\noriginal");

@@ -32,7 +32,9 @@ fn gate_of(container: &Container) -> String {
     if is_gvisor() {
         member = sh(&format!("pgrep -oP {member}")).ok();
     }
-    let find = format!("nsenter -t {member} -n ss -Htlnp 'sport = 65053' | grep -om1 'pid=[0-9]*'");
+    let find = format!(
+        "nsenter -t {member} -n ss -Htlnp 'sport = 65053' | grep -o 'pid=[0-9]*' | sort -u"
+    );
     sh(&find).ok().replace("pid=", "")
 }
 
