@@ -97,6 +97,19 @@ fn doctor_points_out_a_runsc_that_cannot_be_run() {
 }
 
 #[test]
+fn doctor_says_whether_the_hosts_programs_find_a_terminal() {
+    let project = Scratch::new();
+    let finds_one = |isolation| {
+        let ask = ["sh", "-c", "test -t 0 </dev/ptmx && echo yes || echo no"];
+        let sandbox = agentrt(["--isolation", isolation, "sandbox", "--"]);
+        sandbox.args(ask).dir(&project).ok() == "yes"
+    };
+    assert!(finds_one("native"));
+    let warns = agentrt(["doctor"]).ok().contains("find no terminal");
+    assert_eq!(warns, !finds_one("gvisor"));
+}
+
+#[test]
 fn doctor_and_verify_try_it_for_root_and_for_a_user() {
     for as_whom in [|it| it, agentrt_integration::Cmd::as_user] {
         as_whom(agentrt(["doctor"]))

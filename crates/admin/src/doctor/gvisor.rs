@@ -34,12 +34,21 @@ pub(super) fn findings(
     };
     in_child(|| {
         let entered = enter_user_namespace().map_err(Into::into);
-        vec![
-            match entered.and_then(|()| crate::verify::exercise(profile, &settings)) {
-                Ok(what) => Finding::ok(CHECK, format!("runsc ran {what}")),
-                Err(error) if is_needed => Finding::fail(CHECK, format!("{error:#}"), CURE),
-                Err(error) => Finding::note(CHECK, format!("{error:#}"), CURE),
-            },
-        ]
+        let exercise = match entered.and_then(|()| crate::verify::exercise(profile, &settings)) {
+            Ok(exercise) => exercise,
+            Err(error) if is_needed => {
+                return vec![Finding::fail(CHECK, format!("{error:#}"), CURE)];
+            }
+            Err(error) => return vec![Finding::note(CHECK, format!("{error:#}"), CURE)],
+        };
+        let mut findings = vec![Finding::ok(CHECK, format!("runsc ran {}", exercise.what))];
+        if !exercise.has_terminals {
+            findings.push(Finding::note(
+                CHECK,
+                "this runsc is too old for the host's C library, so programs under `sandbox` and `agent` find no terminal",
+                "install a release of runsc from February 2026 or later",
+            ));
+        }
+        findings
     })
 }

@@ -136,8 +136,15 @@ pub fn verify(
     })
 }
 
-/// For `doctor`: has a container, and several execs in it, each run some programs. Returns that in words.
-pub(crate) fn exercise(profile: &Profile, settings: &Settings) -> anyhow::Result<String> {
+pub(crate) struct Exercise {
+    /// What was run, in words.
+    pub what: String,
+    /// Whether a program with this host's C library can tell a terminal there.
+    pub has_terminals: bool,
+}
+
+/// For `doctor`: has a container, and several execs in it, each run some programs.
+pub(crate) fn exercise(profile: &Profile, settings: &Settings) -> anyhow::Result<Exercise> {
     const EXECS: u32 = 3;
     const PROGRAMS: u32 = 8;
     let decoys = Decoys::new(profile).context("cannot make the decoys")?;
@@ -147,19 +154,20 @@ pub(crate) fn exercise(profile: &Profile, settings: &Settings) -> anyhow::Result
     let run = |mut command: Command| {
         command.stderr(errors.try_clone()?);
         let mut probe = Probe::start(command)?;
-        if probe.first_line().is_err() {
+        let Ok(answer) = probe.first_line() else {
             let failure = format!("a trial ended with {}", probe.child.wait()?);
             bail!(Transcript::from(errors.try_clone()?).explain(&failure));
-        }
-        Ok(probe)
+        };
+        Ok((probe, answer == "true"))
     };
-    let _container = run(runner.run(&order, false)?)?;
+    let (_container, has_terminals) = run(runner.run(&order, false)?)?;
     for _ in 0..EXECS {
         run(runner.exec(&order)?)?;
     }
-    Ok(format!(
-        "a container and {EXECS} execs, with {PROGRAMS} programs in each"
-    ))
+    Ok(Exercise {
+        what: format!("a container and {EXECS} execs, with {PROGRAMS} programs in each"),
+        has_terminals,
+    })
 }
 
 fn is_promised(wall: Wall, profile: &Profile, decoys: &Decoys) -> bool {

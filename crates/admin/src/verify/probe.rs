@@ -5,7 +5,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
@@ -28,7 +28,7 @@ pub enum Order {
     Try(Box<Targets>),
     /// Say so after this long, which is past the deadline.
     Outlive(Duration),
-    /// Run this program so many times, say so, and wait for the standard input to end.
+    /// Run this program so many times, say whether the C library knows a terminal, and wait for the standard input to end.
     Repeat(u32),
 }
 
@@ -75,7 +75,8 @@ pub fn run(order: &OsStr) -> io::Result<()> {
                     )));
                 }
             }
-            writeln!(io::stdout(), "{STARTED}")?;
+            let terminal = fs::File::open("/dev/ptmx")?;
+            writeln!(io::stdout(), "{}", terminal.is_terminal())?;
             return io::copy(&mut io::stdin(), &mut io::sink()).map(drop);
         }
     };
