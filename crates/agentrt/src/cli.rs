@@ -52,7 +52,7 @@ pub struct Globals {
     /// The deadline, such as 90s or 1h30m
     #[arg(long, global = true, value_name = "DURATION")]
     pub timeout: Option<String>,
-    /// Whose kernel the workload gets: the host's (native), or one of its own (gvisor)
+    /// Whose kernel the workload gets: the host's (native), or one of its own (gvisor, vm)
     #[arg(long, global = true, value_name = "KIND", value_parser = Isolation::from_str)]
     isolation: Option<Isolation>,
     /// Where profiles and presets are [default: /etc/agentrt, or ~/.config/agentrt]

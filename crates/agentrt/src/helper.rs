@@ -20,6 +20,10 @@ const NOTICE_SECONDS: u32 = 2;
 pub fn run() -> Option<ExitCode> {
     let mut words = std::env::args_os().skip(1);
     let role = words.next()?;
+    // A kernel gives its init no `--`.
+    if role == agentrt_backend::guest::ROLE && std::process::id() == 1 {
+        return agentrt_backend::guest::init();
+    }
     words.next().filter(|separator| separator == "--")?;
     let arguments: Vec<_> = words.collect();
     let outcome = match (role.to_str()?, &arguments[..]) {

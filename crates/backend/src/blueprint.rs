@@ -24,6 +24,10 @@ pub struct Blueprint<'a> {
     pub annotations: &'a BTreeMap<String, String>,
     /// A private directory that goes with the container.
     pub state_dir: &'a Path,
+    /// For what is kept from one container to the next.
+    pub data_dir: &'a Path,
+    /// Whether the gate is this container's, so that the profile's ports lead to it alone.
+    pub owns_gate: bool,
     pub hardened: &'a HardenedSpec,
     pub profile: &'a Profile,
     /// The command as the user gave it.

@@ -1,4 +1,4 @@
-//! The ways to run a container that has been hardened and staged. Each is a module: `native` and `gvisor`.
+//! The ways to run a container that has been hardened and staged. Each is a module: `native`, `gvisor` and `vm`.
 //!
 //! A backend decides no policy. It has three parts, as a container's life spans three processes:
 //!
@@ -19,6 +19,8 @@ mod native;
 mod process;
 mod rlimits;
 mod spawn;
+mod stand_in;
+mod vm;
 mod walls;
 
 use std::path::Path;
@@ -35,17 +37,22 @@ pub use blueprint::{Blueprint, CgroupEntry, Created, Exec, JoinedNamespace, Netw
 pub use error::{Error, Result};
 #[cfg(feature = "fuzz")]
 pub use gvisor::fuzz as gvisor_fuzz;
-pub use gvisor::{record, stand_in};
-pub use monitor::{Execution, Monitor, Supervisor, Work};
+pub use gvisor::record;
+pub use monitor::{Execution, Monitor, Refusals, Supervisor, Work};
 #[cfg(feature = "fuzz")]
 pub use native::fuzz;
 pub use process::{Child, ProcessOptions, Streams};
+pub use stand_in::stand_in;
+#[cfg(feature = "fuzz")]
+pub use vm::fuzz as vm_fuzz;
+pub use vm::guest;
 pub use walls::Wall;
 
 pub fn chosen(isolation: Isolation) -> &'static dyn Backend {
     match isolation {
         Isolation::Native => &native::Native,
         Isolation::Gvisor => &gvisor::Gvisor,
+        Isolation::Vm => &vm::Vm,
     }
 }
 
@@ -108,6 +115,7 @@ pub trait Instance {
 pub enum State {
     Native(native::State),
     Gvisor(gvisor::State),
+    Vm(vm::State),
 }
 
 impl State {
@@ -115,9 +123,9 @@ impl State {
     pub fn from_json(json: &[u8]) -> serde_json::Result<Self> {
         let native = serde_json::from_slice(json).map(Self::Native);
         native.or_else(|error| {
-            serde_json::from_slice(json)
-                .map(Self::Gvisor)
-                .map_err(|_| error)
+            let gvisor = serde_json::from_slice(json).map(Self::Gvisor);
+            let either = gvisor.or_else(|_| serde_json::from_slice(json).map(Self::Vm));
+            either.map_err(|_| error)
         })
     }
 
@@ -125,6 +133,7 @@ impl State {
         match self {
             Self::Native(state) => state,
             Self::Gvisor(state) => state,
+            Self::Vm(state) => state,
         }
     }
 }
@@ -134,6 +143,7 @@ impl State {
 pub enum Handover {
     Native(native::Handover),
     Gvisor(gvisor::Handover),
+    Vm(vm::Handover),
 }
 
 impl Handover {
@@ -146,6 +156,7 @@ impl Handover {
             Self::Gvisor(handover) => {
                 Ok(Arc::new(gvisor::GvisorMonitor::new(handover, supervisor)?))
             }
+            Self::Vm(handover) => Ok(Arc::new(vm::VmMonitor::new(handover, supervisor)?)),
         }
     }
 }

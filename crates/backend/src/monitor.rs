@@ -5,11 +5,12 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
+use agentrt_linux::cgroup::Cgroup;
 use agentrt_linux::processes::Processes;
 use agentrt_protocol::control::{Refusal, Reply};
 use agentrt_protocol::{Channel, Event, Limit};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 /// What a thread does. If it fails, a guard has failed.
 pub type Work = Box<dyn FnOnce() -> io::Result<()> + Send>;
@@ -38,8 +39,29 @@ pub trait Monitor: Send + Sync {
     /// its process is in the container. The first thing that it sends is `Reply::Admitted`.
     fn admit_exec(&self, client: &Channel) -> Result<Arc<dyn Execution>, Refusal>;
 
+    /// What a kernel of the container's own has refused, which the host's cgroup does not count.
+    fn refusals(&self) -> Refusals {
+        Refusals::default()
+    }
+
     /// The container has ended: admit nothing more, record what is left, and let go of its namespaces.
     fn close(&self);
+}
+
+/// What a kernel has refused a container so far, because of its limits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Refusals {
+    pub oom_kills: u64,
+    pub forks: u64,
+}
+
+impl Refusals {
+    pub fn of(cgroup: &Cgroup) -> Self {
+        Self {
+            oom_kills: cgroup.oom_kills(),
+            forks: cgroup.refused_forks(),
+        }
+    }
 }
 
 /// The container's own command, or one of the engine's execs.

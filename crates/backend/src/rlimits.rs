@@ -40,6 +40,12 @@ pub(crate) fn memory_and_pids(hardened: &HardenedSpec) -> (u64, u64) {
     (memory.unsigned_abs(), pids.unsigned_abs())
 }
 
+/// So many bytes of `memory` as this machine has.
+pub(crate) fn at_most_the_hosts(memory: u64) -> u64 {
+    let machine = rustix::system::sysinfo();
+    memory.min(machine.totalram.saturating_mul(machine.mem_unit.into()))
+}
+
 /// Lowers `resource` to `most`, from what the spec asked for or else from our own limit.
 fn cap(limits: &mut Vec<(Resource, Rlimit)>, resource: Resource, most: u64) {
     let before = match limits.iter().rfind(|(listed, _)| *listed == resource) {

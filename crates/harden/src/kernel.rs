@@ -45,7 +45,7 @@ pub(crate) fn harden(
     changes: &mut Changes,
 ) -> Result<(), Error> {
     drop_devices(linux, changes);
-    if isolation == Isolation::Native {
+    if isolation != Isolation::Gvisor {
         force_masks(linux, changes);
     }
     drop_unsupported(linux, changes);

@@ -7,11 +7,11 @@
 mod change;
 mod error;
 mod facts;
-mod gvisor;
 mod hooks;
 mod kernel;
 mod mounts;
 mod namespaces;
+mod own_kernel;
 mod process;
 mod resources;
 mod seccomp;
@@ -19,7 +19,7 @@ mod trust;
 
 use std::path::PathBuf;
 
-use agentrt_policy::{Isolation, Profile};
+use agentrt_policy::Profile;
 use agentrt_protocol::gate::Loan;
 use oci_spec::runtime::{Linux, LinuxResources, Process, Root, Spec};
 
@@ -32,6 +32,7 @@ pub use mounts::{
 pub use namespaces::Outer;
 pub use process::{Context, IdMap, Mapping, placeholder};
 pub use resources::{has_swap_limit, keep_limits};
+pub use seccomp::own_filter;
 pub use trust::{SYSTEM_ROOTS, TrustStores, named_roots};
 
 use change::Changes;
@@ -87,9 +88,13 @@ pub fn harden(mut spec: Spec, profile: &Profile, facts: &Facts<'_>) -> Result<Ha
     resources::force_limits(&mut linux, profile, &mut changes);
     seccomp::force_filter(&mut linux, profile, &mut changes)?;
     hooks::drop_intruding(&mut spec, &mut changes);
-    if profile.isolation == Isolation::Gvisor {
-        gvisor::harden(&mut spec, &mut linux, facts, &mut changes)?;
-    }
+    own_kernel::harden(
+        &mut spec,
+        &mut linux,
+        profile.isolation,
+        facts,
+        &mut changes,
+    )?;
 
     let place = mounts::Place {
         account: &account,

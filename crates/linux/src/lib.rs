@@ -10,11 +10,13 @@ pub mod file;
 pub mod idmap;
 pub mod mount;
 pub mod mountinfo;
+pub mod netlink;
 pub mod proc;
 pub mod processes;
 pub mod quota;
 pub mod relay;
 mod root;
+pub mod routes;
 pub mod terminal;
 pub mod tree;
 

@@ -133,7 +133,8 @@ pub fn overlay(
     create_named("overlay", name, options, attributes)
 }
 
-fn create_named<'a>(
+/// As [`create`], with `name` as its source.
+pub fn create_named<'a>(
     kind: &str,
     name: &str,
     options: impl IntoIterator<Item = &'a str>,

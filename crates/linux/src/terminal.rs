@@ -1,8 +1,13 @@
-//! Making a pseudoterminal.
+//! Making a pseudoterminal, and passing it over a console socket.
 
-use std::io;
-use std::os::fd::OwnedFd;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
 
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 /// A new terminal's master and slave. It is nobody's controlling terminal yet.
@@ -12,4 +17,35 @@ pub fn open() -> io::Result<(OwnedFd, OwnedFd)> {
     unlockpt(&master)?;
     let slave = ioctl_tiocgptpeer(&master, flags)?;
     Ok((master, slave))
+}
+
+/// As runc does: the descriptor, with a name.
+pub fn send_master(socket: impl AsFd, master: &OwnedFd) -> io::Result<()> {
+    let masters = [master.as_fd()];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&masters));
+    sendmsg(
+        socket,
+        &[IoSlice::new(b"/dev/ptmx")],
+        &mut control,
+        SendFlags::NOSIGNAL,
+    )?;
+    Ok(())
+}
+
+pub fn receive_master(socket: impl AsFd) -> io::Result<OwnedFd> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    recvmsg(
+        socket,
+        &mut [IoSliceMut::new(&mut [0; 64])],
+        &mut control,
+        RecvFlags::CMSG_CLOEXEC,
+    )?;
+    let master = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
+        _ => None,
+    });
+    master.ok_or_else(|| io::Error::other("no terminal arrived"))
 }

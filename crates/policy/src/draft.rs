@@ -18,6 +18,11 @@ const KEYS: &[&str] = &[
     "isolation",
     "gvisor",
     "gvisor.runsc",
+    "vm",
+    "vm.qemu",
+    "vm.virtiofsd",
+    "vm.kernel",
+    "vm.emulate",
     "limits",
     "process",
     "filesystem",
@@ -131,6 +136,7 @@ impl Draft {
             overrides: Vec::new(),
             isolation: Default::default(),
             gvisor: Default::default(),
+            vm: Default::default(),
             limits: Default::default(),
             process,
             filesystem: Default::default(),
@@ -157,6 +163,7 @@ impl Draft {
             overrides,
             isolation,
             gvisor,
+            vm,
             limits,
             process,
             filesystem,
@@ -167,12 +174,16 @@ impl Draft {
         } = &mut self.profile;
         match node.key() {
             "version" | "extends" => {}
-            "limits" | "process" | "filesystem" | "network" | "hooks" | "gvisor" => {
+            "limits" | "process" | "filesystem" | "network" | "hooks" | "gvisor" | "vm" => {
                 self.apply(node, expand)?
             }
             "overrides" => node.list(overrides, str::parse)?,
             "isolation" => *isolation = node.parse(str::parse)?,
             "gvisor.runsc" => gvisor.runsc = node.optional(values::host_path)?,
+            "vm.qemu" => vm.qemu = node.optional(values::host_path)?,
+            "vm.virtiofsd" => vm.virtiofsd = node.optional(values::host_path)?,
+            "vm.kernel" => vm.kernel = node.optional(values::host_path)?,
+            "vm.emulate" => vm.emulate = node.flag()?,
             "limits.timeout" => limits.timeout = node.parse(parse_duration)?,
             "limits.exec_timeout" => limits.exec_timeout = node.optional(parse_duration)?,
             "limits.memory" => limits.memory = node.parse(parse_size)?,

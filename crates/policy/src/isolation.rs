@@ -15,6 +15,8 @@ pub enum Isolation {
     Native,
     /// gVisor's, which runs as an unprivileged process of the host.
     Gvisor,
+    /// That of a virtual machine, whose monitor runs as an unprivileged process of the host.
+    Vm,
 }
 
 /// A profile's `[gvisor]`.
@@ -24,6 +26,28 @@ pub struct Gvisor {
     pub runsc: Option<PathBuf>,
 }
 
+/// A profile's `[vm]`. Without a path, the distribution's own is taken.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Vm {
+    pub qemu: Option<PathBuf>,
+    pub virtiofsd: Option<PathBuf>,
+    pub kernel: Option<PathBuf>,
+    /// Whether QEMU emulates the processor, and so needs no KVM.
+    pub emulate: bool,
+}
+
+impl Vm {
+    /// These settings, with those of `other` where they have none.
+    pub(crate) fn or(self, other: Self) -> Self {
+        Self {
+            qemu: self.qemu.or(other.qemu),
+            virtiofsd: self.virtiofsd.or(other.virtiofsd),
+            kernel: self.kernel.or(other.kernel),
+            emulate: self.emulate || other.emulate,
+        }
+    }
+}
+
 impl FromStr for Isolation {
     type Err = Error;
 
@@ -31,8 +55,9 @@ impl FromStr for Isolation {
         match text.trim().to_ascii_lowercase().as_str() {
             "native" => Ok(Self::Native),
             "gvisor" => Ok(Self::Gvisor),
+            "vm" => Ok(Self::Vm),
             _ => Err(Error::new(format!(
-                "{} is not an isolation that this agentrt has: write \"native\" or \"gvisor\"",
+                "{} is not an isolation that this agentrt has: write \"native\", \"gvisor\" or \"vm\"",
                 quoted(text)
             ))),
         }
@@ -44,6 +69,7 @@ impl fmt::Display for Isolation {
         f.write_str(match self {
             Self::Native => "native",
             Self::Gvisor => "gvisor",
+            Self::Vm => "vm",
         })
     }
 }

@@ -49,7 +49,7 @@ pub use error::Error;
 pub use host::{Host, Name};
 pub use http::{BodyRule, HttpRule, HttpRules};
 pub use ipnet::IpNet;
-pub use isolation::{Gvisor, Isolation};
+pub use isolation::{Gvisor, Isolation, Vm};
 pub use library::{Kind, Library, Listing, PACKAGES};
 pub use profile::{
     Filesystem, Hooks, Limits, Network, Override, PretendRoot, Process, Profile, Secret, Through,

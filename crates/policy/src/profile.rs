@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::draft::{Draft, Grant};
 use crate::error::{Error, quoted, suggest};
 use crate::http::HttpRules;
-use crate::isolation::{Gvisor, Isolation};
+use crate::isolation::{Gvisor, Isolation, Vm};
 use crate::library::Library;
 use crate::proxy::UpstreamProxy;
 use crate::rule::Rule;
@@ -23,6 +23,7 @@ pub struct Profile {
     pub overrides: Vec<Override>,
     pub isolation: Isolation,
     pub gvisor: Gvisor,
+    pub vm: Vm,
     pub limits: Limits,
     pub process: Process,
     pub filesystem: Filesystem,

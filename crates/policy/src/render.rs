@@ -1,6 +1,7 @@
 //! A profile as text: TOML for the operator, and words for the workload.
 
 use std::fmt::Display;
+use std::path::PathBuf;
 
 use crate::FORMAT_VERSION;
 use crate::profile::{Network, Profile};
@@ -59,8 +60,17 @@ impl Profile {
                 ("secrets", none_of(self.secrets.is_empty())),
             ],
         );
-        let runsc = self.gvisor.runsc.as_ref().map(|it| it.display());
-        file += &table("[gvisor]", &[("runsc", optional(runsc))]);
+        let path = |path: &Option<PathBuf>| optional(path.as_ref().map(|it| it.display()));
+        file += &table("[gvisor]", &[("runsc", path(&self.gvisor.runsc))]);
+        file += &table(
+            "[vm]",
+            &[
+                ("qemu", path(&self.vm.qemu)),
+                ("virtiofsd", path(&self.vm.virtiofsd)),
+                ("kernel", path(&self.vm.kernel)),
+                ("emulate", self.vm.emulate.to_string()),
+            ],
+        );
         file += &table(
             "[limits]",
             &[

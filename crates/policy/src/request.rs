@@ -111,6 +111,7 @@ pub fn resolve(request: &Request) -> Result<Profile, Error> {
             }
             let runsc = &mut draft.profile.gvisor.runsc;
             *runsc = runsc.take().or(at_first.gvisor.runsc);
+            draft.profile.vm = std::mem::take(&mut draft.profile.vm).or(at_first.vm);
         }
     }
     if let Some(isolation) = request.isolation {

@@ -82,11 +82,11 @@ impl Channel {
     }
 
     pub fn send(&self, message: &impl Serialize) -> io::Result<()> {
-        let mut frame = vec![0; 4];
+        let mut body = Vec::new();
         let (written, descriptors) = descriptor::collecting(|| match self.speaks_version1 {
-            true => version1::write(&mut frame, message),
+            true => version1::write(&mut body, message),
             false => serde_json::to_writer(
-                &mut frame,
+                &mut body,
                 &Envelope {
                     v: VERSION,
                     message,
@@ -94,8 +94,13 @@ impl Channel {
             ),
         });
         written?;
-        let length = checked_length(frame.len() - 4)? as u32;
-        frame[..4].copy_from_slice(&length.to_le_bytes());
+        self.send_unread(&body, &descriptors)
+    }
+
+    /// For one who passes messages on: sends what [`Self::receive_unread`] gave.
+    pub fn send_unread(&self, body: &[u8], descriptors: &[impl AsFd]) -> io::Result<()> {
+        let length = checked_length(body.len())? as u32;
+        let frame = [&length.to_le_bytes(), body].concat();
 
         let descriptors: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
         let mut batches = descriptors.chunks(DESCRIPTORS_A_CALL);
@@ -123,6 +128,19 @@ impl Channel {
 
     /// The next message, or `None` once the peer has gone.
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<Option<T>> {
+        let Some((body, descriptors)) = self.receive_unread()? else {
+            return Ok(None);
+        };
+        let count = descriptors.len();
+        let message = descriptor::providing(descriptors, || match self.speaks_version1 {
+            true => Ok(version1::read(&body, count)?),
+            false => open_envelope(&body),
+        });
+        message.map(Some)
+    }
+
+    /// The next message's JSON and descriptors.
+    pub fn receive_unread(&self) -> io::Result<Option<(Vec<u8>, Vec<OwnedFd>)>> {
         let mut descriptors = Vec::new();
         let mut header = [0; 4];
         if !self.fill(&mut header, &mut descriptors)? {
@@ -132,12 +150,7 @@ impl Channel {
         if !self.fill(&mut body, &mut descriptors)? {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        let count = descriptors.len();
-        let message = descriptor::providing(descriptors, || match self.speaks_version1 {
-            true => Ok(version1::read(&body, count)?),
-            false => open_envelope(&body),
-        });
-        message.map(Some)
+        Ok(Some((body, descriptors)))
     }
 
     /// Fills `buffer`, and adds the descriptors that come with it. False if the peer has gone.

@@ -3,8 +3,7 @@
 //! The workload never gets our own terminal or files, only a terminal or pipes of its own.
 
 use std::fs::File;
-use std::io::{self, IoSliceMut, Read, Write};
-use std::mem::MaybeUninit;
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::thread::spawn;
@@ -17,7 +16,6 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use oci_spec::runtime::{Box as ConsoleSize, BoxBuilder, Process};
 use rustix::event::{PollFd, PollFlags};
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::{Pid, PidfdFlags, WaitOptions, pidfd_open, waitpid};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
@@ -108,7 +106,7 @@ impl Relay {
         let child = pidfd_open(pid, PidfdFlags::empty())?;
         let (terminal, outputs) = match self {
             Self::Terminal(socket) => {
-                let mut terminal = Terminal::new(receive_master(&socket)?);
+                let mut terminal = Terminal::new(agentrt_linux::terminal::receive_master(&socket)?);
                 terminal.make_raw();
                 let master = &terminal.master;
                 copy_input(master.try_clone()?, true);
@@ -164,22 +162,6 @@ pub(crate) fn take_signals(ours: &[Signal]) -> io::Result<SignalFd> {
         &signals,
         SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK,
     )?)
-}
-
-fn receive_master(socket: &UnixStream) -> io::Result<OwnedFd> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    recvmsg(
-        socket,
-        &mut [IoSliceMut::new(&mut [0; 64])],
-        &mut control,
-        RecvFlags::CMSG_CLOEXEC,
-    )?;
-    let master = control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
-        _ => None,
-    });
-    master.ok_or_else(|| io::Error::other("no terminal arrived"))
 }
 
 fn copy_input(to: OwnedFd, is_terminal: bool) {

@@ -163,10 +163,14 @@ pub(crate) fn prepare(
         lenient,
     } = subject;
     let spec = &bundle.spec;
-    let profile = match &caller.layout {
+    let mut profile = match &caller.layout {
         Some(layout) => layout.profile.clone(),
         None => settings.profile(caller.engine, &bundle.annotations())?,
     };
+    // A pod's pause container runs the node's own program, and only holds the network. It needs no machine.
+    if caller.is_pause && profile.isolation == Isolation::Vm {
+        profile.isolation = Isolation::Native;
+    }
     debug!(engine = %caller.engine, profile = profile.name, "chose the profile");
 
     let named = bundle.dir.join(

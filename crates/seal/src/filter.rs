@@ -294,6 +294,17 @@ impl Program {
             |it: &Instruction| agentrt_inside::encode(it.code, it.if_true, it.if_false, it.operand);
         self.0.iter().flat_map(step).collect()
     }
+
+    /// For a program that was compiled with [`ExecNotice::Never`]. The caller has `no_new_privs`.
+    pub fn install_without_listener(&self) -> std::io::Result<()> {
+        let step = |it: &Instruction| libc::sock_filter {
+            code: it.code,
+            jt: it.if_true,
+            jf: it.if_false,
+            k: it.operand,
+        };
+        agentrt_sys::seccomp::stack(&Vec::from_iter(self.0.iter().map(step)))
+    }
 }
 
 /// The stored form, so that an exec compiles nothing.

@@ -6,6 +6,7 @@ pub mod fanotify;
 pub mod fd;
 pub mod handle;
 pub mod landlock;
+pub mod machine;
 pub mod mount;
 pub mod namespace;
 pub mod pidfd;

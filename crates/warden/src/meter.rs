@@ -1,9 +1,10 @@
 //! The limits that have to be polled: the kernel's counts of refusals, and the disk.
 
 use std::io;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use agentrt_backend::{Monitor, Refusals};
 use agentrt_linux::fd::{is_readable, wait_readable};
 use agentrt_protocol::{Event, Limit};
 
@@ -12,10 +13,12 @@ use crate::{Warden, lock};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
-pub(crate) struct Meter(Mutex<Counts>);
+pub(crate) struct Meter {
+    monitor: Arc<dyn Monitor>,
+    counts: Mutex<Counts>,
+}
 
-/// The cgroup's counters, as far as they have been recorded.
+/// The kernel's counters, as far as they have been recorded.
 #[derive(Default)]
 struct Counts {
     oom_kills: u64,
@@ -24,6 +27,13 @@ struct Counts {
 }
 
 impl Meter {
+    pub fn new(monitor: Arc<dyn Monitor>) -> Self {
+        Self {
+            monitor,
+            counts: Mutex::default(),
+        }
+    }
+
     /// Until init exits.
     pub fn keep_measuring(&self, warden: &Warden, mut disk: DiskGuard) -> io::Result<()> {
         let init = warden.processes.init();
@@ -45,7 +55,7 @@ impl Meter {
                 return Ok(());
             }
             if Instant::now() >= next_check {
-                self.check_cgroup(warden);
+                self.check_refusals(warden);
                 next_check = Instant::now() + INTERVAL;
             }
         }
@@ -53,12 +63,13 @@ impl Meter {
 
     /// Records what the kernel has refused since the last look. Returns whether it has just killed
     /// a process for lack of memory.
-    pub fn check_cgroup(&self, warden: &Warden) -> bool {
-        let Some(cgroup) = warden.processes.cgroup() else {
-            return false;
-        };
-        let mut counts = lock(&self.0);
-        for event in counts.update(cgroup.oom_kills(), cgroup.refused_forks()) {
+    pub fn check_refusals(&self, warden: &Warden) -> bool {
+        let hosts = warden.processes.cgroup();
+        let hosts = hosts.as_ref().map(Refusals::of).unwrap_or_default();
+        let guests = self.monitor.refusals();
+        let mut counts = lock(&self.counts);
+        let oom_kills = hosts.oom_kills.saturating_add(guests.oom_kills);
+        for event in counts.update(oom_kills, hosts.forks.saturating_add(guests.forks)) {
             warden.record(&event, 1);
         }
         counts

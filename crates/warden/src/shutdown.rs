@@ -36,7 +36,7 @@ pub(crate) fn shut_down(
     debug!(status, "the container's first process has exited");
     monitor.close();
     warden.processes.kill_and_wait();
-    let had_oom_kill = meter.check_cgroup(warden);
+    let had_oom_kill = meter.check_refusals(warden);
     warden.processes.release();
     drop(warden.answering.write());
     drop((held.watchdog, held.registrations));

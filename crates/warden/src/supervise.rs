@@ -32,7 +32,7 @@ pub(crate) fn supervise(adopted: Adopted) -> io::Result<()> {
         warden.lose_log(warden.journal.keep_flushing());
         Ok(())
     });
-    let meter = Arc::new(Meter::default());
+    let meter = Arc::new(Meter::new(monitor.clone()));
     let threads_meter = meter.clone();
     warden.guard(move |warden| threads_meter.keep_measuring(warden, disk));
     if !masked.is_empty() {

@@ -3,8 +3,7 @@
 
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::net::UnixListener;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Child;
 use std::time::{Duration, Instant};
@@ -15,16 +14,16 @@ use agentrt_linux::processes::open_pidfd;
 use agentrt_linux::{Context, fd};
 use agentrt_protocol::{Channel, Fd};
 use nix::sys::signal::SigSet;
-use nix::sys::signalfd::SignalFd;
-use rustix::event::{PollFd, PollFlags};
-use rustix::io::{Errno, FdFlags, fcntl_setfd};
-use rustix::process::{Resource, getrlimit, setrlimit};
+use rustix::io::Errno;
 
 use super::bundle;
 use super::jail::{self, Jail};
-use super::messages::{Command, FromAttendant, Signal, ToAttendant};
+use super::messages::Command;
+use super::relays::Relays;
 use super::runsc::{CONTAINER, Messages};
-use super::streams::{self, Relays};
+use crate::stand_in::attendant::{Post, Remote, inherited, readable};
+use crate::stand_in::messages::{FromAttendant, Signal};
+use crate::stand_in::streams;
 use crate::{Error, Result};
 
 /// How long the stub gets to kill a command.
@@ -38,7 +37,8 @@ struct Attendant {
     report: PipeReader,
     go: PipeWriter,
     control: Option<PipeWriter>,
-    terminal: Option<Fd>,
+    /// The command's in gVisor, once it is sealed.
+    pid: u32,
 }
 
 /// Returns the command's status. Only the container's own command has a socket for `signals`.
@@ -49,12 +49,12 @@ pub(super) fn attend(
     launcher: &Channel,
 ) -> Result<u8> {
     let terminal = streams::terminal_among(&command.streams);
-    let hosts_signals = settle(terminal.as_ref()).or_cannot("attend the command")?;
+    let exec_as = signals.is_none().then_some(&command.groups[..]);
+    let post = Post::take(terminal, signals).or_cannot("attend the command")?;
     jail.enter()?;
     let (relays, streams) =
         Relays::new(command.streams).or_cannot("relay the command's streams")?;
-    let exec_as = signals.is_none().then_some(&command.groups[..]);
-    let started = Attendant::start(exec_as, streams, command.order, terminal);
+    let started = Attendant::start(exec_as, streams, command.order);
     let mut attendant = started.map_err(|error| {
         Error::Reported(format!(
             "cannot run runsc: {}; `agentrt doctor` tries it",
@@ -62,14 +62,13 @@ pub(super) fn attend(
         ))
     })?;
 
-    let pid = attendant.await_seal(&command.name)?;
+    attendant.pid = attendant.await_seal(&command.name)?;
     launcher
-        .send(&FromAttendant::Ready(pid))
+        .send(&<FromAttendant>::Ready(attendant.pid))
         .or_cannot("reach the launcher")?;
     let follow = || {
         let copiers = relays.start(&attendant.runsc_exit)?;
-        let signals = signals.map(Fd::take).transpose()?;
-        let status = attendant.follow(pid, launcher, &hosts_signals, signals.as_ref())?;
+        let status = post.follow(&mut attendant, launcher)?;
         // A file that takes no more has given the command a broken pipe.
         copiers.into_iter().for_each(|copier| _ = copier.join());
         io::Result::Ok(status)
@@ -81,34 +80,15 @@ pub(super) fn attend(
         (Some(_), Some(_)) => Ok(shell_status(libc::SIGKILL)),
         (Some(words), None) => {
             // This is for the log. If the warden has gone, the container is being killed anyway.
-            let _ = launcher.send(&FromAttendant::Failed(format!("gVisor failed: {words}")));
+            let _ = launcher.send(&<FromAttendant>::Failed(format!("gVisor failed: {words}")));
             Ok(status)
         }
     }
 }
 
-/// Returns where the signals for the command arrive.
-fn settle(terminal: Option<&Fd>) -> io::Result<SignalFd> {
-    rustix::process::setsid()?;
-    if let Some(terminal) = terminal {
-        // So we are told when its size changes, and when it hangs up.
-        rustix::process::ioctl_tiocsctty(terminal)?;
-    }
-    // gVisor needs several descriptors of the host's for each of the workload's.
-    let mut descriptors = getrlimit(Resource::Nofile);
-    descriptors.current = descriptors.maximum;
-    setrlimit(Resource::Nofile, descriptors)?;
-    Ok(SignalFd::new(&SigSet::all())?)
-}
-
 impl Attendant {
     /// An exec has the groups that it is to run with.
-    fn start(
-        exec_as: Option<&[u32]>,
-        streams: [OwnedFd; 3],
-        order: Fd,
-        terminal: Option<Fd>,
-    ) -> io::Result<Self> {
+    fn start(exec_as: Option<&[u32]>, streams: [OwnedFd; 3], order: Fd) -> io::Result<Self> {
         let (report, stubs_report) = io::pipe()?;
         let (stubs_go, go) = io::pipe()?;
         let (stubs_control, control) = io::pipe()?;
@@ -147,7 +127,7 @@ impl Attendant {
             report,
             go,
             control: Some(control),
-            terminal,
+            pid: 0,
         })
     }
 
@@ -179,67 +159,22 @@ impl Attendant {
         }
     }
 
-    /// Does as the warden says with the command `pid`, and passes signals on, until it has ended.
-    fn follow(
-        &mut self,
-        pid: u32,
-        launcher: &Channel,
-        hosts_signals: &SignalFd,
-        socket: Option<&UnixListener>,
-    ) -> io::Result<u8> {
-        let mut is_running = false;
-        let mut is_watched = true;
-        loop {
-            // A source that does not count is replaced with the first.
-            let exit = self.runsc_exit.as_fd();
-            let warden = if is_watched { launcher.as_fd() } else { exit };
-            let socket_or_exit = socket.map_or(exit, AsFd::as_fd);
-            let mut sources = [exit, warden, hosts_signals.as_fd(), socket_or_exit].map(readable);
-            fd::wait(&mut sources, None)?;
-            let [has_exited, has_word, is_signalled, is_called] =
-                sources.map(|it| !it.revents().is_empty());
-            if has_exited {
-                return self.status();
-            }
-            if has_word && is_watched {
-                match launcher.receive()? {
-                    Some(ToAttendant::Go) => {
-                        self.go.write_all(b"!")?;
-                        launcher.send(&FromAttendant::Running)?;
-                        is_running = true;
-                    }
-                    Some(ToAttendant::Kill) => return self.kill(pid),
-                    // The warden lets go of an exec that has no deadline.
-                    None if is_running => is_watched = false,
-                    None => return Err(io::ErrorKind::UnexpectedEof.into()),
-                }
-            }
-            if is_signalled && let Some(signal) = hosts_signals.read_signal()? {
-                match signal.ssi_signo as i32 {
-                    libc::SIGWINCH if self.terminal.is_some() => self.resize(),
-                    libc::SIGCHLD | libc::SIGPIPE => {}
-                    number => self.signal(Signal {
-                        number,
-                        to_all: false,
-                    }),
-                }
-            }
-            if is_called
-                && let Some(socket) = socket
-                && let Ok(Some(signal)) = Channel::from(socket.accept()?.0).receive()
-            {
-                self.signal(signal);
-            }
-        }
+    fn tell(&self, control: &Control) {
+        // A workload that has stopped or killed its stub is one that ignores its signals.
+        let _ = self
+            .control
+            .as_ref()
+            .map(|mut pipe| pipe.write(&control.to_bytes()));
+    }
+}
+
+impl Remote for Attendant {
+    fn end(&self) -> BorrowedFd<'_> {
+        self.runsc_exit.as_fd()
     }
 
-    fn resize(&self) {
-        if let Some(Ok(size)) = self.terminal.as_ref().map(rustix::termios::tcgetwinsize) {
-            self.tell(&Control::Resize {
-                rows: size.ws_row,
-                columns: size.ws_col,
-            });
-        }
+    fn go(&mut self) -> io::Result<std::result::Result<(), String>> {
+        self.go.write_all(b"!").map(Ok)
     }
 
     fn signal(&self, Signal { number, to_all }: Signal) {
@@ -249,21 +184,17 @@ impl Attendant {
         });
     }
 
-    fn tell(&self, control: &Control) {
-        // A workload that has stopped or killed its stub is one that ignores its signals.
-        let _ = self
-            .control
-            .as_ref()
-            .map(|mut pipe| pipe.write(&control.to_bytes()));
+    fn resize(&self, rows: u16, columns: u16) {
+        self.tell(&Control::Resize { rows, columns });
     }
 
-    /// The stub kills the command `pid` with its descendants. If the workload has stopped the stub, gVisor still kills
-    /// the command, and the others are like a server that it has left behind.
-    fn kill(&mut self, pid: u32) -> io::Result<u8> {
+    /// The stub does it. If the workload has stopped the stub, gVisor still kills the command, and the others are
+    /// like a server that it has left behind.
+    fn kill(&mut self) -> io::Result<u8> {
         self.control = None;
         if !fd::wait_readable(&self.runsc_exit, Some(Instant::now() + STUBS_TIME)) {
             let mut kill = self.messages.command("kill")?;
-            kill.args([&format!("--pid={pid}"), CONTAINER, "KILL"])
+            kill.args([&format!("--pid={}", self.pid), CONTAINER, "KILL"])
                 .status()?;
             self.runsc.kill()?;
         }
@@ -279,14 +210,4 @@ impl Attendant {
 fn stub_program() -> io::Result<File> {
     let program = sealed_file(stub::PROGRAM)?;
     File::open(fd::proc_path(&program))
-}
-
-fn readable(file: std::os::fd::BorrowedFd<'_>) -> PollFd<'_> {
-    PollFd::from_borrowed_fd(file, PollFlags::IN)
-}
-
-/// The number under which our next child will have `file`.
-fn inherited(file: impl AsFd) -> io::Result<i32> {
-    fcntl_setfd(&file, FdFlags::empty())?;
-    Ok(file.as_fd().as_raw_fd())
 }

@@ -6,7 +6,7 @@ use agentrt_harden::{MountKind, PlannedMount};
 use rustix::process::Resource;
 use serde_json::{Value, json};
 
-use super::jail;
+use crate::stand_in::jail;
 use crate::{Blueprint, rlimits};
 
 /// Each process starts as the stub, which takes all else from its order. With a `HOME`, runsc looks no user up.

@@ -1,24 +1,20 @@
 //! A container's first process, and with it gVisor itself.
 
-use std::fs;
-use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use agentrt_harden::{HardenedSpec, MountKind};
+use agentrt_harden::MountKind;
 use agentrt_linux::Context;
+use agentrt_protocol::Fd;
 use agentrt_protocol::helper::{Helper, NOBODY};
-use agentrt_protocol::{Fd, channel};
 use agentrt_seal::filter::{self, ExecNotice};
 use agentrt_seal::syscall::Arch;
-use agentrt_sys::namespace::{UnshareFlags, unshare};
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tracing::debug;
 
-use super::jail::{self, Ids};
-use super::launch::StandIn;
-use super::messages::{First, FromAttendant, Handover, Task};
-use super::{SIGNAL_SOCKET, Sealing, State, bundle, recorder, runsc};
+use super::messages::{Built, First, Handover, Task};
+use super::{Sealing, State, bundle, jail, recorder, runsc};
 use crate::spawn::Spawn;
+use crate::stand_in::jail::Site;
+use crate::stand_in::{self, StandIn};
 use crate::{Blueprint, CgroupEntry, Created, Error, Result, rlimits};
 
 /// A broken runsc may hang.
@@ -35,7 +31,8 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
     };
 
     // Write all that runsc will read.
-    let ids = ids_of(hardened);
+    let site = Site::of(&blueprint)?;
+    let ids = &site.ids;
     let groups = ids.inner_groups(ids.other_groups.as_deref().unwrap_or_default());
     let files = [
         (
@@ -49,7 +46,6 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
         (jail::MEMINFO, meminfo(memory)),
     ];
     let recorder = Helper::recorder(blueprint.id).or_cannot("start the recorder")?;
-    let signals = blueprint.state_dir.join(SIGNAL_SOCKET);
 
     // Start the holder. It builds the jail, in which runsc starts gVisor and the stub.
     let spawn = Spawn::new(blueprint.cgroup, &blueprint.options);
@@ -63,39 +59,17 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
             .mounts
             .iter()
             .all(|it| it.destination.as_os_str() != "/dev/log");
-    let network = &blueprint.network;
     let first = First {
         files: files.map(|(path, content)| (path.into(), content)),
         runsc: runsc::find(&blueprint.profile.gvisor)?,
-        staged_root: blueprint.root.path,
-        is_root_writable: hardened.mounts().is_image_writable(),
-        ids,
-        inner_network: Fd::duplicate(network.inner).or_cannot("keep the inner network")?,
-        outer_network: network
-            .outer
-            .map(Fd::duplicate)
-            .transpose()
-            .or_cannot("keep the outer network")?,
-        hostname: hardened.context().hostname.clone(),
-        signals: Fd::new(channel::listen(&signals).at("listen at", &signals)?),
+        site,
+        signals: stand_in::listen_for_signals(blueprint.state_dir)?,
         command: sealing.command(hardened.process(), blueprint.options, groups, has_syslog)?,
     };
-    let enter_namespaces = || {
-        let mounts = blueprint.root.mount_namespace.as_fd();
-        move_into_link_name_space(mounts, Some(LinkNameSpaceType::Mount))
-            .or_cannot("enter the staged mounts")?;
-        Ok(unshare(UnshareFlags::NEWPID).or_cannot("make a pid namespace")?)
-    };
-    let (holder, cgroup) = StandIn::start(
-        spawn,
-        blueprint.title,
-        enter_namespaces,
-        Task::First(first.into()),
-    )?;
-    let deadline = Some(Instant::now() + PATIENCE);
-    let FromAttendant::Built { jail, trace } = holder.next_report(deadline)? else {
-        return Err(Error::Died);
-    };
+    let task = stand_in::Task::Gvisor(Task::First(first.into()));
+    let staged = &blueprint.root.mount_namespace;
+    let (holder, cgroup) = StandIn::holder(spawn, blueprint.title, staged, task)?;
+    let Built { jail, trace } = holder.await_jail()?;
     // runsc goes no further until the recorder answers.
     let setup = recorder::Setup {
         listener: trace,
@@ -108,7 +82,12 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
     drop(setup);
     debug!("built the jail; waiting for gVisor");
     (blueprint.run_hooks)(holder.child.pid)?;
-    let (init, first) = holder.await_seal(deadline)?;
+    if !holder.reports_before(Instant::now() + PATIENCE) {
+        return Err(Error::Reported(
+            "runsc has not started the container in time; `agentrt doctor` tries it".into(),
+        ));
+    }
+    let (init, first) = holder.await_command()?;
 
     // At the cgroup's limit on pids gVisor would die. So it keeps that limit itself, and the cgroup leaves room
     // for the threads that it needs on the host.
@@ -136,25 +115,10 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
     })
 }
 
-fn ids_of(hardened: &HardenedSpec) -> Ids {
-    let user = hardened
-        .context()
-        .outside_user(hardened.process().process().user());
-    let mut groups = user.additional_gids().clone().unwrap_or_default();
-    groups.sort_unstable();
-    groups.dedup();
-    groups.retain(|group| *group != user.gid());
-    let may_set_groups = fs::read("/proc/self/setgroups").is_ok_and(|it| it != b"deny\n");
-    Ids {
-        uid: user.uid(),
-        gid: user.gid(),
-        other_groups: may_set_groups.then_some(groups),
-    }
-}
-
 /// The workload reads this figure, and runtimes such as Java's size their heaps by it.
 fn meminfo(limit: u64) -> String {
-    let machine = rustix::system::sysinfo();
-    let total = machine.totalram.saturating_mul(machine.mem_unit.into());
-    format!("MemTotal: {} kB\n", limit.min(total) / 1024)
+    format!(
+        "MemTotal: {} kB\n",
+        rlimits::at_most_the_hosts(limit) / 1024
+    )
 }

@@ -1,20 +1,18 @@
 //! Another command, in the same gVisor and under the same seal.
 
-use std::os::fd::AsFd;
-
-use agentrt_linux::Context;
 use agentrt_protocol::control::{self, Reply, Request};
-use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces};
 
 use super::Sealing;
-use super::launch::StandIn;
-use super::messages::{Admission, Task};
+use super::jail::Jail;
+use super::messages::Task;
 use crate::spawn::Spawn;
+use crate::stand_in::messages::Admission;
+use crate::stand_in::{self, StandIn};
 use crate::{CgroupEntry, Child, Error, Exec, Result};
 
 pub(super) fn exec(sealing: &Sealing, exec: Exec<'_>) -> Result<Child> {
     let (reply, warden) = control::ask(exec.control_socket, &Request::Exec(exec.rewrites), None)?;
-    let Reply::Admitted(Admission { holder, jail }) = reply else {
+    let Reply::Admitted(Admission::<Jail> { holder, jail }) = reply else {
         return Err(Error::NotRunning);
     };
 
@@ -34,15 +32,6 @@ pub(super) fn exec(sealing: &Sealing, exec: Exec<'_>) -> Result<Child> {
         .args()
         .as_deref()
         .unwrap_or_default();
-    let enter_namespaces = || {
-        let entered = move_into_thread_name_spaces(holder.as_fd(), ThreadNameSpaceType::PROCESS_ID);
-        Ok(entered.or_cannot("enter the container")?)
-    };
-    let (attendant, _) =
-        StandIn::start(spawn, title, enter_namespaces, Task::Exec { jail, command })?;
-    let (child, waiting) = attendant.await_seal(None)?;
-
-    warden.send(&waiting).map_err(control::Error::from)?;
-    control::next_reply::<()>(&warden)?;
-    Ok(child)
+    let task = stand_in::Task::Gvisor(Task::Exec { jail, command });
+    StandIn::beside(&holder, spawn, title, task)?.hand_to(&warden)
 }

@@ -8,7 +8,7 @@
 //!
 //! | Process | Is | Job |
 //! |---|---|---|
-//! | [`holder`] | the sandbox user | It is what the engine takes for the container. All the others die with it, as they are in its pid namespace. |
+//! | [holder](crate::stand_in::holder) | the sandbox user | It is what the engine takes for the container. All the others die with it, as they are in its pid namespace. |
 //! | [`attendant`], runsc | the sandbox user, in the [`jail`] | They start one command, and pass on its streams, signals and status. |
 //! | [stub](agentrt_inside::stub) | a process of gVisor's | It seals the command. |
 //! | [`recorder`] | nobody, confined | It reads gVisor's trace, and reports commands. |
@@ -17,23 +17,21 @@ mod attendant;
 mod bundle;
 mod create;
 mod exec;
-mod holder;
 mod jail;
-mod launch;
 mod memory;
 mod messages;
 mod monitor;
+mod order;
 mod recorder;
+mod relays;
 mod runsc;
-mod streams;
 
-use std::io;
 use std::path::Path;
 
+use agentrt_linux::Context;
 use agentrt_linux::processes::Processes;
-use agentrt_linux::{Context, proc};
 use agentrt_policy::Profile;
-use agentrt_protocol::Channel;
+use agentrt_protocol::{Channel, Fd};
 use oci_spec::runtime::LinuxResources;
 use serde::{Deserialize, Serialize};
 
@@ -43,11 +41,11 @@ pub use monitor::GvisorMonitor;
 pub use recorder::fuzz;
 pub use recorder::record;
 
+use crate::stand_in::{self, holder};
 use crate::{Backend, Blueprint, Child, Created, Error, Exec, Instance, Result, Wall};
-use messages::{FromAttendant, Signal, Task};
-
-/// In the state directory: where the first attendant takes a [`Signal`].
-const SIGNAL_SOCKET: &str = "signals.sock";
+use jail::Jail;
+use messages::Built;
+pub(crate) use messages::Task;
 
 pub struct Gvisor;
 
@@ -76,23 +74,25 @@ impl Backend for Gvisor {
     }
 }
 
-/// The whole life of a process that stands for a command on the host. Returns the command's status.
-pub fn stand_in(launcher: Channel) -> io::Result<u8> {
-    let outcome = match launcher.receive()? {
-        Some(Task::First(first)) => holder::hold(*first, &launcher),
-        Some(Task::Exec { jail, command }) => attendant::attend(jail, command, None, &launcher),
-        None => Err(Error::NotRunning),
-    };
-    Ok(failing_to(&launcher, outcome))
-}
-
-/// The exit status for `outcome`. `launcher` is told of a failure.
-fn failing_to(launcher: &Channel, outcome: Result<u8>) -> u8 {
-    outcome.unwrap_or_else(|error| {
-        // If the launcher has gone too, nobody is left to tell.
-        let _ = launcher.send(&FromAttendant::Failed(error.to_string()));
-        1
-    })
+impl Task {
+    /// Returns the command's status.
+    pub(crate) fn carry_out(self, launcher: &Channel) -> Result<u8> {
+        let first = match self {
+            Self::First(first) => *first,
+            Self::Exec { jail, command } => {
+                return attendant::attend(jail, command, None, launcher);
+            }
+        };
+        let jail = Jail::build(&first)?;
+        let trace = recorder::listen(jail::TRACE_SOCKET.as_ref());
+        let built = Built {
+            jail: jail.clone(),
+            trace: Fd::new(trace.or_cannot("listen for gVisor's trace")?),
+        };
+        holder::hold(&first.site, built, launcher, || {
+            attendant::attend(jail, first.command, Some(first.signals), launcher)
+        })
+    }
 }
 
 /// Its one key tells it from another backend's state.
@@ -116,18 +116,11 @@ impl Instance for State {
     }
 
     fn signal(&self, state_dir: &Path, _: &Processes, number: i32, to_all: bool) -> Result<()> {
-        // No answer is awaited, as a paused container takes its signals only when it is resumed.
-        let attendant = Channel::connect(&state_dir.join(SIGNAL_SOCKET));
-        let attendant = attendant.map_err(|_| Error::NotRunning)?;
-        let sent = attendant.send(&Signal { number, to_all });
-        Ok(sent.or_cannot(format_args!("send signal {number}"))?)
+        stand_in::signal(state_dir, number, to_all)
     }
 
-    /// The host cannot list gVisor's processes. These stand for the command and each exec, and have their arguments.
     fn pids(&self, processes: &Processes) -> Vec<i32> {
-        let all = processes.list();
-        let is_engines = |pid: &i32| proc::stat(*pid).is_ok_and(|it| !all.contains(&it.ppid));
-        all.iter().copied().filter(is_engines).collect()
+        stand_in::pids(processes)
     }
 
     fn adapt_update(&self, resources: &mut LinuxResources) -> Result<()> {

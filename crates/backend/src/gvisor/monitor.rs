@@ -7,16 +7,19 @@ use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use agentrt_linux::fd::{is_readable, wait_readable};
-use agentrt_linux::{Context, processes};
+use agentrt_linux::Context;
+use agentrt_linux::fd::wait_readable;
 use agentrt_protocol::control::Refusal;
 use agentrt_protocol::helper::Transcript;
 use agentrt_protocol::{Channel, Event, Fd, Limit};
 
+use super::jail::Jail;
 use super::memory;
-use super::messages::{Admission, FromAttendant, Handover, ToAttendant, Waiting};
+use super::messages::Handover;
 use super::recorder::{Observation, Origin};
 use crate::monitor::{admit, lock};
+use crate::stand_in::execution::Attended;
+use crate::stand_in::messages::Admission;
 use crate::{Execution, Monitor, Result, Supervisor};
 
 /// How long the end of the trace and the end of the container may be apart.
@@ -25,10 +28,10 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub struct GvisorMonitor {
     supervisor: Arc<dyn Supervisor>,
     /// The container's own command.
-    first: Arc<Sealed>,
+    first: Arc<Attended>,
     is_started: AtomicBool,
     /// `None` once the container has ended.
-    admission: Mutex<Option<Admission>>,
+    admission: Mutex<Option<Admission<Jail>>>,
     execs: AtomicU32,
     /// To the recorder.
     origins: Mutex<Channel>,
@@ -74,7 +77,7 @@ impl GvisorMonitor {
                 holder: handover.first.pidfd.clone(),
                 jail: handover.jail,
             })),
-            first: Sealed::new(handover.first, 0).or_cannot("keep a channel")?,
+            first: Attended::new(handover.first, 0).or_cannot("keep a channel")?,
             is_started: AtomicBool::new(false),
             execs: AtomicU32::new(0),
             origins: Mutex::new(keep(&handover.recorder)?),
@@ -83,10 +86,10 @@ impl GvisorMonitor {
     }
 
     /// The recorder must have this before the command can run.
-    fn announce(&self, command: Arc<Sealed>) -> std::result::Result<Arc<dyn Execution>, Refusal> {
+    fn announce(&self, command: Arc<Attended>) -> std::result::Result<Arc<dyn Execution>, Refusal> {
         let origin = Origin {
-            pid: command.pid,
-            number: command.number,
+            pid: command.id,
+            number: command.number(),
         };
         lock(&self.origins).send(&origin)?;
         Ok(command)
@@ -129,7 +132,7 @@ impl Monitor for GvisorMonitor {
 
     fn admit_exec(&self, client: &Channel) -> std::result::Result<Arc<dyn Execution>, Refusal> {
         let command = admit(client, &self.admission)?;
-        self.announce(Sealed::new(
+        self.announce(Attended::new(
             command,
             self.execs.fetch_add(1, Ordering::Relaxed) + 1,
         )?)
@@ -139,62 +142,8 @@ impl Monitor for GvisorMonitor {
         *lock(&self.admission) = None;
         // The recorder may still be reading. Either outcome of the wait lets the warden finish.
         let _ = lock(&self.recorded).recv_timeout(PATIENCE);
-        // The attendant's last words say why gVisor has failed, if it has.
-        let attendant = lock(&self.first.attendant);
-        if is_readable(&*attendant)
-            && let Ok(Some(FromAttendant::Failed(why))) = attendant.receive()
-        {
+        if let Some(why) = self.first.last_words() {
             self.supervisor.end(Limit::Helper, why);
-        }
-    }
-}
-
-/// A command that waits in the stub, and later runs.
-struct Sealed {
-    number: u32,
-    /// As gVisor numbers it.
-    pid: u32,
-    pidfd: Fd,
-    /// Whoever asks holds this until the answer has come.
-    attendant: Mutex<Channel>,
-}
-
-impl Sealed {
-    fn new(command: Waiting, number: u32) -> io::Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            number,
-            pid: command.pid,
-            pidfd: command.pidfd,
-            attendant: Mutex::new(command.channel.take()?),
-        }))
-    }
-}
-
-impl Execution for Sealed {
-    fn number(&self) -> u32 {
-        self.number
-    }
-
-    fn run(&self) -> std::result::Result<(), Refusal> {
-        let attendant = lock(&self.attendant);
-        // If the attendant has failed, its report says why.
-        let _ = attendant.send(&ToAttendant::Go);
-        match attendant.receive()? {
-            Some(FromAttendant::Running) => Ok(()),
-            Some(FromAttendant::Failed(problem)) => Err(Refusal::Other(problem)),
-            _ => Err(Refusal::Other(crate::Error::Died.to_string())),
-        }
-    }
-
-    fn ends_before(&self, deadline: Option<Instant>) -> bool {
-        wait_readable(&self.pidfd, deadline)
-    }
-
-    fn kill(&self) {
-        // An attendant that has gone has had the stub do the same.
-        let _ = lock(&self.attendant).send(&ToAttendant::Kill);
-        if !self.ends_before(Some(Instant::now() + PATIENCE)) {
-            processes::kill(&self.pidfd);
         }
     }
 }

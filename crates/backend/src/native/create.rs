@@ -96,6 +96,7 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
             filter: filter.program.clone(),
             pretends: hardened.process().pretends(),
             rlimits: rlimits::of(process, rlimit_fallback),
+            input: None,
         },
         warden: None,
     };

@@ -53,26 +53,11 @@ pub(super) fn exec(state: &State, exec: Exec<'_>) -> Result<Child> {
             filter: state.filter.as_slice().into(),
             pretends: exec.hardened.pretends(),
             rlimits: rlimits::of(process, state.rlimit_fallback),
+            input: None,
         },
         warden: Some(&warden),
     };
-    let launched = launch.spawn(|| {
-        // The network and the user namespace are left to the seal.
-        let mut namespaces = Namespaces::MOUNT
-            | Namespaces::PROCESS_ID
-            | Namespaces::INTER_PROCESS_COMMUNICATION
-            | Namespaces::HOST_NAME_AND_NIS_DOMAIN_NAME;
-        namespaces.set(Namespaces::TIME, state.has_time_namespace);
-        move_into_thread_name_spaces(admission.init.as_fd(), namespaces)
-            .or_cannot("enter the container")?;
-        if let Some(groups) = groups {
-            let groups = Vec::from_iter(groups.into_iter().map(Gid::from_raw));
-            set_thread_groups(&groups).or_cannot("take the user's groups")?;
-        }
-        // It shows the same as init's. No workload can leave it, so the recorder tells by it which
-        // exec a process comes from, even a daemon.
-        Ok(unshare(UnshareFlags::NEWCGROUP).or_cannot("make a cgroup namespace")?)
-    })?;
+    let launched = launch.spawn(|| enter(&admission.init, state.has_time_namespace, groups))?;
 
     let entered = Entered {
         pid: launched.child.pid,
@@ -82,4 +67,22 @@ pub(super) fn exec(state: &State, exec: Exec<'_>) -> Result<Child> {
     warden.send(&entered).map_err(control::Error::from)?;
     control::next_reply::<()>(&warden)?;
     Ok(launched.child)
+}
+
+/// The caller's next child is born in the namespaces of the process behind the pidfd `init`.
+pub(super) fn enter(init: &Fd, has_time_namespace: bool, groups: Option<Vec<u32>>) -> Result<()> {
+    // The network and the user namespace are left to the seal.
+    let mut namespaces = Namespaces::MOUNT
+        | Namespaces::PROCESS_ID
+        | Namespaces::INTER_PROCESS_COMMUNICATION
+        | Namespaces::HOST_NAME_AND_NIS_DOMAIN_NAME;
+    namespaces.set(Namespaces::TIME, has_time_namespace);
+    move_into_thread_name_spaces(init.as_fd(), namespaces).or_cannot("enter the container")?;
+    if let Some(groups) = groups {
+        let groups = Vec::from_iter(groups.into_iter().map(Gid::from_raw));
+        set_thread_groups(&groups).or_cannot("take the user's groups")?;
+    }
+    // It shows the same as init's. No workload can leave it, so the recorder tells by it which
+    // exec a process comes from, even a daemon.
+    Ok(unshare(UnshareFlags::NEWCGROUP).or_cannot("make a cgroup namespace")?)
 }

@@ -34,6 +34,8 @@ pub(super) struct Sealing {
     pub filter: Program,
     pub pretends: bool,
     pub rlimits: Vec<(Resource, Rlimit)>,
+    /// Takes the terminal's place as the standard input.
+    pub input: Option<Fd>,
 }
 
 /// Landlock's.
@@ -87,6 +89,9 @@ impl Executor {
         set_dumpable_behavior(DumpableBehavior::NotDumpable).or_cannot("hide the process")?;
         check_cwd()?;
         take_streams(process);
+        if let Some(input) = &sealing.input {
+            rustix::stdio::dup2_stdin(input).or_cannot("take the standard input")?;
+        }
         let command = Command::find(
             process.args().as_deref().unwrap_or_default(),
             process.env().as_deref().unwrap_or_default(),

@@ -19,7 +19,7 @@ pub struct Handover {
 
 /// From the warden to an exec, as its `Reply::Admitted`: all that it takes to enter the container.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Admission {
+pub(crate) struct Admission {
     /// A pidfd of the first process, whose namespaces are the container's.
     pub init: Fd,
     pub inner_network: Fd,
@@ -30,7 +30,7 @@ pub(super) struct Admission {
 
 /// From an exec to the warden: this process is in the container, and waits to be sealed.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Entered {
+pub(crate) struct Entered {
     pub pid: i32,
     pub pidfd: Fd,
     /// The channel on which it waits.

@@ -5,6 +5,7 @@
 //! that names libcontainer.
 
 mod create;
+pub(crate) mod elsewhere;
 mod exec;
 mod executor;
 mod launch;
@@ -23,6 +24,7 @@ use oci_spec::runtime::LinuxResources;
 use serde::{Deserialize, Serialize};
 
 pub use messages::Handover;
+pub(crate) use messages::{Admission, Entered};
 pub use monitor::NativeMonitor;
 #[cfg(feature = "fuzz")]
 pub use recorder::fuzz;

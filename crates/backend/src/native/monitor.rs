@@ -43,7 +43,12 @@ impl NativeMonitor {
         })
     }
 
-    fn follow(
+    /// `None` once the container has ended.
+    pub(crate) fn admission(&self) -> Option<Admission> {
+        lock(&self.admission).clone()
+    }
+
+    pub(crate) fn follow(
         &self,
         process: Entered,
         is_first: bool,

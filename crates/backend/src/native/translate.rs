@@ -68,7 +68,7 @@ pub(super) fn for_init(blueprint: &Blueprint<'_>) -> Spec {
 }
 
 /// The mounts that only a process inside the container's namespaces can make.
-fn unstaged_mounts(hardened: &HardenedSpec, with_cgroup: bool) -> Vec<Mount> {
+pub(super) fn unstaged_mounts(hardened: &HardenedSpec, with_cgroup: bool) -> Vec<Mount> {
     let listed = hardened.spec().mounts().iter().flatten();
     let mut mounts = Vec::new();
     for (mount, planned) in listed.zip(&hardened.mounts().mounts) {
@@ -114,7 +114,7 @@ fn namespace(listed: &LinuxNamespace, blueprint: &Blueprint<'_>) -> Option<Linux
 }
 
 /// libcontainer takes the user before the seal enters the user namespace, so the ids are the outer ones.
-fn process(hardened: &Process, context: &Context) -> Process {
+pub(super) fn process(hardened: &Process, context: &Context) -> Process {
     let mut process = hardened.clone();
     let outside = context.outside_user(hardened.user());
     let may_set_groups = context.id_map.is_none()

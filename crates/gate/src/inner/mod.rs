@@ -3,7 +3,6 @@
 //! A thread of its own does this, since a rootless gate could not return from that namespace. It
 //! then stays there, to make the sockets with which the gate reaches the workload's own servers.
 
-mod netlink;
 mod nftables;
 mod routes;
 mod sockets;
@@ -14,6 +13,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc;
 use std::{fs, io, thread};
 
+pub use agentrt_linux::netlink::Netlink;
 use agentrt_protocol::inside::{PROXY, RESOLVER};
 use agentrt_sys::namespace::{UnshareFlags, unshare};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
@@ -21,7 +21,6 @@ use socket2::{Domain, Protocol, Socket, Type};
 
 use crate::error::{During, Error, plain};
 use agentrt_seal::confine::Confinement;
-pub use netlink::Netlink;
 pub use sockets::{SocketMaker, listener};
 pub use syn::{Hold, Syn};
 

@@ -23,7 +23,7 @@ use agentrt_protocol::inside::{PROXY, RESOLVER};
 use libc::{NFPROTO_IPV4, NFPROTO_IPV6, NFT_CMP_EQ, NFT_CMP_NEQ, NFT_REG_1, NFT_REG_2};
 
 use super::DNS_PORT;
-use super::netlink::{CREATE, Netlink, frame};
+use agentrt_linux::netlink::{CREATE, Netlink, frame};
 
 const TABLE: &str = "agentrt";
 const CHAIN: &str = "capture";

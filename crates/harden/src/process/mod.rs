@@ -115,10 +115,21 @@ impl Context {
             uid: user.uid(),
             gid: user.gid(),
         };
-        (user.uid != self.user.uid).then(|| Self {
+        // A virtual machine's files are all made by one process of the host, which cannot take another group.
+        let is_another = user.uid != self.user.uid
+            || self.isolation == Isolation::Vm && user.gid != self.user.gid;
+        is_another.then(|| Self {
             id_map: Some(IdMap::with_swapped(self.id_map.as_ref(), self.user, user)),
             ..self.clone()
         })
+    }
+
+    /// For a kernel whose ids are the container's own.
+    pub fn without_id_map(&self) -> Self {
+        Self {
+            id_map: None,
+            ..self.clone()
+        }
     }
 
     /// A hardened process's `user`, as the runtime numbers it.
@@ -212,7 +223,7 @@ pub(crate) fn harden(
     force_non_root(process, context, changes)?;
     force_no_privileges(process, changes);
     drop_priorities(process, changes);
-    crate::gvisor::harden_process(process, context.isolation, changes);
+    crate::own_kernel::harden_process(process, context.isolation, changes);
     let mut env = environment::Environment::of(process);
     let loans = credential::withhold(process, &mut env, context, from_files, changes);
     environment::furnish(&mut env, process, context, changes);

@@ -57,6 +57,11 @@ pub(crate) fn force_filter(
     Ok(())
 }
 
+/// What a workload gets if its engine and its profile say nothing.
+pub fn own_filter() -> LinuxSeccomp {
+    section(&ours(false))
+}
+
 fn ours(ptrace: bool) -> BTreeMap<&'static str, Verdict> {
     let mut calls: BTreeMap<_, Verdict> = BTreeMap::new();
     for entry in WORKLOAD {

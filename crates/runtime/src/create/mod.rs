@@ -97,6 +97,8 @@ fn pipeline(
         bundle: &bundle.dir,
         annotations: &plan.annotations,
         state_dir: &dir.path,
+        data_dir: &settings.data_dir,
+        owns_gate: plan.network.joined.is_none(),
         hardened,
         profile: &plan.prepared.profile,
         title: plan.prepared.command(),

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use agentrt_linux::fd::{is_readable, wait};
 use agentrt_policy::seccomp::RECORDER;
-use agentrt_protocol::{Channel, Event, Fd};
+use agentrt_protocol::{Channel, Fd};
 use agentrt_seal::confine::Confinement;
 use rustix::event::{PollFd, PollFlags};
 use rustix::net::{
@@ -25,6 +25,7 @@ use rustix::net::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::stand_in::messages::Invocation;
 use trace::Trace;
 pub(super) use wire::settings;
 
@@ -51,39 +52,13 @@ pub(super) struct Origin {
 /// To the warden. No other record can be forged by a recorder that has been taken over.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Observation {
-    Command(Command),
+    Command(Invocation),
     /// So many events did not arrive.
     Lost(u64),
     /// So many new processes or threads were refused.
     RefusedForks(u64),
     /// gVisor has closed the trace.
     End,
-}
-
-/// The fields of [`Event::Exec`].
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Command {
-    argv: Vec<String>,
-    path: String,
-    cwd: String,
-    pid: u32,
-    id: u64,
-    parent: Option<u64>,
-    origin: u32,
-}
-
-impl From<Command> for Event {
-    fn from(command: Command) -> Self {
-        Self::Exec {
-            argv: command.argv,
-            path: command.path,
-            cwd: command.cwd,
-            pid: command.pid,
-            id: command.id,
-            parent: command.parent,
-            origin: command.origin,
-        }
-    }
 }
 
 /// The socket that runsc connects to, as the sandbox user.

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::Observation;
 use super::wire::{self, Call, EXECS, Execve, FORKS, Point};
-use super::{Command, Observation};
+use crate::stand_in::messages::Invocation;
 
 /// gVisor has far fewer pids, so only a trace that lies gets this far.
 const MOST_KNOWN: usize = 1 << 18;
@@ -78,7 +79,7 @@ impl Trace {
             path,
             argv,
         }: Execve,
-    ) -> Command {
+    ) -> Invocation {
         if self.reported.len() < MOST_KNOWN {
             self.reported.insert(context.thread);
         }
@@ -95,7 +96,7 @@ impl Trace {
                 ..before
             },
         );
-        Command {
+        Invocation {
             argv,
             path,
             cwd: context.cwd,
