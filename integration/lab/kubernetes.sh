@@ -56,12 +56,14 @@ restrict_oom_score_adj = true # lowering a score takes CAP_SYS_RESOURCE, which a
 END
   handler runc runc
   handler agentrt /usr/bin/agentrt
-  if [ -d /opt/lab/gvisor ]; then
-    rm /usr/bin/agentrt-gvisor
-    agentrt install containerd --isolation gvisor --binary /usr/bin/agentrt
+  for isolation in gvisor vm; do
+    [ -L "/usr/bin/agentrt-$isolation" ] || continue
+    rm "/usr/bin/agentrt-$isolation"
+    # The machine's own flag would be given twice.
+    PATH=/usr/lib/agentrt:$PATH agentrt install containerd --isolation "$isolation" --binary /usr/bin/agentrt
     # shellcheck disable=SC2154 # from common.sh
-    printf -- '---\n' | cat - "$checkout/packaging/kubernetes/runtime-class-gvisor.yaml" >>classes.yaml
-  fi
+    printf -- '---\n' | cat - "$checkout/packaging/kubernetes/runtime-class-$isolation.yaml" >>classes.yaml
+  done
   # shellcheck disable=SC2154 # from common.sh
   for slot in "${slots[@]}"; do handler "$slot" "/opt/lab/slots/$slot"; done
   run_containerd

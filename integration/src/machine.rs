@@ -24,8 +24,17 @@ pub(crate) fn engine_name() -> String {
 
 /// Whether every container of this machine has the isolation `gvisor`.
 pub fn is_gvisor() -> bool {
+    has_isolation("gvisor")
+}
+
+/// Whether every container of this machine has the isolation `vm`.
+pub fn is_vm() -> bool {
+    has_isolation("vm")
+}
+
+fn has_isolation(name: &str) -> bool {
     engine_name();
-    env::var("LAB_ISOLATION").is_ok_and(|isolation| isolation == "gvisor")
+    env::var("LAB_ISOLATION").is_ok_and(|isolation| isolation == name)
 }
 
 /// Under a plain `cargo test`, the test binary replaces itself with `integration/run TOPIC`.

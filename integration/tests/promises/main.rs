@@ -2,14 +2,14 @@
 //! has a control under runc. Nothing here knows which engine it is on.
 //!
 //! Engines: docker-20 docker-28 containerd-1 containerd-2 podman-4 podman-5 podman-4-rootless podman-5-rootless kubernetes guest-6.1 guest-6.12 docker-28+gvisor kubernetes+gvisor
-//! Long engines: docker-20+gvisor containerd-1+gvisor containerd-2+gvisor podman-4+gvisor podman-5+gvisor podman-5-rootless+gvisor
+//! Long engines: docker-20+gvisor containerd-1+gvisor containerd-2+gvisor podman-4+gvisor podman-5+gvisor podman-5-rootless+gvisor docker-28+vm kubernetes+vm containerd-2+vm podman-5+vm podman-5-rootless+vm
 
 mod survey;
 
 use std::{fs, thread};
 
 use agentrt_integration::mock::{Site, dns};
-use agentrt_integration::{Profile, Run, is_gvisor, json, patience};
+use agentrt_integration::{Profile, Run, is_gvisor, is_vm, json, patience};
 use survey::{CONTROL, GUARDED, places};
 
 const NO_CAPABILITIES: &str = "0000000000000000";
@@ -50,7 +50,7 @@ fn runs_under_seccomp_and_landlock() {
         let has = |wall| walls.as_array().unwrap().contains(&json!(wall));
         assert_eq!(
             [has("landlock"), has("own-kernel")],
-            [!is_gvisor(), is_gvisor()]
+            [!is_gvisor(), is_gvisor() || is_vm()]
         );
         if has("landlock") {
             log.has(json!({"kind": "syscall", "name": "ptrace", "verdict": "deny"}));
@@ -85,11 +85,16 @@ fn writes_nothing_outside_the_container() {
 
 #[test]
 fn shares_no_namespace_with_the_host() {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
     for kind in ["ipc", "net", "pid"] {
         let name = format!("{kind}-namespace");
         let hosts = fs::read_link(format!("/proc/self/ns/{kind}")).unwrap();
         for place in places(&*GUARDED) {
-            place.check(&name, |own| own.starts_with(kind) && *own != *hosts);
+            // Two kernels can give their namespaces the same numbers.
+            match is_vm() {
+                true => place.check("boot", |own| !own.is_empty() && own != boot.trim()),
+                false => place.check(&name, |own| own.starts_with(kind) && *own != *hosts),
+            }
         }
         if kind == "net" {
             CONTROL[1].places[0].is(&name, hosts.to_str().unwrap());
@@ -102,7 +107,8 @@ fn reaches_only_allowed_hosts_and_each_try_is_recorded() {
     const TO_THE_OTHER: [&str; 3] = ["other", "other-without-proxy", "other-by-address"];
     for survey in &*GUARDED {
         for place in &survey.places {
-            place.is("interfaces", "lo");
+            // A guest's own interface ends in QEMU, which has loopback alone.
+            place.is("interfaces", if is_vm() { "lo eth0" } else { "lo" });
             place.is("allowed", Site::GREETING);
             place.is("allowed-without-proxy", Site::GREETING);
             TO_THE_OTHER.iter().for_each(|name| place.is(name, ""));

@@ -19,6 +19,7 @@ fetch() {
 sed -n 's/^\(Uid\|Gid\|Groups\|Cap[A-Za-z]*\|Seccomp\):[[:space:]]*/\1=/p' /proc/self/status
 echo "NoNewPrivs=$(probe no-new-privs)"
 for kind in ipc net pid; do echo "$kind-namespace=$(readlink /proc/self/ns/$kind)"; done
+echo "boot=$(cat /proc/sys/kernel/random/boot_id 2>/dev/null)"
 
 echo "ptrace=$(probe syscall "$CALL_PTRACE")"
 echo "getpid=$(probe syscall "$CALL_GETPID")"

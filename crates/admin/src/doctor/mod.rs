@@ -1,7 +1,7 @@
 //! Whether this host can run containers, and how to mend what is wrong.
 
 mod engines;
-mod gvisor;
+mod isolation;
 mod kernel;
 
 use std::path::Path;
@@ -73,7 +73,11 @@ fn examine_with(settings: &Settings, scratch: Option<&Path>) -> anyhow::Result<V
         Ok(profile) => {
             findings.push(Finding::ok("profile", format!("{} loads", profile.name)));
             if let Some(scratch) = scratch {
-                findings.extend(gvisor::findings(&profile, settings, &scratch.join("data"))?);
+                findings.extend(isolation::findings(
+                    &profile,
+                    settings,
+                    &scratch.join("data"),
+                )?);
             }
         }
         Err(error) => findings.push(Finding::fail(

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use toml_edit::{Array, DocumentMut, Item};
 
 use super::tables::{get, parse, set, set_default, table};
-use super::{GVISOR_NAME, NAME, Registration};
+use super::{NAMES, Registration};
 
 const CRI: &str = "io.containerd.grpc.v1.cri";
 const SHIM: &str = "io.containerd.runc.v2";
@@ -116,21 +116,20 @@ pub fn install(text: &str, registration: &Registration, notes: &mut Vec<&str>) -
 pub fn uninstall(text: &str, backups: &[String]) -> Result<String> {
     let mut config = parse(text)?;
     let has = |name: &str| runtimes(&config).is_some_and(|runtimes| runtimes.get(name).is_some());
-    let ours = [NAME, GVISOR_NAME];
-    if !ours.into_iter().any(has) {
+    if !NAMES.into_iter().any(has) {
         return Ok(text.into());
     }
     let section = section(&config)?;
-    let was_default = ours.contains(&default_name(&config));
+    let was_default = NAMES.contains(&default_name(&config));
     let mut earlier = backups
         .iter()
         .filter_map(|text| Some(default_name(&parse(text).ok()?).to_owned()));
     let earlier = earlier
-        .find(|name| !ours.contains(&name.as_str()))
+        .find(|name| !NAMES.contains(&name.as_str()))
         .filter(|name| has(name));
 
     let containerd = table(config.as_table_mut(), &section)?;
-    for name in ours {
+    for name in NAMES {
         table(containerd, &["runtimes"])?.remove(name);
     }
     if was_default {
@@ -139,9 +138,9 @@ pub fn uninstall(text: &str, backups: &[String]) -> Result<String> {
     Ok(config.to_string())
 }
 
-/// The program that the configuration names for gVisor's handler, if it has that.
-pub fn gvisor_link(text: &str) -> Option<String> {
+/// The program that the configuration names for the handler `name`, if it has that.
+pub fn program_of(name: &str, text: &str) -> Option<String> {
     let config = parse(text).ok()?;
-    let options = runtimes(&config)?.get(GVISOR_NAME)?.get("options")?;
+    let options = runtimes(&config)?.get(name)?.get("options")?;
     options.get("BinaryName")?.as_str().map(String::from)
 }

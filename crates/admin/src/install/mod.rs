@@ -10,7 +10,7 @@ use std::env;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use agentrt_policy::{Isolation, Kind, Library};
+use agentrt_policy::{Kind, Library};
 use agentrt_runtime::Settings;
 use anyhow::{Context, Result, bail, ensure};
 
@@ -18,8 +18,8 @@ use self::file::ConfigFile;
 
 /// The runtime's name in every engine.
 const NAME: &str = "agentrt";
-/// Of a second runtime in containerd and Podman, and of the link by which they call it, as they keep no flags.
-const GVISOR_NAME: &str = "agentrt-gvisor";
+/// Of all the runtimes in containerd and Podman. Those keep no flags, so they call each further one by a link of its name.
+const NAMES: [&str; 3] = [NAME, "agentrt-gvisor", "agentrt-vm"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Engine {
@@ -59,21 +59,21 @@ pub struct Done {
 /// What an engine is to be told.
 struct Registration {
     binary: String,
-    /// Where that link is to be, if it is wanted.
-    gvisor_link: Option<String>,
+    /// The name of a further runtime for an isolation, if one is wanted, and where its link is to be.
+    further: Option<(&'static str, String)>,
     default: bool,
 }
 
 impl Registration {
     /// The name and the program of each runtime.
     fn runtimes(&self) -> impl Iterator<Item = (&'static str, &String)> {
-        let for_gvisor = self.gvisor_link.iter().map(|link| (GVISOR_NAME, link));
-        [(NAME, &self.binary)].into_iter().chain(for_gvisor)
+        let further = self.further.iter().map(|(name, link)| (*name, link));
+        [(NAME, &self.binary)].into_iter().chain(further)
     }
 
     /// The runtime that is to be the engine's default, if one is.
     fn default_name(&self) -> Option<&'static str> {
-        let name = self.gvisor_link.as_ref().map_or(NAME, |_| GVISOR_NAME);
+        let name = self.further.as_ref().map_or(NAME, |(name, _)| name);
         self.default.then_some(name)
     }
 }
@@ -92,18 +92,30 @@ impl Target {
     pub fn install(self, request: &Request) -> Result<Done> {
         let binary = absolute(&request.binary.clone().map_or_else(env::current_exe, Ok)?)?;
         let warning = self.check_binary(binary.as_ref())?;
-        let adds_gvisor =
-            self.engine != Engine::Docker && request.settings.isolation == Some(Isolation::Gvisor);
-        let link = Path::new(&binary).with_file_name(GVISOR_NAME);
+        let isolation = request
+            .settings
+            .isolation
+            .filter(|_| self.engine != Engine::Docker);
+        let further = isolation.and_then(|it| {
+            NAMES
+                .into_iter()
+                .find(|name| *name == format!("{NAME}-{it}"))
+        });
+        let link = |name| {
+            Path::new(&binary)
+                .with_file_name(name)
+                .display()
+                .to_string()
+        };
         let registration = Registration {
-            gvisor_link: adds_gvisor.then(|| link.display().to_string()),
+            further: further.map(|name| (name, link(name))),
             binary,
             default: request.default,
         };
         let flags = runtime_flags(request, request.settings.profile.as_deref())?;
         let has_other_flags = flags
             .chunks(2)
-            .any(|it| !adds_gvisor || it[0] != "--isolation");
+            .any(|it| further.is_none() || it[0] != "--isolation");
         let mut notes = Vec::new();
         let file = self.open()?;
         let edited = match self.engine {
@@ -125,9 +137,11 @@ impl Target {
             Engine::Podman => podman::install(file.text(), &registration),
         };
         // The link comes first, so that the configuration never names a program that is not there.
-        let linked = match adds_gvisor && edited.is_ok() {
-            true => self.make_link(registration.binary.as_ref(), &link)?,
-            false => String::new(),
+        let linked = match (&registration.further, &edited) {
+            (Some((_, link)), Ok(_)) => {
+                self.make_link(registration.binary.as_ref(), link.as_ref())?
+            }
+            _ => String::new(),
         };
         let report = linked + &self.finish(&file, edited)?;
         Ok(Done {
@@ -148,12 +162,13 @@ impl Target {
             report: self.finish(&file, edited)?,
             notes: Vec::new(),
         };
-        let link = match self.engine {
+        let link_of = |name: &&str| match self.engine {
             Engine::Docker => None,
-            Engine::Containerd => containerd::gvisor_link(file.text()),
-            Engine::Podman => podman::gvisor_link(file.text()),
+            Engine::Containerd => containerd::program_of(name, file.text()),
+            Engine::Podman => podman::program_of(name, file.text()),
         };
-        if let Some(link) = link.filter(|it| Path::new(it).is_symlink()) {
+        let links = NAMES[1..].iter().filter_map(link_of);
+        for link in links.filter(|it| Path::new(it).is_symlink()) {
             done.notes.push(format!(
                 "the containers that exist now still need the link {link}; remove it when they have gone"
             ));

@@ -4,7 +4,7 @@ use anyhow::Result;
 use toml_edit::{Array, Item};
 
 use super::tables::{get, parse, set, table};
-use super::{GVISOR_NAME, NAME, Registration};
+use super::{NAMES, Registration};
 
 pub fn install(text: &str, registration: &Registration) -> Result<String> {
     let mut config = parse(text)?;
@@ -22,13 +22,13 @@ pub fn install(text: &str, registration: &Registration) -> Result<String> {
 pub fn uninstall(text: &str) -> Result<String> {
     let mut config = parse(text)?;
     let default = get(&config, &["engine", "runtime"]).and_then(Item::as_str);
-    let is_default = matches!(default, Some(NAME | GVISOR_NAME));
+    let is_default = default.is_some_and(|name| NAMES.contains(&name));
     let engine = table(config.as_table_mut(), &["engine"])?;
     if is_default {
         engine.remove("runtime");
     }
     let runtimes = table(engine, &["runtimes"])?;
-    let removed = [NAME, GVISOR_NAME].map(|name| runtimes.remove(name));
+    let removed = NAMES.map(|name| runtimes.remove(name));
     if removed.iter().all(Option::is_none) && !is_default {
         return Ok(text.into());
     }
@@ -41,9 +41,9 @@ pub fn uninstall(text: &str) -> Result<String> {
     Ok(config.to_string())
 }
 
-/// The program that the configuration names for gVisor's runtime, if it has that.
-pub fn gvisor_link(text: &str) -> Option<String> {
+/// The program that the configuration names for the runtime `name`, if it has that.
+pub fn program_of(name: &str, text: &str) -> Option<String> {
     let config = parse(text).ok()?;
-    let programs = get(&config, &["engine", "runtimes", GVISOR_NAME])?;
+    let programs = get(&config, &["engine", "runtimes", name])?;
     programs.get(0)?.as_str().map(String::from)
 }

@@ -177,7 +177,11 @@ fn qemu_flags(
     port: &UnixStream,
 ) -> io::Result<Vec<String>> {
     let (accelerator, processor) = match parts.is_emulated {
-        true => (format!("tcg,tb-size={}", size.translations_mib), "max"),
+        // An emulator copies byte by byte where the processor says that this is fast, and walks each level of page tables.
+        true => (
+            format!("tcg,tb-size={}", size.translations_mib),
+            "max,erms=off,fsrm=off,la57=off",
+        ),
         false => ("kvm".into(), "host"),
     };
     let memory = format!(
@@ -229,8 +233,11 @@ fn qemu_flags(
 }
 
 fn kernel_flags(is_emulated: bool) -> String {
-    // A panic resets the machine at once, which ends QEMU. Of the security modules, the seal needs only Landlock.
-    let mut flags = "console=ttyS0 quiet panic=-1 reboot=t lsm=landlock,yama audit=0".to_owned();
+    // A panic resets the machine at once, which ends QEMU. Of the security modules, the seal needs only Landlock. And
+    // no workload can reach the kernel's ciphers, whose tests take a sixth of the boot.
+    let mut flags =
+        "console=ttyS0 quiet panic=-1 reboot=t lsm=landlock,yama audit=0 cryptomgr.notests"
+            .to_owned();
     // An emulator on a busy host fails the kernel's own measurement, and the boot then hangs.
     if is_emulated && let Some(rate) = time_stamp_khz() {
         flags += &format!(" tsc_early_khz={rate} tsc=reliable no_timer_check");
