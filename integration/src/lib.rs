@@ -14,6 +14,7 @@ mod log;
 mod machine;
 pub mod mock;
 mod output;
+pub mod pod;
 mod profile;
 mod run;
 mod scratch;

@@ -207,26 +207,33 @@ fn containerd_reads_what_is_installed() {
 }
 
 #[test]
-fn containerd_gets_a_second_handler_for_gvisor() {
+fn containerd_gets_a_handler_for_each_isolation() {
     let config = Config::new("containerd", "version = 2\n");
     let programs = Scratch::new();
     let binary = programs.join("agentrt");
-    let link = programs.join("agentrt-gvisor");
     fs::copy("/usr/bin/agentrt", &binary).unwrap();
-    let flags = ["--isolation=gvisor", "--binary", binary.to_str().unwrap()];
+    let link = |isolation| programs.join(format!("agentrt-{isolation}"));
+    for isolation in ["gvisor", "vm"] {
+        let flags = [
+            "--isolation",
+            isolation,
+            "--binary",
+            binary.to_str().unwrap(),
+        ];
+        config
+            .run("install", &[&flags[..], &["--dry-run"]].concat())
+            .ok();
+        assert!(!link(isolation).is_symlink());
 
-    config
-        .run("install", &[&flags[..], &["--dry-run"]].concat())
-        .ok();
-    assert!(!link.is_symlink());
-
-    config.run("install", &flags).ok();
-    config.run("install", &flags).says("needs no change");
+        config.run("install", &flags).ok();
+        config.run("install", &flags).says("needs no change");
+        assert_eq!(link(isolation).canonicalize().unwrap(), binary);
+    }
     let view = config.containerd_view();
     let program = |handler: &str| view["runtimes"][handler]["options"]["BinaryName"].clone();
     assert_eq!(program("agentrt"), json!(binary));
-    assert_eq!(program("agentrt-gvisor"), json!(link));
-    assert_eq!(link.canonicalize().unwrap(), binary);
+    assert_eq!(program("agentrt-gvisor"), json!(link("gvisor")));
+    assert_eq!(program("agentrt-vm"), json!(link("vm")));
 
     config.run("uninstall", &[]).says("still need the link");
     assert!(!config.text().contains("agentrt"), "{}", config.text());

@@ -1,109 +1,15 @@
 //! Pods on a real node. The promises themselves are in `promises`.
 //!
 //! Engines: kubernetes
-//! Needs: gvisor
 
 use std::io::{Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 
 use agentrt_integration::mock::{self, Site};
-use agentrt_integration::{
-    BUSYBOX, Cmd, Log, Output, Profile, Value, eventually, json, patience, sh, unique,
-};
+use agentrt_integration::pod::{Pod, container, idle, kubectl, merge};
+use agentrt_integration::{Log, Profile, Value, eventually, json, patience, sh, unique};
 
 const TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
-
-fn kubectl(args: &[&str]) -> Cmd {
-    Cmd::new("kubectl").args(args)
-}
-
-/// A container that runs `script`, with more fields.
-fn container(name: &str, script: &str, more: Value) -> Value {
-    merge(
-        json!({"name": name, "image": BUSYBOX, "command": ["sh", "-c", script]}),
-        more,
-    )
-}
-
-fn idle(name: &str) -> Value {
-    container(name, "exec sleep 3600", json!({}))
-}
-
-fn merge(mut base: Value, more: Value) -> Value {
-    base.as_object_mut()
-        .unwrap()
-        .extend(more.as_object().unwrap().clone());
-    base
-}
-
-struct Pod(String);
-
-impl Pod {
-    fn create(class: &str, spec: Value) -> Self {
-        Self::annotated(class, json!({}), spec)
-    }
-
-    fn annotated(class: &str, annotations: Value, spec: Value) -> Self {
-        let name = unique("pod");
-        let base = json!({"nodeName": "lab", "runtimeClassName": class, "terminationGracePeriodSeconds": 1});
-        let metadata = json!({"name": name, "annotations": annotations});
-        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": merge(base, spec)});
-        kubectl(&["create", "--validate=false", "-f", "-"])
-            .stdin(pod.to_string())
-            .ok();
-        Self(name)
-    }
-
-    #[track_caller]
-    fn ready(self) -> Self {
-        kubectl(&[
-            "wait",
-            "--for=condition=Ready",
-            "--timeout=60s",
-            &format!("pod/{}", self.0),
-        ])
-        .ok();
-        self
-    }
-
-    /// Waits until its status has something at `pointer`, and gives that.
-    #[track_caller]
-    fn status(&self, pointer: &str) -> Value {
-        let mut found = None;
-        eventually(&format!("{} has {pointer}", self.0), || {
-            found = kubectl(&["get", "pod", &self.0, "-o", "json"]).run().json()["status"]
-                .pointer(pointer)
-                .cloned();
-            found.is_some()
-        });
-        found.unwrap()
-    }
-
-    fn exec(&self, container: &str, script: &str) -> Output {
-        kubectl(&["exec", &self.0, "-c", container, "--", "sh", "-c", script]).run()
-    }
-
-    fn session(&self, index: usize) -> String {
-        let id = self.status(&format!("/containerStatuses/{index}/containerID"));
-        id.as_str()
-            .unwrap()
-            .trim_start_matches("containerd://")
-            .into()
-    }
-
-    fn describe(&self) -> String {
-        kubectl(&["describe", "pod", &self.0]).run().stdout
-    }
-}
-
-impl Drop for Pod {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("{}", self.describe());
-        }
-        kubectl(&["delete", "pod", &self.0, "--wait=false"]).attempt();
-    }
-}
 
 fn get(address: impl ToSocketAddrs) -> std::io::Result<String> {
     let (mut stream, mut page) = (TcpStream::connect(address)?, String::new());
@@ -297,41 +203,4 @@ fn a_deadline_ends_containers_and_spares_the_pause_container() {
     );
     let events = pod.describe();
     assert!(!events.contains("SandboxChanged"), "{events}");
-}
-
-#[test]
-fn members_of_a_gvisor_pod_have_their_own_kernels_and_statuses_and_share_localhost() {
-    let server = container(
-        "server",
-        "echo page >/tmp/index.html; exec httpd -f -p 127.0.0.1:8080 -h /tmp",
-        json!({}),
-    );
-    let client = container(
-        "client",
-        "until wget -qO- localhost:8080 2>/dev/null; do sleep 0.2; done; exit 42",
-        json!({}),
-    );
-    let pod = Pod::create(
-        "agentrt-gvisor",
-        json!({"restartPolicy": "Never", "containers": [client, server]}),
-    );
-    assert_eq!(
-        pod.status("/containerStatuses/0/state/terminated/exitCode"),
-        42
-    );
-    assert_eq!(kubectl(&["logs", &pod.0, "-c", "client"]).ok(), "page");
-    assert_ne!(pod.exec("server", "uname -r").ok(), sh("uname -r").ok());
-    assert_eq!(pod.exec("server", "hostname").ok(), pod.0);
-    Log::of(&pod.session(1))
-        .has(json!({"kind": "start", "isolation": "gvisor", "profile": "kubernetes"}));
-
-    let sharing = Pod::create(
-        "agentrt-gvisor",
-        json!({"shareProcessNamespace": true, "containers": [idle("main")]}),
-    );
-    eventually("it is refused", || {
-        sharing
-            .describe()
-            .contains("refused to join the pid namespace")
-    });
 }

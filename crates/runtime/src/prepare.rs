@@ -168,7 +168,8 @@ pub(crate) fn prepare(
         None => settings.profile(caller.engine, &bundle.annotations())?,
     };
     // A pod's pause container runs the node's own program, and only holds the network. It needs no machine.
-    if caller.is_pause && profile.isolation == Isolation::Vm {
+    // Podman's is known only by its name and its command, which is too little to give up a wall for.
+    if caller.engine == (Engine::Kubernetes { pause: true }) && profile.isolation == Isolation::Vm {
         profile.isolation = Isolation::Native;
     }
     debug!(engine = %caller.engine, profile = profile.name, "chose the profile");

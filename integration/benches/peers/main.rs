@@ -5,6 +5,7 @@ mod gvisor;
 mod lifecycle;
 mod network;
 mod scale;
+mod vm;
 mod workload;
 
 use std::time::Instant;
@@ -12,7 +13,7 @@ use std::time::Instant;
 use agentrt_integration::{Bundle, Value, json};
 
 fn main() {
-    let groups: [(&str, fn()); 8] = [
+    let groups: [(&str, fn()); 9] = [
         ("lifecycle", lifecycle::times),
         ("memory", lifecycle::memory),
         ("network", network::rates),
@@ -21,6 +22,7 @@ fn main() {
         ("changes", scale::changes),
         ("agent", agent::start),
         ("gvisor", gvisor::costs),
+        ("vm", vm::costs),
     ];
     let asked: Vec<_> = std::env::args().skip(1).collect();
     for name in &asked {
@@ -31,7 +33,8 @@ fn main() {
     }
     println!("| Work | agentrt | Peer | Ratio | Its quartiles |\n|---|---|---|---|---|");
     for (name, group) in groups {
-        if asked.is_empty() || asked.iter().any(|asked| asked == name) {
+        // The virtual machine has a lab of its own.
+        if asked.is_empty() && name != "vm" || asked.iter().any(|asked| asked == name) {
             group();
         }
     }

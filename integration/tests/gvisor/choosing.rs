@@ -43,7 +43,7 @@ fn an_annotation_can_only_leave_native_and_only_where_the_profile_lets_it() {
         .says("can only leave `native`");
     run(&forced, "isolation=kata")
         .fails()
-        .says("write \"native\" or \"gvisor\"");
+        .says("write \"native\", \"gvisor\" or \"vm\"");
     run(&forced, "profile=coding")
         .log()
         .has(json!({"kind": "start", "profile": "coding", "isolation": "gvisor"}));

@@ -169,10 +169,11 @@ pub fn run(order: &OsStr) -> io::Result<()> {
     Ok(())
 }
 
-/// The release and the build of the caller's kernel.
+/// The release, the build and the boot of the caller's kernel. A virtual machine often runs the same build as its host.
 pub fn kernel() -> String {
     let names = rustix::system::uname();
-    format!("{:?} {:?}", names.release(), names.version())
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    format!("{:?} {:?} {boot}", names.release(), names.version())
 }
 
 /// No profile changes this, whatever it lets the workload write.

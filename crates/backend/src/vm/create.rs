@@ -58,7 +58,7 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
         mounts: Vec::new(),
         in_memory: places(staged, is_only_memory),
         writable,
-        has_sysfs: blueprint.network.has_sysfs,
+        has_sysfs: staged.iter().any(|it| it.kind == MountKind::Sysfs),
         pids,
         most_files: 0,
     };

@@ -165,6 +165,8 @@ fn virtiofsd_flags(listener: &UnixListener) -> io::Result<Vec<String>> {
         // Each write goes to the host at once, so that the end of the machine loses none.
         "--cache=auto".into(),
         "--xattr".into(),
+        // Otherwise the guest would ask for a file's capabilities before each write.
+        "--killpriv-v2".into(),
         "--rlimit-nofile=0".into(),
         "--log-level=error".into(),
     ])

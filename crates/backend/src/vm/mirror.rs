@@ -8,7 +8,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use agentrt_protocol::inside::PROXY;
 use procfs::net::TcpState;
@@ -20,6 +20,8 @@ use crate::monitor::lock;
 
 /// How often each side looks for new servers.
 pub(super) const INTERVAL: Duration = Duration::from_millis(200);
+/// Listing the sockets walks a table of the whole kernel's. So while their number stays the same, it is done only so often.
+const LISTING_INTERVAL: Duration = Duration::from_secs(2);
 const MOST_PORTS: usize = 256;
 /// That this side opens. The peer may have twice as many, as the two sides do not close one at the same moment.
 const MOST_CONNECTIONS: usize = 512;
@@ -48,6 +50,8 @@ struct State {
     listeners: BTreeMap<u16, Vec<Arc<TcpListener>>>,
     /// The ports of this side's, as the peer knows them.
     told: BTreeSet<u16>,
+    /// When the sockets were last listed, and their [`counts`] then.
+    listed: Option<(Instant, String)>,
 }
 
 #[derive(Default)]
@@ -104,6 +108,13 @@ impl Mirror {
     /// Tells the peer of this side's servers, if they have changed.
     pub fn look(self: &Arc<Self>) -> io::Result<()> {
         let mut state = lock(&self.state);
+        let counts = counts();
+        let is_recent =
+            |(time, then): &(Instant, String)| *then == counts && time.elapsed() < LISTING_INTERVAL;
+        if state.listed.as_ref().is_some_and(is_recent) {
+            return Ok(());
+        }
+        state.listed = Some((Instant::now(), counts));
         // A port that was taken may be free by now.
         self.listen(&mut state);
         let own = servers().filter(|port| !state.listeners.contains_key(port));
@@ -205,4 +216,15 @@ fn servers() -> impl Iterator<Item = u16> {
     addresses
         .filter(move |it| is_local(it.ip().to_canonical()) && it.port() != PROXY.port())
         .map(|address| address.port())
+}
+
+/// How many TCP sockets this network namespace has in use, for each family.
+fn counts() -> String {
+    let files = ["/proc/net/sockstat", "/proc/net/sockstat6"].map(std::fs::read_to_string);
+    let lines = files.iter().flatten().flat_map(|text| text.lines());
+    // Such a line starts with `TCP: inuse 3`. Its other figures are the whole kernel's.
+    let counts = lines
+        .filter(|line| line.starts_with("TCP"))
+        .filter_map(|line| line.split(' ').nth(2));
+    Vec::from_iter(counts).join(" ")
 }

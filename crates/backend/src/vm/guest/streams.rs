@@ -49,7 +49,13 @@ pub(super) struct Running {
 }
 
 /// Takes the [`Parcel`]s for a command whose input is a channel.
-pub(super) struct Letterbox(mpsc::Sender<(Vec<u8>, Vec<(bool, Receiver)>)>);
+pub(super) struct Letterbox(mpsc::Sender<(Vec<u8>, Vec<Content>)>);
+
+/// That of an enclosure.
+struct Content {
+    is_file: bool,
+    receiver: Receiver,
+}
 
 impl Streams {
     /// It never waits, so the link's listener can call it.
@@ -191,11 +197,11 @@ fn resize(master: &Fd, (rows, columns): (u16, u16)) {
 impl Letterbox {
     /// Dropping it closes `channel` for writing, after the last parcel.
     fn of(channel: Channel) -> io::Result<Self> {
-        let (letterbox, parcels) = mpsc::channel::<(Vec<u8>, Vec<(bool, Receiver)>)>();
+        let (letterbox, parcels) = mpsc::channel::<(Vec<u8>, Vec<Content>)>();
         link::spawn(move || {
             // Either fails only if the command has closed its end, and so wants no more.
             let _ = parcels.into_iter().try_for_each(|(body, enclosures)| {
-                let files = enclosures.into_iter().map(unwrap);
+                let files = enclosures.into_iter().map(unpack);
                 channel.send_unread(&body, &files.collect::<io::Result<Vec<_>>>()?)
             });
             let _ = channel.stream().shutdown(std::net::Shutdown::Write);
@@ -207,7 +213,10 @@ impl Letterbox {
     pub fn post(&self, link: &Arc<Link>, parcel: Parcel) -> io::Result<()> {
         let mut enclosures = Vec::new();
         for enclosure in parcel.enclosures {
-            enclosures.push((enclosure.is_file, link.receiver(enclosure.flow)?));
+            enclosures.push(Content {
+                is_file: enclosure.is_file,
+                receiver: link.receiver(enclosure.flow)?,
+            });
         }
         // The command may have closed its end.
         let _ = self.0.send((parcel.body, enclosures));
@@ -216,7 +225,7 @@ impl Letterbox {
 }
 
 /// A descriptor that gives what the flow brings. The sandbox user must be able to open it again as /dev/stdin.
-fn unwrap((is_file, receiver): (bool, Receiver)) -> io::Result<Fd> {
+fn unpack(Content { is_file, receiver }: Content) -> io::Result<Fd> {
     let file = if is_file {
         let file: OwnedFd = memory_file(b"")?.into();
         receiver.pour_into(&file);
