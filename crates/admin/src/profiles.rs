@@ -55,10 +55,13 @@ fn doubts(profile: &Profile) -> Vec<String> {
     let programs = [&hooks.on_deny, &hooks.on_exit]
         .into_iter()
         .filter_map(|argv| argv.first().map(Path::new));
+    let vm = &profile.vm;
+    let for_isolation = [&profile.gvisor.runsc, &vm.qemu, &vm.virtiofsd, &vm.kernel];
     let missing = secrets
         .iter()
         .filter_map(|secret| secret.from_file.as_deref())
         .chain(network.ca_file.as_deref())
+        .chain(for_isolation.into_iter().filter_map(Option::as_deref))
         .chain(programs.clone())
         .filter(|path| matches!(path.try_exists(), Ok(false)))
         .map(|path| format!("there is no {} on this host", path.display()));

@@ -5,7 +5,7 @@ use std::fs;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use agentrt_backend::{Backend, JoinedNamespace};
+use agentrt_backend::{Backend, JoinedNamespace, Wall};
 use agentrt_harden::{Engine, Facts, HardenedSpec, NamespaceOwner, harden};
 use agentrt_linux::{Root, neutral};
 use agentrt_policy::{Isolation, Profile, Request};
@@ -73,6 +73,8 @@ pub(crate) struct Prepared {
     /// Where the image's files are read.
     pub files: Option<Root>,
     pub namespaces: Vec<Named>,
+    /// Whether the container, or each member of the pod whose pause container it is, has a kernel to itself.
+    pub has_own_kernel: bool,
 }
 
 impl Prepared {
@@ -167,6 +169,7 @@ pub(crate) fn prepare(
         Some(layout) => layout.profile.clone(),
         None => settings.profile(caller.engine, &bundle.annotations())?,
     };
+    let has_own_kernel = agentrt_backend::chosen(profile.isolation).gives(Wall::OwnKernel);
     // A pod's pause container runs the node's own program, and only holds the network. It needs no machine.
     // Podman's is known only by its name and its command, which is too little to give up a wall for.
     if caller.engine == (Engine::Kubernetes { pause: true }) && profile.isolation == Isolation::Vm {
@@ -248,6 +251,7 @@ pub(crate) fn prepare(
         rootfs,
         files: hosts_root.or(image),
         namespaces,
+        has_own_kernel,
     })
 }
 

@@ -15,6 +15,7 @@ fn a_part_that_is_missing_stops_the_start_and_is_named() {
     for (setting, words) in [
         ("qemu = '/opt/none'", "finds no qemu at /opt/none"),
         ("virtiofsd = '/opt/none'", "finds no virtiofsd at /opt/none"),
+        ("qemu = '/usr/bin'", "finds no qemu at /usr/bin"),
         ("virtiofsd = '/etc/passwd'", "is not a program"),
         ("kernel = '/opt/none'", "finds no kernel at /opt/none"),
         ("kernel = '/etc/passwd'", "has no modules.dep"),
@@ -26,6 +27,10 @@ fn a_part_that_is_missing_stops_the_start_and_is_named() {
         let doctor = agentrt(["--profile", &profile.name(), "doctor"]).run();
         doctor.fails().says("FAIL  VM").says(words);
     }
+    let missing = Profile::new("vm.kernel = '/opt/none'");
+    agentrt(["profile", "check", &missing.name()])
+        .run()
+        .says("there is no /opt/none on this host");
 }
 
 /// The lab has no /dev/kvm. The node that this test makes has the numbers of /dev/full, so no real KVM is touched.

@@ -14,12 +14,17 @@ use agentrt_linux::{Context, neutral};
 use cpio::NewcBuilder;
 use serde::{Deserialize, Serialize};
 
-use super::guest::{INIT, MODULES};
+use super::guest::{INIT, MODULES, NETWORK_MODULES};
 use super::parts::Parts;
 use crate::{Error, Result};
 
-/// The guest's devices: their bus, the link, the files and the network.
-const DRIVERS: [&str; 4] = ["virtio_mmio", "virtio_console", "virtiofs", "virtio_net"];
+/// The guest's devices: their bus, the link and the files, and then the network.
+const DRIVERS: [(&str, &str); 4] = [
+    ("virtio_mmio", MODULES),
+    ("virtio_console", MODULES),
+    ("virtiofs", MODULES),
+    ("virtio_net", NETWORK_MODULES),
+];
 /// What no machine has booted from for so long is removed, when something new is made.
 const KEPT_FOR: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -84,10 +89,10 @@ fn members(modules: &Path) -> Result<Vec<Member>> {
     for library in agentrt_sys::machine::shared_objects() {
         paths.push((library.clone(), library));
     }
-    for (index, module) in needed.iter().enumerate() {
+    for (index, (module, directory)) in needed.iter().enumerate() {
         // The guest loads them in the order of their names.
         let name = module.file_name().unwrap_or_default().to_string_lossy();
-        let name = Path::new(MODULES).join(format!("{index:02}-{name}"));
+        let name = Path::new(directory).join(format!("{index:02}-{name}"));
         paths.push((name, modules.join(module)));
     }
     let member = |(name, path): (PathBuf, PathBuf)| {
@@ -97,13 +102,14 @@ fn members(modules: &Path) -> Result<Vec<Member>> {
     paths.into_iter().map(member).collect()
 }
 
-/// The modules of the [`DRIVERS`], each after those that it needs. The error is a driver that the kernel lacks.
+/// The modules of the [`DRIVERS`], each after those that it needs, and with its place in the initramfs. The error is a
+/// driver that the kernel lacks.
 fn load_order(
     dependencies: &str,
     built_in: &str,
-) -> std::result::Result<Vec<PathBuf>, &'static str> {
-    let mut order = Vec::new();
-    for driver in DRIVERS {
+) -> std::result::Result<Vec<(PathBuf, &'static str)>, &'static str> {
+    let mut order: Vec<(PathBuf, _)> = Vec::new();
+    for (driver, directory) in DRIVERS {
         let name = format!("/{driver}.ko");
         if built_in.lines().any(|line| line.ends_with(&name)) {
             continue;
@@ -112,8 +118,8 @@ fn load_order(
         let (module, needs) = lines.find(|(it, _)| it.contains(&name)).ok_or(driver)?;
         // depmod lists all that a module needs, with the one to load first at the end.
         for path in needs.split_whitespace().rev().chain([module]) {
-            if !order.iter().any(|listed| listed == Path::new(path)) {
-                order.push(PathBuf::from(path));
+            if !order.iter().any(|(listed, _)| listed == Path::new(path)) {
+                order.push((path.into(), directory));
             }
         }
     }
@@ -163,7 +169,7 @@ fn write(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>
 fn archive(members: Vec<Member>, mut to: impl Write) -> io::Result<()> {
     // The kernel makes no directory that the archive does not list.
     let parents = members.iter().flat_map(|it| it.name.ancestors().skip(1));
-    let mut directories = Vec::from_iter(parents.chain([Path::new(MODULES)]));
+    let mut directories = Vec::from_iter(parents.chain([MODULES, NETWORK_MODULES].map(Path::new)));
     directories.sort();
     directories.dedup();
     for directory in directories {
@@ -185,7 +191,7 @@ fn each_module_comes_once_and_after_those_that_it_needs() {
     let dependencies = "k/virtio_net.ko.xz: k/net_failover.ko.xz k/failover.ko.xz k/virtio.ko.xz\n\
                         k/not_virtio_mmio.ko:\nk/virtio_mmio.ko: k/virtio.ko.xz\n";
     let order = load_order(dependencies, "k/virtiofs.ko\nk/virtio_console.ko\n").unwrap();
-    let names = Vec::from_iter(order.iter().map(|it| it.file_prefix().unwrap()));
+    let names = Vec::from_iter(order.iter().map(|(it, _)| it.file_prefix().unwrap()));
     assert_eq!(
         names,
         [

@@ -81,7 +81,10 @@ impl Machine {
             // Each of the two exits with 0 when it loses the other.
             fd::wait_readable(&self.qemu.pidfd, Some(Instant::now() + GRACE));
             match (self.qemu.status(), self.virtiofsd.status()) {
-                (Some(status @ 1..), _) => format!("QEMU has ended with status {status}"),
+                (Some(qemus @ 1..), Some(other)) => {
+                    format!("QEMU has ended with status {qemus}, and virtiofsd with {other}")
+                }
+                (Some(status @ 1..), None) => format!("QEMU has ended with status {status}"),
                 (_, Some(status @ 1..)) => format!("virtiofsd has ended with status {status}"),
                 (None, Some(0)) => "virtiofsd has ended".into(),
                 _ => "the guest has stopped".into(),
@@ -164,6 +167,8 @@ fn virtiofsd_flags(listener: &UnixListener) -> io::Result<Vec<String>> {
         "--announce-submounts".into(),
         // Each write goes to the host at once, so that the end of the machine loses none.
         "--cache=auto".into(),
+        // Listing a directory would look up each entry, which takes a right that listing does not, and a descriptor.
+        "--no-readdirplus".into(),
         "--xattr".into(),
         // Otherwise the guest would ask for a file's capabilities before each write.
         "--killpriv-v2".into(),

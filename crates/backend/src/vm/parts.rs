@@ -84,7 +84,10 @@ fn program(key: &str, named: &Option<PathBuf>, usual: &[&str], package: &str) ->
         Some(path) => vec![path.as_path()],
         None => usual.iter().map(Path::new).collect(),
     };
-    let Some(path) = places.iter().find_map(|it| it.canonicalize().ok()) else {
+    let Some(path) = places
+        .iter()
+        .find_map(|it| it.canonicalize().ok().filter(|it| it.is_file()))
+    else {
         let place = match named {
             Some(path) => format!("at {}", path.display()),
             None => "in /usr or /usr/local".into(),
@@ -92,7 +95,7 @@ fn program(key: &str, named: &Option<PathBuf>, usual: &[&str], package: &str) ->
         return Err(not_installed(key, &place, package));
     };
     match path.metadata() {
-        Ok(file) if file.is_file() && file.permissions().mode() & 0o005 == 0o005 => Ok(path),
+        Ok(file) if file.permissions().mode() & 0o005 == 0o005 => Ok(path),
         _ => Err(Error::Reported(format!(
             "{} is not a program that every user may read and run, as the sandbox user must; `chmod 755` it, or name \
              another in the profile's `[vm] {key}`",

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use agentrt_backend::{Child, Handover, Wall};
+use agentrt_backend::{Child, Handover};
 use agentrt_harden::{Engine, MountKind};
 use agentrt_linux::Context;
 use agentrt_linux::cgroup::Cgroup;
@@ -132,7 +132,7 @@ fn announces_changes(prepared: &Prepared) -> bool {
 
 fn pid_namespace(plan: &Plan<'_>) -> PidNamespace {
     let mut asked = namespaces::listed(&plan.bundle.spec);
-    if !plan.prepared.backend().gives(Wall::OwnKernel) {
+    if !plan.prepared.has_own_kernel {
         PidNamespace::Shared
     } else if asked.any(|(kind, _)| kind == LinuxNamespaceType::Pid) {
         PidNamespace::Refused

@@ -34,7 +34,7 @@ pub(super) fn prepare_the_kernel() -> Result<()> {
         };
         mount().at("mount", place)?;
     }
-    load_modules()?;
+    load_modules(MODULES)?;
     for (file, value) in [
         // The container's cgroup keeps the workload from exhausting the memory, but for the kernel's own use.
         ("/proc/self/oom_score_adj", "-1000"),
@@ -60,8 +60,8 @@ fn leave_the_first_mount() -> io::Result<()> {
     Ok(chroot(".")?)
 }
 
-fn load_modules() -> Result<()> {
-    let files = fs::read_dir(MODULES).at("list", MODULES)?;
+pub(super) fn load_modules(directory: &str) -> Result<()> {
+    let files = fs::read_dir(directory).at("list", directory)?;
     let mut modules: Vec<PathBuf> = files.flatten().map(|file| file.path()).collect();
     modules.sort();
     for module in modules {

@@ -67,6 +67,8 @@ fn launch<'a>(
         (Some(ToCommand::Create(setup, command)), None) => {
             let writable = root::stage(&setup)?.into_iter().map(Fd::new).collect();
             supervisor::make_cgroup(setup.pids).or_cannot("make the guest's cgroup")?;
+            // The spec's sysctls may name the interface.
+            guest.network.wait();
             let (pid, pidfd, handover) =
                 guest
                     .launcher

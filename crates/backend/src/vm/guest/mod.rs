@@ -18,7 +18,7 @@ use std::sync::{Arc, OnceLock};
 use agentrt_linux::Context;
 use rustix::system::{RebootCommand, reboot};
 
-use super::link::{Link, Side};
+use super::link::{self, Link, Side};
 use super::messages::{FromGuest, ToGuest};
 use super::mirror::Mirror;
 use crate::Result;
@@ -32,6 +32,8 @@ pub const ROLE: &str = "guest-init";
 pub(super) const INIT: &str = "/agentrt";
 /// Where the initramfs has the modules to load.
 pub(super) const MODULES: &str = "/agentrt-modules";
+/// Those of them that are loaded later, while the files are mounted.
+pub(super) const NETWORK_MODULES: &str = "/agentrt-network-modules";
 /// The name under which the staged root is shared.
 pub(super) const SHARE: &str = "root";
 
@@ -40,6 +42,8 @@ struct Guest {
     link: Arc<Link>,
     mirror: Arc<Mirror>,
     launcher: Launcher,
+    /// It is set once the network is up.
+    network: OnceLock<()>,
     /// Once its first process exists.
     container: OnceLock<Container>,
 }
@@ -68,14 +72,25 @@ fn serve() -> Result<Infallible> {
     let launcher = Launcher::fork()?;
     let link = Link::new(boot::open_the_port()?, Side::Guest);
     link.send(&FromGuest::Hello).or_cannot("reach the host")?;
-    network::set_up().or_cannot("set the network up")?;
     let tell = |link: &Link, ports| link.send(&FromGuest::Ports(ports));
     let guest = Arc::new(Guest {
         mirror: Mirror::new(link.clone(), tell, Default::default()),
         link,
         launcher,
+        network: OnceLock::new(),
         container: OnceLock::new(),
     });
+    let threads_guest = guest.clone();
+    let spawned = link::spawn(move || {
+        let set_up = || {
+            boot::load_modules(NETWORK_MODULES)?;
+            Result::Ok(network::set_up().or_cannot("set the network up")?)
+        };
+        threads_guest
+            .network
+            .get_or_init(|| set_up().unwrap_or_else(|error| give_up(error)));
+    });
+    spawned.or_cannot("start a thread")?;
 
     let mut clock = Clock::default();
     let mut letterboxes = HashMap::new();
