@@ -97,3 +97,10 @@ pub struct Exec<'a> {
     pub cgroup: Option<&'a Cgroup>,
     pub options: ProcessOptions,
 }
+
+impl<'a> Exec<'a> {
+    pub(crate) fn cgroup_entry(&self) -> CgroupEntry<'a> {
+        self.cgroup
+            .map_or(CgroupEntry::NoCgroup, CgroupEntry::Existing)
+    }
+}

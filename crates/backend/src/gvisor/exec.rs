@@ -8,18 +8,15 @@ use super::messages::Task;
 use crate::spawn::Spawn;
 use crate::stand_in::messages::Admission;
 use crate::stand_in::{self, StandIn};
-use crate::{CgroupEntry, Child, Error, Exec, Result};
+use crate::{Child, Error, Exec, Result};
 
 pub(super) fn exec(sealing: &Sealing, exec: Exec<'_>) -> Result<Child> {
+    let spawn = Spawn::new(exec.cgroup_entry(), &exec.options);
     let (reply, warden) = control::ask(exec.control_socket, &Request::Exec(exec.rewrites), None)?;
     let Reply::Admitted(Admission::<Jail> { holder, jail }) = reply else {
         return Err(Error::NotRunning);
     };
 
-    let cgroup = exec
-        .cgroup
-        .map_or(CgroupEntry::NoCgroup, CgroupEntry::Existing);
-    let spawn = Spawn::new(cgroup, &exec.options);
     // gVisor's processes have the groups of the container's first process, and can give an exec no others.
     let user = exec.context.outside_user(exec.hardened.process().user());
     let mut groups = user.additional_gids().clone().unwrap_or_default();

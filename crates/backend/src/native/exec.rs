@@ -17,10 +17,11 @@ use super::executor::{Ruleset, Sealing};
 use super::launch::Launch;
 use super::messages::{Admission, Entered};
 use super::{State, translate};
-use crate::{CgroupEntry, Child, Error, Exec, Result, rlimits};
+use crate::{Child, Error, Exec, Result, rlimits};
 
 pub(super) fn exec(state: &State, exec: Exec<'_>) -> Result<Child> {
     let process = exec.hardened.process();
+    let cgroup = exec.cgroup_entry();
     let (reply, warden) =
         control::ask::<Admission>(exec.control_socket, &Request::Exec(exec.rewrites), None)?;
     let Reply::Admitted(admission) = reply else {
@@ -41,9 +42,7 @@ pub(super) fn exec(state: &State, exec: Exec<'_>) -> Result<Child> {
         spec,
         first: None,
         state_dir: exec.state_dir,
-        cgroup: exec
-            .cgroup
-            .map_or(CgroupEntry::NoCgroup, CgroupEntry::Existing),
+        cgroup,
         options: exec.options,
         sealing: Sealing {
             process: process.clone(),

@@ -11,17 +11,14 @@ use crate::native::elsewhere;
 use crate::spawn::Spawn;
 use crate::stand_in::messages::Admission;
 use crate::stand_in::{self, StandIn, streams};
-use crate::{CgroupEntry, Child, Error, Exec, Result};
+use crate::{Child, Error, Exec, Result};
 
 pub(super) fn exec(exec: Exec<'_>) -> Result<Child> {
+    let spawn = Spawn::new(exec.cgroup_entry(), &exec.options);
     let (reply, warden) = control::ask(exec.control_socket, &Request::Exec(exec.rewrites), None)?;
     let Reply::Admitted(Admission::<Jail> { holder, jail }) = reply else {
         return Err(Error::NotRunning);
     };
-    let cgroup = exec
-        .cgroup
-        .map_or(CgroupEntry::NoCgroup, CgroupEntry::Existing);
-    let spawn = Spawn::new(cgroup, &exec.options);
 
     // The hub carries the command's streams, and its attendant's channel into the guest.
     let process = exec.hardened.process();
