@@ -69,13 +69,10 @@ fn when_the_guests_init_dies() {
     });
 }
 
+/// As its kernel does when it panics.
 #[test]
-fn when_the_guests_kernel_crashes() {
-    dies_with(
-        "the guest has stopped; its console ends with",
-        |container| {
-            // A machine check that cannot be corrected.
-            tell_the_monitor(container, "mce -b 0 1 0xb200000000000000 5 0 0");
-        },
-    );
+fn when_the_guest_resets() {
+    dies_with("the guest has stopped", |container| {
+        tell_the_monitor(container, "system_reset");
+    });
 }

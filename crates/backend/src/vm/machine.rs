@@ -245,6 +245,9 @@ fn kernel_flags(is_emulated: bool) -> String {
     let mut flags =
         "console=ttyS0 quiet panic=-1 reboot=t lsm=landlock,yama audit=0 cryptomgr.notests"
             .to_owned();
+    // The kernel would refuse to reserve more than the machine has, which a container on the host may. So it is the use
+    // that meets the limit, and is recorded.
+    flags += " sysctl.vm.overcommit_memory=1";
     // An emulator on a busy host fails the kernel's own measurement, and the boot then hangs.
     if is_emulated && let Some(rate) = time_stamp_khz() {
         flags += &format!(" tsc_early_khz={rate} tsc=reliable no_timer_check");
