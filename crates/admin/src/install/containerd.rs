@@ -3,6 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use toml_edit::{Array, DocumentMut, Item};
 
+use super::imports::Neighbours;
 use super::tables::{get, parse, set, set_default, table};
 use super::{NAMES, Registration};
 
@@ -49,29 +50,59 @@ fn runtimes(config: &DocumentMut) -> Option<&Item> {
 }
 
 fn default_name(config: &DocumentMut) -> &str {
-    let named = || get(config, &section(config).ok()?)?.get(DEFAULT)?.as_str();
-    named().unwrap_or("runc")
+    named_default(config).unwrap_or("runc")
 }
 
-pub fn install(text: &str, registration: &Registration, notes: &mut Vec<&str>) -> Result<String> {
+fn named_default(config: &DocumentMut) -> Option<&str> {
+    get(config, &section(config).ok()?)?.get(DEFAULT)?.as_str()
+}
+
+/// Whether `config` sets CRI up in a format that containerd 1 reads.
+pub fn has_settings_of_version_2(config: &DocumentMut) -> bool {
+    version(config) < Some(3)
+        && [CRI, "cri"]
+            .iter()
+            .any(|it| get(config, &["plugins", it]).is_some())
+}
+
+/// The kubelet's cgroup driver is the one that the default runtime has. Of `files`, a later overrides an earlier.
+fn uses_systemd(files: &[&DocumentMut]) -> bool {
+    let latest = || files.iter().rev();
+    let default = latest().find_map(|it| named_default(it).filter(|name| !NAMES.contains(name)));
+    let setting = |config: &&DocumentMut| {
+        let runtime = runtimes(config)?.get(default.unwrap_or("runc"))?;
+        runtime.get("options")?.get("SystemdCgroup")?.as_bool()
+    };
+    latest().find_map(setting).unwrap_or(false)
+}
+
+pub fn install(
+    text: &str,
+    registration: &Registration,
+    neighbours: &Neighbours,
+    notes: &mut Vec<String>,
+) -> Result<String> {
     let mut config = parse(text)?;
-    if version(&config) == Some(1) {
+    let parent = neighbours.parent.as_ref().map(|(_, document)| document);
+    if let Some(parents) = parent.and_then(version).filter(|it| *it > 1) {
+        let own = config.get("version").and_then(Item::as_integer);
+        ensure!(
+            own.is_none_or(|own| own == parents),
+            "its `version` is not {parents}, as that of the file which imports it; remove it"
+        );
+        set(config.as_table_mut(), "version", parents);
+    } else if version(&config) == Some(1) {
         raise_to_version_2(&mut config)?;
     }
     let section = section(&config)?;
-    // The kubelet's cgroup driver is the one that the default runtime has.
-    let systemd = || {
-        runtimes(&config)?
-            .get(default_name(&config))?
-            .get("options")?
-            .get("SystemdCgroup")?
-            .as_bool()
-    };
-    let systemd = systemd().unwrap_or(false);
-    let lacks_runc = runtimes(&config).is_none();
+    let mut files = vec![parent.unwrap_or(&config)];
+    files.extend(&neighbours.imported);
+    files.extend(parent.map(|_| &config));
+    let systemd = uses_systemd(&files);
+    let lacks_runc = runtimes(&config).or_else(|| runtimes(parent?)).is_none();
 
     let list = |key| {
-        config
+        files[0]
             .get(key)
             .and_then(Item::as_array)
             .into_iter()
@@ -80,12 +111,14 @@ pub fn install(text: &str, registration: &Registration, notes: &mut Vec<&str>) -
     if list("disabled_plugins").any(|name| name.as_str().is_some_and(|name| name.ends_with("cri")))
     {
         notes.push(
-            "`disabled_plugins` turns off CRI, which Kubernetes needs, though `ctr` does not",
+            "`disabled_plugins` turns off CRI, which Kubernetes needs, though `ctr` does not"
+                .into(),
         );
     }
-    if list("imports").next().is_some() {
-        notes
-            .push("an imported file can replace this section; check with `containerd config dump`");
+    if parent.is_none() && !neighbours.imported.is_empty() {
+        notes.push(
+            "an imported file can replace this section; check with `containerd config dump`".into(),
+        );
     }
 
     let containerd = table(config.as_table_mut(), &section)?;

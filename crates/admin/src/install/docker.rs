@@ -1,6 +1,7 @@
 //! Docker's `daemon.json`, edited in place so that its order and layout stay.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -18,8 +19,7 @@ const RELOAD_PATIENCE: Duration = Duration::from_secs(10);
 /// The editor also takes comments and the like, which Docker does not, so the text is read twice.
 fn parse(text: &str) -> Result<(Value, CstRootNode)> {
     let text = if text.trim().is_empty() { "{}\n" } else { text };
-    let value: Value =
-        serde_json::from_str(text.trim_start_matches('\u{feff}')).context("it is not JSON")?;
+    let value: Value = serde_json::from_str(text).context("it is not JSON")?;
     ensure!(value.is_object(), "it is not a JSON object");
     Ok((value, CstRootNode::parse(text, &Default::default())?))
 }
@@ -114,16 +114,19 @@ pub fn uninstall(text: &str, backups: &[String]) -> Result<String> {
             .iter()
             .filter_map(|text| Some(default(&parse(text).ok()?.0)));
         let earlier = earlier.find(|name| !ours.contains(name.as_str()));
-        let earlier = earlier.filter(|name| before["runtimes"].get(name).is_some());
+        // A name with dots is a shim's, and needs no entry.
+        let earlier =
+            earlier.filter(|name| name.contains('.') || before["runtimes"].get(name).is_some());
         set(&config, DEFAULT, earlier.unwrap_or("runc".into()));
     }
     Ok(root.to_string())
 }
 
-/// Signals the system's daemon, and says whether it then has agentrt's runtimes as in `text`.
-pub fn reload(text: &str) -> bool {
+/// Signals the daemon whose pid file and socket are in `directory`, and says whether it then has agentrt's runtimes
+/// as in `text`.
+pub fn reload(directory: &Path, text: &str) -> bool {
     let signal = || {
-        let pid: i32 = fs::read_to_string("/var/run/docker.pid")
+        let pid: i32 = fs::read_to_string(directory.join("docker.pid"))
             .ok()?
             .trim()
             .parse()
@@ -140,7 +143,7 @@ pub fn reload(text: &str) -> bool {
         return false;
     };
     let deadline = Instant::now() + RELOAD_PATIENCE;
-    while let Some(loaded) = loaded_config().filter(|_| Instant::now() < deadline) {
+    while let Some(loaded) = loaded_config(directory).filter(|_| Instant::now() < deadline) {
         let same = |name: &&str| {
             ["path", "runtimeArgs"]
                 .iter()
@@ -155,13 +158,13 @@ pub fn reload(text: &str) -> bool {
     false
 }
 
-fn loaded_config() -> Option<Value> {
+fn loaded_config(directory: &Path) -> Option<Value> {
     const FORMAT: &str =
         r#"{"runtimes":{{json .Runtimes}},"default-runtime":{{json .DefaultRuntime}}}"#;
     let info = Command::new("docker")
         .args([
             "--host",
-            "unix:///var/run/docker.sock",
+            &format!("unix://{}/docker.sock", directory.display()),
             "info",
             "--format",
             FORMAT,

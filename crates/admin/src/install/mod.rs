@@ -3,8 +3,12 @@
 mod containerd;
 mod docker;
 mod file;
+mod imports;
+mod place;
 mod podman;
+mod rancher;
 mod tables;
+mod uninstall;
 
 use std::env;
 use std::os::unix::fs::MetadataExt;
@@ -15,6 +19,8 @@ use agentrt_runtime::Settings;
 use anyhow::{Context, Result, bail, ensure};
 
 use self::file::ConfigFile;
+use self::imports::Neighbours;
+use self::place::Place;
 
 /// The runtime's name in every engine.
 const NAME: &str = "agentrt";
@@ -55,6 +61,10 @@ pub struct Done {
     pub report: String,
     pub notes: Vec<String>,
 }
+
+/// What `--default` gives up under Docker, and what it does not.
+const DOCKER_DEFAULT: &str = "every container that names no other runtime is now guarded; the steps of `docker build` \
+    are not: they need root, and run under runc, with either builder";
 
 /// What an engine is to be told.
 struct Registration {
@@ -117,23 +127,30 @@ impl Target {
             .chunks(2)
             .any(|it| further.is_none() || it[0] != "--isolation");
         let mut notes = Vec::new();
-        let file = self.open()?;
-        let edited = match self.engine {
-            Engine::Docker => {
-                let mut runtimes = vec![(NAME.to_owned(), flags)];
-                let profiles = Library::new(&request.settings.config_dir).list(Kind::Profile);
-                for profile in profiles.iter().filter(|_| request.per_profile) {
-                    let flags = runtime_flags(request, Some(&profile.name))?;
-                    runtimes.push((format!("{NAME}-{}", profile.name), flags));
-                }
-                docker::check_words(&runtimes)?;
-                docker::install(file.text(), &registration, &runtimes)
+        let place = Place::find(&self)?;
+        let file = ConfigFile::read(&place)?;
+        let mut runtimes = vec![(NAME.to_owned(), flags)];
+        if self.engine == Engine::Docker {
+            let profiles = Library::new(&request.settings.config_dir).list(Kind::Profile);
+            for profile in profiles.iter().filter(|_| request.per_profile) {
+                let flags = runtime_flags(request, Some(&profile.name))?;
+                runtimes.push((format!("{NAME}-{}", profile.name), flags));
             }
-            _ if request.per_profile || has_other_flags => bail!(
+            docker::check_words(&runtimes)?;
+            notes.extend(request.default.then(|| DOCKER_DEFAULT.into()));
+        } else if request.per_profile || has_other_flags {
+            bail!(
                 "only Docker's configuration can hold agentrt's flags; put the settings in the \
                  profile `default` (for Kubernetes, `kubernetes`), or use Podman's --runtime-flag"
-            ),
-            Engine::Containerd => containerd::install(file.text(), &registration, &mut notes),
+            );
+        }
+        let edited = match self.engine {
+            Engine::Docker => docker::install(file.text(), &registration, &runtimes),
+            Engine::Containerd => {
+                let neighbours = Neighbours::of(&place.path, file.text())?;
+                neighbours.check(&mut notes)?;
+                containerd::install(file.text(), &registration, &neighbours, &mut notes)
+            }
             Engine::Podman => podman::install(file.text(), &registration),
         };
         // The link comes first, so that the configuration never names a program that is not there.
@@ -143,40 +160,10 @@ impl Target {
             }
             _ => String::new(),
         };
-        let report = linked + &self.finish(&file, edited)?;
-        Ok(Done {
-            report,
-            notes: notes.into_iter().map(String::from).chain(warning).collect(),
-        })
-    }
-
-    pub fn uninstall(self) -> Result<Done> {
-        let file = self.open()?;
-        let edited = match self.engine {
-            _ if file.text().trim().is_empty() => Ok(file.text().into()),
-            Engine::Docker => docker::uninstall(file.text(), &file.backups()),
-            Engine::Containerd => containerd::uninstall(file.text(), &file.backups()),
-            Engine::Podman => podman::uninstall(file.text()),
-        };
-        let mut done = Done {
-            report: self.finish(&file, edited)?,
-            notes: Vec::new(),
-        };
-        let link_of = |name: &&str| match self.engine {
-            Engine::Docker => None,
-            Engine::Containerd => containerd::program_of(name, file.text()),
-            Engine::Podman => podman::program_of(name, file.text()),
-        };
-        let links = NAMES[1..].iter().filter_map(link_of);
-        for link in links.filter(|it| Path::new(it).is_symlink()) {
-            done.notes.push(format!(
-                "the containers that exist now still need the link {link}; remove it when they have gone"
-            ));
-        }
-        if self.engine == Engine::Podman {
-            done.notes.push("Podman cannot stop or remove agentrt's containers without the runtime; if any are left, install it again first".into());
-        }
-        Ok(done)
+        let edited = edited.with_context(|| left_alone(&file))?;
+        let report = linked + &self.finish(&place, &file, &edited, None)?;
+        notes.extend(warning);
+        Ok(Done { report, notes })
     }
 
     /// Returns what was done, in words.
@@ -211,61 +198,66 @@ impl Target {
         Ok(replaceable(binary))
     }
 
-    fn open(&self) -> Result<ConfigFile> {
-        if let Some(path) = &self.file {
-            return ConfigFile::read(path);
-        }
-        let name = match self.engine {
-            Engine::Docker => "docker/daemon.json",
-            Engine::Containerd => "containerd/config.toml",
-            Engine::Podman => "containers/containers.conf.d/50-agentrt.conf",
-        };
-        if rustix::process::geteuid().is_root() {
-            return ConfigFile::read(&Path::new("/etc").join(name));
-        }
-        ensure!(
-            self.engine == Engine::Podman || self.dry_run,
-            "/etc/{name} is root's; run this as root, or name a rootless engine's file with --file"
-        );
-        let own = env::var_os("XDG_CONFIG_HOME")
-            .filter(|dir| !dir.is_empty())
-            .map(PathBuf::from);
-        let base = match self.engine {
-            Engine::Podman => own
-                .or_else(|| Some(env::home_dir()?.join(".config")))
-                .context("set HOME")?,
-            _ => "/etc".into(),
-        };
-        ConfigFile::read(&base.join(name))
-    }
-
-    fn finish(&self, file: &ConfigFile, edited: Result<String>) -> Result<String> {
-        let path = file.path().display();
-        let edited =
-            edited.with_context(|| format!("{path} was left as it is; mend it, and try again"))?;
+    /// Stores `edited`, or the `original` if there is one. Returns what was done, in words.
+    fn finish(
+        &self,
+        place: &Place,
+        file: &ConfigFile,
+        edited: &str,
+        original: Option<Original<'_>>,
+    ) -> Result<String> {
         if edited == file.text() {
-            return Ok(format!("{path} needs no change\n"));
+            return Ok(format!("{} needs no change\n", file.path().display()));
         }
-        let mut report = file.diff(&edited);
+        let last = match original {
+            Some(Original::Text(text)) => Some(text),
+            Some(Original::NoFile) => None,
+            None => Some(edited),
+        };
+        let mut report = file.diff(last.unwrap_or_default());
         if self.dry_run {
-            report += "Nothing was changed.\n";
-        } else {
-            if let Some(backup) = file.replace(&edited)? {
-                report += &format!("The earlier file is now {}.\n", backup.display());
-            }
-            report += match self.engine {
-                Engine::Docker if self.file.is_none() && docker::reload(&edited) => {
-                    "Docker has reloaded its configuration.\n"
-                }
-                Engine::Docker => "Now reload Docker: systemctl reload docker\n",
-                Engine::Containerd => {
-                    "Now restart containerd, which leaves containers running: systemctl restart containerd\n"
-                }
-                Engine::Podman => "Podman reads this at its next command.\n",
-            };
+            return Ok(report + "Nothing was changed.\n");
         }
+        if let Some(backup) = file.back_up()? {
+            report += &format!("The earlier file is now {}.\n", backup.display());
+        }
+        // A reload passes over the keys that a file lacks, so Docker must first see one that has them.
+        let mut has_reloaded = false;
+        if let Some(directory) = &place.daemon {
+            file.replace(Some(edited))?;
+            has_reloaded = docker::reload(directory, edited);
+        }
+        file.replace(last)?;
+        report += &match self.engine {
+            Engine::Docker if has_reloaded => "Docker has reloaded its configuration.\n".into(),
+            Engine::Docker if last == Some(edited) => {
+                format!("Now reload Docker: {}\n", place.systemctl("reload"))
+            }
+            Engine::Docker => format!(
+                "Now restart Docker, as a reload would keep the runtime: {}\n",
+                place.systemctl("restart")
+            ),
+            Engine::Containerd => format!(
+                "Now restart containerd, which leaves containers running: {}\n",
+                place.systemctl("restart")
+            ),
+            Engine::Podman => "Podman reads this at its next command.\n".into(),
+        };
         Ok(report)
     }
+}
+
+/// What there was before `install`.
+enum Original<'a> {
+    Text(&'a str),
+    NoFile,
+}
+
+fn left_alone(file: &ConfigFile) -> String {
+    format!(
+        "{} was left as it is; mend it, and try again",
+        file.path().display()
+    )
 }
 
 /// A warning, if someone other than root and the caller could replace `binary`.
