@@ -105,6 +105,10 @@ impl Cli {
     pub fn from_arguments() -> Result<Self, clap::Error> {
         let mut cli = Self::of_an_engine(&env::args_os().collect::<Vec<_>>())
             .map_or_else(Self::try_parse, Ok)?;
+        // `create` and `exec` change their directory.
+        for log in &mut cli.globals.engine.log {
+            *log = absolute(std::mem::take(log));
+        }
         // Of a global flag on both sides of the verb, clap keeps only the later. These add up.
         let Globals {
             allow, end_to_end, ..

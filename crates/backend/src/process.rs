@@ -1,5 +1,6 @@
 //! A process that a backend starts: its streams, and the handle on it.
 
+use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 
 use agentrt_linux::fd::file_type;
@@ -10,6 +11,7 @@ use rustix::fs::FileType;
 use rustix::process::{WaitId, WaitIdOptions, waitid};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{Winsize, tcsetwinsize};
+use rustix::thread::CpuSet;
 
 use crate::{Error, Result};
 
@@ -64,11 +66,18 @@ pub(crate) fn apply_console_size(terminal: impl AsFd, process: &Process) {
 }
 
 /// What a new process gets besides its hardened spec.
+#[derive(Default)]
 pub struct ProcessOptions {
     pub streams: Streams,
     pub oom_score_adj: Option<i32>,
     /// Whether it gets a session keyring of its own, and not the caller's.
     pub new_keyring: bool,
+    /// The processors that it may use, within its cgroup's. With none it keeps the caller's.
+    pub cpus: Option<CpuSet>,
+    /// The `cgroup.procs` of each cgroup beneath the container's that it is to be in.
+    pub sub_cgroups: Vec<File>,
+    /// Whether its terminal leaves a line's end as it is, since the output goes to no other terminal.
+    pub plain_newlines: bool,
     /// Printed on its standard error just before its command runs.
     pub greeting: String,
 }

@@ -4,7 +4,7 @@ use oci_spec::runtime::{PosixRlimitType as Type, Process};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use agentrt_harden::HardenedSpec;
-use agentrt_linux::Context;
+use agentrt_linux::{Context, fd};
 
 use crate::Result;
 
@@ -13,6 +13,10 @@ use crate::Result;
 pub(crate) fn of(process: &Process, fallback: Option<(u64, u64)>) -> Vec<(Resource, Rlimit)> {
     let finite = |value| (value != u64::MAX).then_some(value);
     let mut limits = Vec::new();
+    let mut asked = process.rlimits().iter().flatten();
+    if asked.all(|it| it.typ() != Type::RlimitNofile) {
+        limits.extend(fd::limit_before_raising().map(|limit| (Resource::Nofile, limit)));
+    }
     for asked in process.rlimits().iter().flatten() {
         limits.push((
             resource(asked.typ()),

@@ -16,6 +16,7 @@ use agentrt_protocol::Channel;
 use agentrt_protocol::launch::Go;
 use agentrt_sys::process::{fork, fork_into, fork_sibling, new_session_keyring};
 use rustix::process::{DumpableBehavior, Pid, WaitOptions, set_dumpable_behavior, waitpid};
+use rustix::thread::{CpuSet, sched_setaffinity};
 use tracing::debug;
 
 use crate::{CgroupEntry, Child, Error, ProcessOptions, Result};
@@ -27,6 +28,7 @@ pub(crate) struct Spawn<'a> {
     cgroup: CgroupEntry<'a>,
     oom_score_adj: Option<i32>,
     new_keyring: bool,
+    cpus: Option<CpuSet>,
 }
 
 impl<'a> Spawn<'a> {
@@ -35,6 +37,7 @@ impl<'a> Spawn<'a> {
             cgroup,
             oom_score_adj: options.oom_score_adj,
             new_keyring: options.new_keyring,
+            cpus: options.cpus,
         }
     }
 
@@ -54,12 +57,16 @@ impl<'a> Spawn<'a> {
             let forked: Forked = outcome.map_err(|error| error.to_string());
             i32::from(theirs.send(&forked).is_err())
         };
-        let intermediate = match self.cgroup {
-            CgroupEntry::Existing(Cgroup::V2(directory)) => fork_into(
+        let unified = match self.cgroup {
+            CgroupEntry::Existing(cgroup) => cgroup.unified(),
+            _ => None,
+        };
+        let intermediate = match unified {
+            Some(directory) => fork_into(
                 File::open(directory).at("open", directory)?.as_fd(),
                 intermediate,
             ),
-            _ => fork(intermediate),
+            None => fork(intermediate),
         };
         let intermediate = intermediate.or_cannot("start a process in the container")?;
         drop(theirs);
@@ -98,6 +105,9 @@ impl<'a> Spawn<'a> {
             new_session_keyring().or_cannot("make a session keyring")?;
         }
         prepare()?;
+        if let Some(cpus) = &self.cpus {
+            sched_setaffinity(None, cpus).or_cannot("set the CPU affinity")?;
+        }
         // The workload can see the child, and must not reach its descriptors or memory.
         set_dumpable_behavior(DumpableBehavior::NotDumpable).or_cannot("hide the process")?;
         let child = fork_sibling(work).or_cannot("start a process in the container")?;

@@ -4,7 +4,6 @@ use std::os::fd::AsFd;
 
 use agentrt_protocol::gate::{FromGate, ToGate};
 use agentrt_protocol::{Channel, Fd};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tracing::debug;
@@ -57,12 +56,7 @@ fn prepare(channel: &Channel) -> Result<(LocalRuntime, Parts), Error> {
     };
     let resolver = Resolver::new(take(sides.resolv_conf)?, take(sides.hosts)?);
     let ingress = serve::bind_ingress(&config)?;
-    let descriptors = getrlimit(Resource::Nofile);
-    let all = Rlimit {
-        current: descriptors.maximum,
-        ..descriptors
-    };
-    setrlimit(Resource::Nofile, all).during("raise its descriptor limit")?;
+    agentrt_linux::fd::raise_limit().during("raise its descriptor limit")?;
     let runtime = Builder::new_current_thread()
         .enable_all()
         .build_local(LocalOptions::default())

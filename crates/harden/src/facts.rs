@@ -44,6 +44,10 @@ pub struct Facts<'a> {
     pub hostname: String,
     /// Under a rootless runtime: the ids that exist in its user namespace, each mapped to itself.
     pub rootless: Option<IdMap>,
+    /// The ids of the user namespace that the spec names by path, unless that is the runtime's own.
+    pub joined_ids: Option<IdMap>,
+    pub has_cgroup_v2: bool,
+    pub has_selinux: bool,
     /// Canonical.
     pub rootfs: PathBuf,
     /// Where the runtime writes the plan's files for this container.

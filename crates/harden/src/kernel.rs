@@ -48,7 +48,7 @@ pub(crate) fn harden(
     if isolation != Isolation::Gvisor {
         force_masks(linux, changes);
     }
-    drop_unsupported(linux, changes);
+    drop_propagation(linux, changes);
     refuse_host_sysctls(linux)
 }
 
@@ -103,7 +103,7 @@ fn force_masks(linux: &mut Linux, changes: &mut Changes) {
     ));
 }
 
-fn drop_unsupported(linux: &mut Linux, changes: &mut Changes) {
+fn drop_propagation(linux: &mut Linux, changes: &mut Changes) {
     let reason = "a mount that the host makes later would arrive writable";
     linux.set_rootfs_propagation(changes.set(
         "linux.rootfsPropagation",
@@ -111,10 +111,6 @@ fn drop_unsupported(linux: &mut Linux, changes: &mut Changes) {
         None,
         reason,
     ));
-    let reason = "agentrt does not set it up";
-    linux.set_intel_rdt(changes.set("linux.intelRdt", linux.intel_rdt(), None, reason));
-    let reason = "the process runs without an SELinux label, so its mounts need none";
-    linux.set_mount_label(changes.set("linux.mountLabel", linux.mount_label(), None, reason));
 }
 
 fn refuse_host_sysctls(linux: &Linux) -> Result<(), Error> {

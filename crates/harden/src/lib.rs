@@ -16,6 +16,7 @@ mod process;
 mod resources;
 mod seccomp;
 mod trust;
+mod unsupported;
 
 use std::path::PathBuf;
 
@@ -27,13 +28,15 @@ pub use change::{Change, Loss};
 pub use error::Error;
 pub use facts::{Engine, Facts, NamespaceOwner, Probe, Source, SourceKind};
 pub use mounts::{
-    Inheritance, MountKind, MountPlan, PlannedMount, SYSTEM_DIRECTORIES, is_system_directory,
+    Inheritance, MountIds, MountKind, MountPlan, PlannedMount, SYSTEM_DIRECTORIES,
+    is_system_directory,
 };
 pub use namespaces::Outer;
 pub use process::{Context, IdMap, Mapping, placeholder};
 pub use resources::{has_swap_limit, keep_limits};
 pub use seccomp::own_filter;
 pub use trust::{SYSTEM_ROOTS, TrustStores, named_roots};
+pub use unsupported::refuse_unified;
 
 use change::Changes;
 
@@ -70,9 +73,10 @@ pub fn harden(mut spec: Spec, profile: &Profile, facts: &Facts<'_>) -> Result<Ha
     let asked_user = process.user().clone();
     process::leave_the_session(&mut process, facts, &mut changes);
     let account = process::Account::of(&process, profile, facts);
+    namespaces::keep_shared_names(&mut spec, &linux, facts, &mut changes);
     let hostname = spec.hostname().as_deref().filter(|name| !name.is_empty());
     let stores = TrustStores::of(&process, account.home.as_ref(), facts.probe);
-    let context = Context::new(
+    let mut context = Context::new(
         &account,
         hostname.unwrap_or(&facts.hostname),
         &linux,
@@ -84,7 +88,10 @@ pub fn harden(mut spec: Spec, profile: &Profile, facts: &Facts<'_>) -> Result<Ha
     process::require_secrets(&process, profile, facts.engine)?;
 
     let outer = namespaces::force_private(&mut linux, profile, facts, &mut changes)?;
+    namespaces::join_user_if_alike(&mut linux, &context, facts, &mut changes);
     kernel::harden(&mut linux, profile.isolation, &mut changes)?;
+    unsupported::drop_from_spec(&mut spec, &mut linux, &process, &mut changes);
+    unsupported::drop_from_resources(&mut linux, facts, &mut changes)?;
     resources::force_limits(&mut linux, profile, &mut changes);
     seccomp::force_filter(&mut linux, profile, &mut changes)?;
     hooks::drop_intruding(&mut spec, &mut changes);
@@ -96,7 +103,11 @@ pub fn harden(mut spec: Spec, profile: &Profile, facts: &Facts<'_>) -> Result<Ha
         &mut changes,
     )?;
 
+    context.keep_for_execs(&linux);
+
     let place = mounts::Place {
+        context: &context,
+        root: root.path(),
         account: &account,
         stores: &stores,
         process: &process,
@@ -157,6 +168,11 @@ impl HardenedSpec {
 
     pub fn resources(&self) -> LinuxResources {
         self.linux().resources().clone().unwrap_or_default()
+    }
+
+    /// SELinux's, for the files that agentrt makes or mounts for the container.
+    pub fn mount_label(&self) -> Option<&str> {
+        self.linux().mount_label().as_deref()
     }
 
     /// The first process, with the changes to the whole spec.

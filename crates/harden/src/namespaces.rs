@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use agentrt_policy::Profile;
-use oci_spec::runtime::{Linux, LinuxNamespace, LinuxNamespaceType as Type};
+use oci_spec::runtime::{Linux, LinuxNamespace, LinuxNamespaceType as Type, Spec};
 
 use crate::change::Changes;
 use crate::error::{Error, refuse};
 use crate::facts::{Engine, Facts, NamespaceOwner};
+use crate::process::Context;
 
 /// The network namespace that the engine asked for, from which the gate dials.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,6 +37,13 @@ pub(crate) fn force_private(
                 namespace.typ()
             )));
         }
+    }
+
+    let has_offsets = linux.time_offsets().iter().any(|all| !all.is_empty());
+    if has_offsets && list.iter().all(|it| it.typ() != Type::Time) {
+        return Err(Error::Bundle(
+            "it has timeOffsets, and lists no time namespace".into(),
+        ));
     }
 
     let mut outer = Outer::New;
@@ -106,4 +114,49 @@ pub(crate) fn force_private(
         );
     }
     Ok(outer)
+}
+
+/// The seal enters the user namespace that the spec names, if that has the ids which the container needs.
+pub(crate) fn join_user_if_alike(
+    linux: &mut Linux,
+    context: &Context,
+    facts: &Facts<'_>,
+    changes: &mut Changes,
+) {
+    let both = context.id_map.as_ref().zip(facts.joined_ids.as_ref());
+    let is_alike = both.is_some_and(|(needed, joined)| needed.is_like(joined));
+    let mut listed = linux.namespaces_mut().iter_mut().flatten();
+    if let Some(user) = listed.find(|it| it.typ() == Type::User && !is_alike) {
+        if let Some(path) = user.path().as_ref().filter(|it| !it.as_os_str().is_empty()) {
+            let reason = "that one does not map the ids as the container needs them";
+            changes.record("linux.namespaces[user]", path, "private", reason);
+        }
+        user.set_path(None);
+    }
+}
+
+/// A container that shares another's uts namespace may not rename that one.
+pub(crate) fn keep_shared_names(
+    spec: &mut Spec,
+    linux: &Linux,
+    facts: &Facts<'_>,
+    changes: &mut Changes,
+) {
+    let listed = linux.namespaces().iter().flatten();
+    let mut joined = listed
+        .filter(|it| it.typ() == Type::Uts)
+        .flat_map(LinuxNamespace::path);
+    if !joined.any(|path| facts.probe.namespace_owner(path) == NamespaceOwner::Agentrt) {
+        return;
+    }
+    let reason = "the name is that of the container whose uts namespace this one shares";
+    if spec
+        .hostname()
+        .as_ref()
+        .is_some_and(|name| !name.is_empty())
+    {
+        let shared = Some(facts.hostname.clone());
+        spec.set_hostname(changes.set("hostname", spec.hostname(), shared, reason));
+    }
+    spec.set_domainname(changes.set("domainname", spec.domainname(), None, reason));
 }

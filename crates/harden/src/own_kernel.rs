@@ -88,6 +88,12 @@ pub(crate) fn harden_process(process: &mut Process, isolation: Isolation, change
     let profile = process.apparmor_profile().clone();
     let profile = profile.filter(|name| !name.is_empty());
     process.set_apparmor_profile(changes.set("process.apparmorProfile", &profile, None, reason));
+    process.set_selinux_label(changes.set(
+        "process.selinuxLabel",
+        process.selinux_label(),
+        None,
+        reason,
+    ));
     process.set_scheduler(changes.set("process.scheduler", process.scheduler(), None, reason));
     process.set_io_priority(changes.set("process.ioPriority", process.io_priority(), None, reason));
     let affinity = process.exec_cpu_affinity();

@@ -9,6 +9,14 @@ const UNSET: &str = "the engine set no limit, so the profile's applies";
 
 pub(crate) fn force_limits(linux: &mut Linux, profile: &Profile, changes: &mut Changes) {
     let resources = linux.resources_mut().get_or_insert_default();
+    for (file, value) in take_unlimited_files(resources) {
+        changes.record(
+            &format!("linux.resources.unified[{file}]"),
+            value,
+            (),
+            UNSET,
+        );
+    }
     let memory = resources.memory_mut().get_or_insert_default();
     if memory.limit().is_none_or(|limit| limit <= 0) {
         // A limit below the reservation, or above the sum with swap, would be refused.
@@ -61,6 +69,19 @@ pub(crate) fn force_limits(linux: &mut Linux, profile: &Profile, changes: &mut C
     ));
 }
 
+/// The entries of `unified` are written last, so these would lift a limit of ours.
+fn take_unlimited_files(resources: &mut LinuxResources) -> Vec<(String, String)> {
+    let lifts = |file: &String, value: &mut String| {
+        ["memory.max", "pids.max"].contains(&file.trim_start_matches("./")) && value.trim() == "max"
+    };
+    let mut taken = Vec::new();
+    if let Some(files) = resources.unified_mut() {
+        taken.extend(files.extract_if(lifts));
+    }
+    taken.sort();
+    taken
+}
+
 /// Whether the engine said how much swap the container of `spec` gets.
 pub fn has_swap_limit(spec: &Spec) -> bool {
     let resources = spec.linux().as_ref().and_then(|it| it.resources().as_ref());
@@ -74,6 +95,17 @@ pub fn has_swap_limit(spec: &Spec) -> bool {
 /// change, and the device rules stay as they are. With `swap_is_ours`, swap stays off.
 pub fn keep_limits(update: &mut LinuxResources, limits: &Limits, swap_is_ours: bool) {
     update.set_devices(None);
+    for (file, _) in take_unlimited_files(update) {
+        match file.ends_with("pids.max") {
+            true => _ = update.pids_mut().get_or_insert_default().set_limit(-1),
+            false => {
+                _ = update
+                    .memory_mut()
+                    .get_or_insert_default()
+                    .set_limit(Some(-1))
+            }
+        }
+    }
     if let Some(memory) = update.memory_mut() {
         let limit = memory.limit().filter(|limit| *limit != 0);
         memory.set_limit(limit.map(|limit| {

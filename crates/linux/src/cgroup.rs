@@ -12,6 +12,8 @@ use crate::processes::signal_listed;
 use crate::{Context, Error, proc, unless_gone};
 
 pub const ROOT: &str = "/sys/fs/cgroup";
+/// Where a host with cgroup v1 may have version 2 as well, with no controller. systemd tracks processes in it.
+const HYBRID: &str = "unified";
 /// How long its processes get to freeze, or to die.
 const PATIENCE: Duration = Duration::from_secs(10);
 const POLLING: Duration = Duration::from_micros(500);
@@ -45,6 +47,10 @@ impl Cgroup {
                 }
             }
         }
+        let hybrid = Path::new(ROOT).join(HYBRID);
+        if hybrid.join("cgroup.controllers").exists() {
+            directories.insert(HYBRID.into(), hybrid.join(relative));
+        }
         Ok(Self::V1(directories))
     }
 
@@ -54,6 +60,11 @@ impl Cgroup {
             Self::V1(directories) => directories.get(controller),
             Self::V2(directory) => Some(directory),
         }
+    }
+
+    /// Its directory of version 2, which one of version 1 can have besides its others.
+    pub fn unified(&self) -> Option<&PathBuf> {
+        self.directory(HYBRID)
     }
 
     /// Each directory once, though several controllers can share it.
@@ -79,9 +90,10 @@ impl Cgroup {
 
     /// Moves the calling process, which has one thread, into a cgroup of version 1. A thread that
     /// moves itself spares the kernel the machine-wide lock that `cgroup.procs` takes, and its grace
-    /// period of ten milliseconds.
+    /// period of ten milliseconds. So the process should be born in the [unified](Self::unified) directory.
     pub fn join_v1(&self) -> Result<(), Error> {
-        for directory in self.directories() {
+        let directories = self.directories().into_iter();
+        for directory in directories.filter(|it| Some(*it) != self.unified()) {
             fs::write(directory.join("tasks"), "0").at("join the cgroup", directory)?;
         }
         Ok(())
@@ -122,6 +134,20 @@ impl Cgroup {
             return false;
         };
         fs::read_to_string(file).is_ok_and(|state| state.trim() != thawed)
+    }
+
+    /// Whether a process would stop on entering it, which it does if any cgroup on the way is frozen.
+    pub fn would_freeze(&self) -> bool {
+        let Ok((file, _, thawed)) = self.freezer() else {
+            return false;
+        };
+        let name = file.file_name().unwrap_or_default();
+        let mut on_the_way = file
+            .ancestors()
+            .skip(1)
+            .take_while(|it| *it != Path::new(ROOT));
+        on_the_way
+            .any(|it| fs::read_to_string(it.join(name)).is_ok_and(|state| state.trim() != thawed))
     }
 
     /// Tells its processes to stop, and does not wait for them.
@@ -206,6 +232,16 @@ impl Cgroup {
     /// How many new processes and threads its limit has refused.
     pub fn refused_forks(&self) -> u64 {
         self.counter("pids", "pids.events", "max")
+    }
+
+    /// The bytes that count against its limit on memory.
+    pub fn memory_used(&self) -> Option<u64> {
+        let file = match self {
+            Self::V1(_) => "memory.usage_in_bytes",
+            Self::V2(_) => "memory.current",
+        };
+        let text = fs::read_to_string(self.directory("memory")?.join(file)).ok()?;
+        text.trim().parse().ok()
     }
 
     /// The number after `key` in a file of lines `KEY NUMBER`, or 0 if there is none.

@@ -3,10 +3,26 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FileType, Mode, OFlags, fstat};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+static LIMIT_BEFORE: OnceLock<Rlimit> = OnceLock::new();
+
+/// Lets this process open as many files as its hard limit allows.
+pub fn raise_limit() -> io::Result<()> {
+    let mut limit = *LIMIT_BEFORE.get_or_init(|| getrlimit(Resource::Nofile));
+    limit.current = limit.maximum;
+    Ok(setrlimit(Resource::Nofile, limit)?)
+}
+
+/// What [`raise_limit`] has replaced, if it was called. A program that uses `select` relies on a low one.
+pub fn limit_before_raising() -> Option<Rlimit> {
+    LIMIT_BEFORE.get().copied()
+}
 
 /// The `/proc` path that reopens `fd`, for calls that take no descriptor.
 pub fn proc_path(fd: impl AsFd) -> PathBuf {

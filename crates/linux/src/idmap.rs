@@ -7,6 +7,9 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use agentrt_sys::namespace::user_namespace;
+use agentrt_sys::process::fork;
+use rustix::process::{Signal, WaitOptions, getpid, kill_process, waitpid};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 /// A uid and a gid.
 pub type Owner = (u32, u32);
@@ -55,6 +58,25 @@ fn map(one: u32, other: u32) -> String {
     (ranges.iter().filter(|range| range.2 > 0))
         .map(|(inside, outside, count)| format!("{inside} {outside} {count}\n"))
         .collect()
+}
+
+/// The text of the uid and gid maps of a user `namespace`, with the outside ids as we number them.
+/// The kernel shows them only for a process, so a child enters it.
+pub fn maps_of(namespace: impl AsFd) -> io::Result<[String; 2]> {
+    let child = fork(|| {
+        let entered = move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::User));
+        let stopped = entered.and_then(|()| kill_process(getpid(), Signal::STOP));
+        stopped.map_or_else(|errno| errno.raw_os_error(), |()| 0)
+    })?;
+    let status = waitpid(Some(child), WaitOptions::UNTRACED)?;
+    if let Some(errno) = status.and_then(|(_, status)| status.exit_status()) {
+        return Err(io::Error::from_raw_os_error(errno));
+    }
+    let [uids, gids] = ["uid_map", "gid_map"]
+        .map(|file| fs::read_to_string(format!("/proc/{}/{file}", child.as_raw_nonzero())));
+    kill_process(child, Signal::KILL)?;
+    waitpid(Some(child), WaitOptions::empty())?;
+    Ok([uids?, gids?])
 }
 
 /// For a process that has just entered a new user namespace: makes the ids that it had, `outside`,

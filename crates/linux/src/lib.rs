@@ -4,6 +4,7 @@
 
 pub mod cgroup;
 pub mod child;
+pub mod cpus;
 mod error;
 pub mod fd;
 pub mod file;
@@ -17,6 +18,7 @@ pub mod quota;
 pub mod relay;
 mod root;
 pub mod routes;
+pub mod selinux;
 pub mod terminal;
 pub mod tree;
 

@@ -70,6 +70,14 @@ pub fn bind_unless_locked(source: &Path) -> io::Result<Option<OwnedFd>> {
     }
 }
 
+/// Shows the detached `mount` through the ids of a user `namespace`.
+pub fn idmap(mount: impl AsFd, namespace: BorrowedFd<'_>) -> io::Result<()> {
+    agentrt_sys::mount::idmap(mount.as_fd(), namespace).map_err(|error| {
+        let cure = "an idmapped mount takes root, and a file system that offers them";
+        io::Error::new(error.kind(), format!("{error}; {cure}"))
+    })
+}
+
 /// Attaches `mount` on the open file or directory `target`.
 pub fn attach(mount: impl AsFd, target: impl AsFd) -> io::Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
@@ -109,12 +117,14 @@ pub fn create<'a>(
 }
 
 /// An overlay of the `lower` layers, topmost first. It is writable if it has an upper and a work
-/// directory. `name` is what the mount table shows as its source.
+/// directory. `name` is what the mount table shows as its source. Under SELinux, a process's access is
+/// judged by `label`, and that to the layers by ours.
 pub fn overlay(
     name: &str,
     lower: &[BorrowedFd<'_>],
     upper_and_work: Option<[BorrowedFd<'_>; 2]>,
     options: &[&str],
+    label: Option<&str>,
 ) -> Result<OwnedFd, Refusal> {
     // Layers are named by descriptor, as an option holds only 256 bytes, and its commas and colons are syntax.
     let path_of = |layer: &BorrowedFd<'_>| proc_path(layer).display().to_string();
@@ -126,6 +136,7 @@ pub fn overlay(
         layers.push(format!("workdir={}", path_of(work)));
         attributes = INERT;
     }
+    layers.extend(label.map(crate::selinux::mount_option));
     let options = layers
         .iter()
         .map(String::as_str)

@@ -19,15 +19,19 @@ pub fn open() -> io::Result<(OwnedFd, OwnedFd)> {
     Ok((master, slave))
 }
 
-/// As runc does: the descriptor, with a name.
 pub fn send_master(socket: impl AsFd, master: &OwnedFd) -> io::Result<()> {
-    let masters = [master.as_fd()];
+    send_named(socket, "/dev/ptmx", master)
+}
+
+/// As runc sends one to an engine: the descriptor, with a name.
+pub fn send_named(socket: impl AsFd, name: &str, file: &OwnedFd) -> io::Result<()> {
+    let files = [file.as_fd()];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&masters));
+    control.push(SendAncillaryMessage::ScmRights(&files));
     sendmsg(
         socket,
-        &[IoSlice::new(b"/dev/ptmx")],
+        &[IoSlice::new(name.as_bytes())],
         &mut control,
         SendFlags::NOSIGNAL,
     )?;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use agentrt_linux::neutral;
 use oci_spec::runtime::{Capability, LinuxResources, Process, Spec};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 use crate::error::{Error, Result};
 
@@ -27,7 +27,7 @@ impl Bundle {
                 problem: "it is not a regular file".into(),
             });
         }
-        let spec: Spec = parse(&path, &read(&path)?, "/process/capabilities")?;
+        let spec: Spec = parse(&path, &read(&path)?, "/process")?;
         if !spec.version().starts_with("1.") {
             let problem = format!("ociVersion is {:?}, and agentrt runs 1.x", spec.version());
             return Err(Error::Bundle { path, problem });
@@ -47,7 +47,7 @@ impl Bundle {
 }
 
 pub fn read_process(path: &Path) -> Result<Process> {
-    parse(path, &read(path)?, "/capabilities")
+    parse(path, &read(path)?, "")
 }
 
 /// `-` is the standard input.
@@ -65,22 +65,32 @@ fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).map_err(|error| unreadable(path, &error))
 }
 
-/// An engine can name capabilities that are newer than we are. They all go anyway.
-fn parse<T: DeserializeOwned>(path: &Path, text: &[u8], capabilities: &str) -> Result<T> {
+/// `process` points at the process in the text.
+fn parse<T: DeserializeOwned>(path: &Path, text: &[u8], process: &str) -> Result<T> {
     serde_json::from_slice(text).or_else(|error| {
         let mut value: Value = serde_json::from_slice(text).map_err(|_| invalid(path, &error))?;
-        let sets = value
-            .pointer_mut(capabilities)
-            .and_then(Value::as_object_mut);
-        for set in sets
-            .into_iter()
-            .flat_map(|sets| sets.values_mut())
-            .filter_map(Value::as_array_mut)
-        {
+        let before = value.clone();
+        if let Some(process) = value.pointer_mut(process).and_then(Value::as_object_mut) {
+            take_as_runc_does(process);
+        }
+        // Only the first error knows its line.
+        let is_changed = value != before;
+        serde_json::from_value(value)
+            .map_err(|later| invalid(path, if is_changed { &later } else { &error }))
+    })
+}
+
+fn take_as_runc_does(process: &mut Map<String, Value>) {
+    let user = process.entry("user").or_insert(Value::Null);
+    if user.is_null() {
+        *user = json!({"uid": 0, "gid": 0});
+    }
+    // An engine can name capabilities that are newer than we are. They all go anyway.
+    if let Some(Value::Object(sets)) = process.get_mut("capabilities") {
+        for set in sets.values_mut().filter_map(Value::as_array_mut) {
             set.retain(|name| serde_json::from_value::<Capability>(name.clone()).is_ok());
         }
-        serde_json::from_value(value).map_err(|_| invalid(path, &error))
-    })
+    }
 }
 
 fn invalid(path: &Path, error: &serde_json::Error) -> Error {

@@ -196,6 +196,20 @@ impl Container {
             .instance()
             .adapt_update(&mut resources)?;
         let (placement, cgroup) = self.placement()?;
+        if matches!(cgroup, Cgroup::V1(_)) {
+            agentrt_harden::refuse_unified(&resources)?;
+        }
+        if let Some(memory) = resources.memory()
+            && memory
+                .check_before_update()
+                .unwrap_or(self.state.checks_before_update)
+            && let Some((limit, used)) = memory.limit().zip(cgroup.memory_used())
+            && limit.unsigned_abs() < used
+        {
+            return Err(Error::Usage(format!(
+                "refused a limit on memory of {limit} bytes: the container uses {used}; give it more"
+            )));
+        }
         Ok(placement.change_limits(cgroup, &placement.manager()?, &resources)?)
     }
 

@@ -22,7 +22,8 @@ use crate::state::{CLAIM, StateDir};
 /// How long the container's processes get to die, and the warden to finish the log.
 const PATIENCE: Duration = Duration::from_secs(15);
 
-pub fn delete(root: &Path, id: &str, force: bool) -> Result<()> {
+/// Returns the failures of the `poststop` hooks.
+pub fn delete(root: &Path, id: &str, force: bool) -> Result<Vec<agentrt_linux::Error>> {
     let dir = StateDir::at(root, id)?;
     let lock = match dir.lock() {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
@@ -38,7 +39,7 @@ pub fn delete(root: &Path, id: &str, force: bool) -> Result<()> {
     };
     let Some(_lock) = lock.filter(|_| dir.is_ours()) else {
         return if force {
-            Ok(())
+            Ok(Vec::new())
         } else {
             Err(Error::Missing(id.into()))
         };
@@ -85,16 +86,15 @@ pub fn delete(root: &Path, id: &str, force: bool) -> Result<()> {
     remove_directory(&dir)?;
     debug!("removed the cgroup, the layers and the state");
 
+    let mut failures = Vec::new();
     if let Some(container) = &container {
         let subject = container.hook_subject(ContainerState::Stopped);
         // The container is gone whatever a hook says, and each must get its turn.
         for hook in container.state.poststop.chunks(1) {
-            if let Err(error) = hooks::run("poststop", hook, &subject) {
-                debug!(%error, "a hook failed");
-            }
+            failures.extend(hooks::run("poststop", hook, &subject).err());
         }
     }
-    Ok(())
+    Ok(failures)
 }
 
 /// Returns when the log is complete and the session is free, so that `apply` can follow at once.

@@ -1,16 +1,20 @@
 //! `exec`: another process, in the container's namespaces and under the same seal.
 
+use std::fs::File;
+
 use agentrt_backend::{Exec, ProcessOptions};
 use agentrt_harden::harden_exec;
-use agentrt_linux::Root;
+use agentrt_linux::{Context, Root, cpus};
+use agentrt_policy::Isolation;
 use agentrt_protocol::Event;
 use oci_spec::runtime::Process;
+use rustix::thread::{CpuSet, sched_setaffinity};
 use tracing::debug;
 
 use crate::container::{Container, Status};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::options::{Options, write_pid_file};
-use crate::{gate, greeting, trust};
+use crate::{cgroup, gate, greeting, trust};
 
 impl Container {
     /// Returns once the command runs, as our child. Into a paused container it goes only with
@@ -34,6 +38,16 @@ impl Container {
         {
             process.set_apparmor_profile(state.process.apparmor_profile().clone());
         }
+        if process
+            .selinux_label()
+            .as_ref()
+            .is_none_or(String::is_empty)
+        {
+            process.set_selinux_label(state.process.selinux_label().clone());
+        }
+        if process.exec_cpu_affinity().is_none() {
+            process.set_exec_cpu_affinity(state.process.exec_cpu_affinity().clone());
+        }
         if process.rlimits().is_none() {
             process.set_rlimits(state.process.rlimits().clone());
         }
@@ -47,6 +61,8 @@ impl Container {
         let hardened = harden_exec(process, &context)?;
         let process = hardened.process();
         options.streams.check(process)?;
+        let sub_cgroups = self.open_sub_cgroups(&options.sub_cgroups)?;
+        let cpus = take_initial_affinity(process)?;
         let rewrites = self.news(hardened.changes());
         debug!(rewrites = rewrites.len(), "hardened the process");
 
@@ -75,11 +91,28 @@ impl Container {
                 streams: options.streams,
                 oom_score_adj: process.oom_score_adj().or(state.process.oom_score_adj()),
                 new_keyring: !options.keep_keyring,
+                cpus,
+                sub_cgroups,
+                plain_newlines: options.plain_newlines,
                 greeting,
             },
         })?;
         write_pid_file(options.pid_file.as_deref(), child.pid)?;
         Ok(child.release())
+    }
+
+    fn open_sub_cgroups(&self, asked: &[String]) -> Result<Vec<File>> {
+        let mut files = Vec::new();
+        for asked in asked.iter().filter(|it| *it != "/") {
+            let is_native = self.state.context.isolation == Isolation::Native;
+            let Some(cgroup) = self.state.cgroup.as_ref().filter(|_| is_native) else {
+                return Err(Error::Usage(
+                    "--cgroup needs a container with a cgroup, and the isolation `native`; leave it out".into(),
+                ));
+            };
+            files.extend(cgroup::open_beneath(cgroup, asked)?);
+        }
+        Ok(files)
     }
 
     /// The changes that are worth a record. Each exec gets the first process's variables anew,
@@ -98,5 +131,27 @@ impl Container {
             .filter(|change| !is_old(change))
             .map(Event::from)
             .collect()
+    }
+}
+
+/// Moves the caller to the processors that are to set `process` up. Returns those that are to run it,
+/// unless the kernel is to choose.
+fn take_initial_affinity(process: &Process) -> Result<Option<CpuSet>> {
+    let read = |list: &Option<String>| match list.as_deref() {
+        None | Some("") => Ok(None),
+        Some(list) => cpus::parse(list).map(Some).ok_or_else(|| {
+            Error::Usage(format!(
+                "{list:?} in execCPUAffinity is no list of processors; write it like 0-3,7"
+            ))
+        }),
+    };
+    let asked = process.exec_cpu_affinity().clone().unwrap_or_default();
+    let last = read(asked.cpu_affinity_final())?;
+    match read(asked.initial())? {
+        Some(initial) => {
+            sched_setaffinity(None, &initial).or_cannot("take the initial CPU affinity")?;
+            Ok(last)
+        }
+        None => Ok(last.or_else(|| Some(cpus::all()))),
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use agentrt_harden::HardenedSpec;
-use agentrt_linux::{Context, Error, file};
+use agentrt_linux::{Context, Error, file, selinux};
 use agentrt_protocol::inside;
 
 /// What the container sees as [`inside::DIRECTORY`].
@@ -14,6 +14,12 @@ pub(crate) fn directory(own_dir: &Path) -> PathBuf {
 
 /// Writes the policy file, and those that the mount plan shows in place of the image's.
 pub(crate) fn write(own_dir: &Path, hardened: &HardenedSpec, policy: &str) -> Result<(), Error> {
+    if let Some(label) = hardened.mount_label() {
+        // What is made in it, now or later, takes its type from there.
+        fs::create_dir_all(own_dir)
+            .and_then(|()| selinux::set_label(own_dir, label))
+            .at("label", own_dir)?;
+    }
     put(&directory(own_dir).join(inside::POLICY), policy.as_bytes())?;
     // The mount that shows that directory is read-only, so this mount point is made here.
     let programs = own_dir.join(agentrt_inside::DIRECTORY.trim_start_matches('/'));

@@ -18,7 +18,9 @@ use oci_spec::runtime::{Box as ConsoleSize, BoxBuilder, Process};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, PidfdFlags, WaitOptions, pidfd_open, waitpid};
 use rustix::stdio::{stderr, stdin, stdout};
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
+use rustix::termios::{
+    OptionalActions, Termios, isatty, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize,
+};
 
 use crate::error::Result;
 
@@ -82,6 +84,23 @@ impl Relay {
     pub fn fit(&self, process: &mut Process) {
         if let (Self::Terminal(_), Some(size)) = (self, own_size()) {
             process.set_console_size(Some(size));
+        }
+    }
+
+    /// Whether the process's terminal should leave out the carriage returns that only a terminal needs.
+    pub fn wants_plain_newlines(&self) -> bool {
+        matches!(self, Self::Terminal(_)) && !isatty(stdout())
+    }
+
+    /// For a process that could not be made: passes on what its hooks have written to its standard error.
+    pub fn show_errors(&self) {
+        let mut buffer = vec![0; 64 << 10];
+        if let Self::Pipes(_, outputs) = self
+            && fd::is_readable(outputs.errors())
+            && let Ok(length) = rustix::io::read(outputs.errors(), &mut buffer)
+        {
+            // The failure itself is reported next, on the same stream.
+            let _ = io::stderr().write_all(&buffer[..length]);
         }
     }
 

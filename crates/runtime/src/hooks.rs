@@ -1,6 +1,8 @@
 //! The engine's OCI hooks that run in the runtime's own namespaces.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -63,6 +65,13 @@ fn run_one(hook: &Hook, subject: &Subject<'_>) -> std::io::Result<Option<String>
         .filter_map(|entry| entry.split_once('='));
     // Our standard output may be the container's, which is no place for a hook's words.
     command.env_clear().envs(variables).stdout(Stdio::null());
+    // A file, unlike a pipe, holds up neither the hook nor us, should it leave a daemon behind.
+    let errors = child::memory_file(b"")?;
+    command.stderr(errors.try_clone()?);
+    // The engine may have removed it by the time of `poststop`.
+    if subject.bundle.is_dir() {
+        command.current_dir(subject.bundle);
+    }
     let mut process = child::spawn_with_input(&mut command, input.to_string().as_bytes())?;
 
     if let Some(seconds @ 1..) = hook.timeout()
@@ -70,10 +79,30 @@ fn run_one(hook: &Hook, subject: &Subject<'_>) -> std::io::Result<Option<String>
     {
         process.kill()?;
         process.wait()?;
-        return Ok(Some(format!("it ran past its timeout of {seconds} s")));
+        return Ok(Some(format!(
+            "it ran past its timeout of {seconds} s{}",
+            last_words(&errors)?
+        )));
     }
     let status = process.wait()?;
-    Ok((!status.success()).then(|| format!("it ended with {status}")))
+    if status.success() {
+        return Ok(None);
+    }
+    Ok(Some(format!(
+        "it ended with {status}{}",
+        last_words(&errors)?
+    )))
+}
+
+/// The end of a hook's standard error, to follow a sentence.
+fn last_words(errors: &File) -> std::io::Result<String> {
+    let mut buffer = [0; 2048];
+    let start = errors.metadata()?.len().saturating_sub(buffer.len() as u64);
+    let length = errors.read_at(&mut buffer, start)?;
+    Ok(match String::from_utf8_lossy(&buffer[..length]).trim() {
+        "" => String::new(),
+        words => format!(", and said: {words}"),
+    })
 }
 
 #[cfg(test)]

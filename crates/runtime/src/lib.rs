@@ -3,6 +3,7 @@
 //! It decides no policy, mounts nothing and starts no workload: it gathers facts, and calls `harden`,
 //! `stage` and a backend in turn. Whatever forks must be called from a process with one thread.
 
+pub mod build_step;
 pub mod bundle;
 mod cgroup;
 mod container;

@@ -12,6 +12,10 @@ pub struct Options {
     pub streams: Streams,
     pub pid_file: Option<PathBuf>,
     pub keep_keyring: bool,
+    /// Whether its terminal leaves a line's end as it is.
+    pub plain_newlines: bool,
+    /// For an exec: cgroups beneath the container's, each as `[CONTROLLER,...:]PATH`.
+    pub sub_cgroups: Vec<String>,
 }
 
 /// An engine may be polling for the file, so it appears whole.

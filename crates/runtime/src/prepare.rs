@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 
 use agentrt_backend::{Backend, JoinedNamespace, Wall};
 use agentrt_harden::{Engine, Facts, HardenedSpec, NamespaceOwner, harden};
-use agentrt_linux::{Root, neutral};
+use agentrt_linux::{Root, cgroup, neutral, selinux};
 use agentrt_policy::{Isolation, Profile, Request};
 use agentrt_protocol::{Event, Verdict};
+use oci_spec::runtime::LinuxNamespaceType as Type;
 use tracing::debug;
 
 use crate::bundle::Bundle;
@@ -111,12 +112,15 @@ impl Prepared {
         })
     }
 
-    /// The namespaces of other agentrt containers that this one shares.
+    /// The namespaces that this container shares: other agentrt containers', and the user namespace, if
+    /// hardening has left that.
     pub fn joined_namespaces(&self) -> Vec<JoinedNamespace<'_>> {
-        let shared = self
-            .namespaces
-            .iter()
-            .filter(|it| it.owner == NamespaceOwner::Agentrt);
+        let joins_user = namespaces::listed(self.hardened.spec())
+            .any(|(kind, path)| kind == Type::User && path.is_some());
+        let shared = self.namespaces.iter().filter(|it| match it.kind {
+            Type::User => joins_user,
+            _ => it.owner == NamespaceOwner::Agentrt,
+        });
         shared
             .map(|it| JoinedNamespace {
                 kind: it.kind,
@@ -225,6 +229,10 @@ pub(crate) fn prepare(
         pod: caller.pod.as_deref(),
         hostname: namespaces::hostname(&namespaces),
         rootless: host::rootless(),
+        joined_ids: namespaces::joined_ids(&namespaces)?,
+        has_cgroup_v2: cgroup::is_unified(),
+        // The bundle may come from a host that has.
+        has_selinux: lenient || selinux::is_enabled(),
         rootfs: rootfs.clone(),
         own_dir,
         private: private

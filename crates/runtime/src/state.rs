@@ -60,6 +60,9 @@ pub(crate) struct State {
     /// Whether the limit on swap is ours, and so follows the one on memory.
     #[serde(default)]
     pub swap_is_ours: bool,
+    /// Whether `update` refuses a limit on memory below what is in use.
+    #[serde(default)]
+    pub checks_before_update: bool,
     /// The hardened first process, from which an exec without a process file starts.
     pub process: Process,
     pub context: ProcessContext,

@@ -56,6 +56,7 @@ impl Site {
         let (host, scratch) = (self.path("host"), self.path("scratch"));
         mount("tmpfs", &scratch, "tmpfs", MountFlags::empty(), None)?;
         let staging = Staging {
+            appearance: Default::default(),
             scratch: &scratch,
             rootless: false,
             owner: (65532, 65532),

@@ -37,7 +37,7 @@ pub(crate) fn build(
     mount_namespace: OwnedFd,
 ) -> Result<(StagedRoot, Layer, Report)> {
     // On this tmpfs lie the masks and the places to mount on, so that none is left on the host.
-    let stage = special::tmpfs(["mode=700"], INERT)
+    let stage = special::tmpfs(&["mode=700"], INERT, site.label)
         .and_then(|tmpfs| mount::attach(tmpfs, open_path(site.stage)?));
     stage.at("mount on", site.stage)?;
 
@@ -90,6 +90,13 @@ fn extent(site: &Site<'_>, destination: &Path) -> Extent {
     }
 }
 
+fn is_guarded(path: &Path) -> bool {
+    path == Path::new("/")
+        || ["/proc", "/sys", "/dev"]
+            .iter()
+            .any(|it| path.starts_with(it))
+}
+
 impl<'a> Builder<'a> {
     fn add(&mut self, index: usize, planned: &'a PlannedMount) -> Result<()> {
         debug!(destination = ?planned.destination, "staging a mount");
@@ -113,6 +120,9 @@ impl<'a> Builder<'a> {
         if planned.noexec {
             mount::restrict(detached.as_fd(), Attributes::MOUNT_ATTR_NOEXEC, true)?;
         }
+        if planned.nosymfollow {
+            mount::restrict(detached.as_fd(), Attributes::MOUNT_ATTR_NOSYMFOLLOW, true)?;
+        }
         let is_directory = file_type(detached)? == FileType::Directory;
         mount::attach(detached, self.mount_point(target, is_directory)?)?;
         match (&planned.kind, self.site.cgroup_v1) {
@@ -132,13 +142,7 @@ impl<'a> Builder<'a> {
             _ => self.root.resolve(destination),
         };
         let target = target.at("mount at", destination)?;
-        let guarded = |path: &Path| {
-            path == Path::new("/")
-                || ["/proc", "/sys", "/dev"]
-                    .iter()
-                    .any(|it| path.starts_with(it))
-        };
-        if target != *destination && (guarded(&target) || guarded(destination)) {
+        if target != *destination && (is_guarded(&target) || is_guarded(destination)) {
             return Err(Error::Diverted {
                 destination: destination.clone(),
                 target,
@@ -157,13 +161,13 @@ impl<'a> Builder<'a> {
         let site = self.site;
         let made = match &planned.kind {
             MountKind::Namespaced => self.mount_point(target, true).map(|_| None),
-            MountKind::Dev => special::dev(site.plan).map(Some),
+            MountKind::Dev => special::dev(site).map(Some),
             MountKind::Sysfs => site
                 .sysfs
                 .map(|sysfs| sysfs.try_clone_to_owned())
                 .transpose(),
             MountKind::Cgroup if site.cgroup_v1.is_some() => {
-                special::tmpfs(["mode=755"], INERT).map(Some)
+                special::tmpfs(&["mode=755"], INERT, site.label).map(Some)
             }
             MountKind::Cgroup => Ok(None),
             MountKind::Tmpfs {
@@ -172,20 +176,21 @@ impl<'a> Builder<'a> {
                 writable,
             } => {
                 let content = self.root.handle(target).ok().filter(|_| *copy_up);
-                special::scratch_tmpfs(options, site.owner, content, *writable).map(Some)
+                special::scratch_tmpfs(site, options, content, *writable).map(Some)
             }
             MountKind::Writable => self.make_writable(target),
-            MountKind::Programs { may_pretend } => special::programs(*may_pretend).map(Some),
+            MountKind::Programs { may_pretend } => {
+                special::programs(*may_pretend, site.label).map(Some)
+            }
             MountKind::Generated { source } => open_path(source)
                 .map_err(Into::into)
                 .and_then(|file| mount::bind(file, READ_ONLY))
                 .map(Some),
             MountKind::Plain { source, writable } => {
                 let attributes = if *writable { INERT } else { READ_ONLY };
-                host_mounts::open_source(source)
-                    .and_then(|file| mount::bind(file, attributes))
-                    .map(Some)
+                host_mounts::plain(planned, source, attributes).map(Some)
             }
+            MountKind::Rebind { of, writable } => return self.rebind(of, *writable).map(Some),
             MountKind::KeptHome { source } => {
                 self.report.uppers.push(source.clone());
                 volumes::hand_over(source, site.owner)
@@ -195,6 +200,20 @@ impl<'a> Builder<'a> {
             _ => return Ok(Some(host_mounts::make(site, index, &mut self.report)?)),
         };
         Ok(made.at("mount at", &planned.destination)?)
+    }
+
+    /// What the tree has at `of`, with the mounts beneath it, since those cover what is withheld.
+    fn rebind(&self, of: &Path, writable: bool) -> Result<OwnedFd> {
+        let source = self.root.resolve(of).at("bind the container's", of)?;
+        if is_guarded(&source) {
+            return Err(Error::Diverted {
+                destination: of.into(),
+                target: source,
+            });
+        }
+        let attributes = if writable { INERT } else { READ_ONLY };
+        let source = self.root.handle(&source).at("bind the container's", of)?;
+        Ok(mount::bind_tree(source, attributes).at("bind the container's", of)?)
     }
 
     /// For a directory of the image that the sandbox user may write to.

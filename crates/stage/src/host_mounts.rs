@@ -2,16 +2,18 @@
 
 use std::fs;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use agentrt_harden::{MountKind, PlannedMount, SYSTEM_DIRECTORIES};
+use agentrt_linux::mount::{self, Attributes};
 use agentrt_linux::{Context, Root};
 use agentrt_protocol::event::HIDDEN_BY_NAME;
 use agentrt_protocol::warden::MaskedDirectory;
 use agentrt_protocol::{Event, Fd};
-use agentrt_workspace::lower::{Contents, Findings, Reason, Staging};
+use agentrt_sys::namespace::user_namespace;
+use agentrt_workspace::lower::{Appearance, Contents, Findings, Reason, Staging};
 
 use crate::{Report, Result, Site, host, volumes};
 
@@ -44,6 +46,10 @@ pub(crate) fn make(site: &Site<'_>, index: usize, report: &mut Report) -> Result
     // An anonymous volume holds the image's files, and agentrt's own program holds no secret.
     let is_user_data = !matches!(planned.kind, MountKind::Private { .. })
         && Some(destination.as_path()) != site.own_program;
+    let namespace = ids_of(planned).at("map the ids at", destination)?;
+    // A single file is staged as an entry of its directory.
+    let maps_beneath =
+        !is_directory(&planned.kind) || planned.ids.as_ref().is_some_and(|it| it.is_recursive);
     let staging = Staging {
         scratch: &scratch,
         rootless: site.rootless,
@@ -53,6 +59,10 @@ pub(crate) fn make(site: &Site<'_>, index: usize, report: &mut Report) -> Result
         detector: is_user_data.then_some(site.detector),
         contents: contents_at(site, destination),
         mount_points: &mount_points,
+        appearance: Appearance {
+            label: site.label,
+            idmap: namespace.as_ref().map(|it| (it.as_fd(), maps_beneath)),
+        },
     };
     let since = SystemTime::now();
     let mut staged = match &planned.kind {
@@ -109,6 +119,27 @@ pub(crate) fn make(site: &Site<'_>, index: usize, report: &mut Report) -> Result
     Ok(staged.mount)
 }
 
+/// A detached bind of `source`, as it is.
+pub(crate) fn plain(
+    planned: &PlannedMount,
+    source: &Path,
+    attributes: Attributes,
+) -> io::Result<OwnedFd> {
+    let bind = mount::bind(open_source(source)?, attributes)?;
+    if let Some(namespace) = ids_of(planned)? {
+        mount::idmap(&bind, namespace.as_fd())?;
+    }
+    Ok(bind)
+}
+
+/// A user namespace with the mount's own id mappings, if it has any.
+fn ids_of(planned: &PlannedMount) -> io::Result<Option<OwnedFd>> {
+    let Some(ids) = &planned.ids else {
+        return Ok(None);
+    };
+    user_namespace(&ids.map.uids.to_string(), &ids.map.gids.to_string()).map(Some)
+}
+
 fn contents_at<'a>(site: &Site<'a>, destination: &Path) -> Contents<'a> {
     let is_the_systems = SYSTEM_DIRECTORIES
         .iter()
@@ -124,7 +155,7 @@ fn contents_at<'a>(site: &Site<'a>, destination: &Path) -> Contents<'a> {
 
 /// Opens a source of the host's as `O_PATH`. Its path is canonical, so a symlink in it has been put
 /// there since it was judged, and is refused.
-pub(crate) fn open_source(source: &Path) -> io::Result<OwnedFd> {
+fn open_source(source: &Path) -> io::Result<OwnedFd> {
     Ok(Root::open("/")?.handle(source)?)
 }
 

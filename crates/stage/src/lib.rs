@@ -60,6 +60,8 @@ pub struct Site<'a> {
     /// Where agentrt's own program is mounted, if it is.
     pub own_program: Option<&'a Path>,
     pub rootless: bool,
+    /// SELinux's, for each file system that is made here.
+    pub label: Option<&'a str>,
     /// The sandbox user, as we number it.
     pub owner: (u32, u32),
     /// The image's root, as we number it.

@@ -46,7 +46,7 @@ pub(crate) fn open(site: &Site<'_>, report: &mut Report) -> Result<Root, Error> 
         return Ok(rootfs);
     }
     let store = site.scratch.join("rootfs");
-    let overlay = overlay(&rootfs, &store, site.rootless).map_err(|error| {
+    let overlay = overlay(&rootfs, &store, site.rootless, site.label).map_err(|error| {
         Error::new(
             format_args!("keep the container's writes in {}", store.display()),
             format_args!(
@@ -72,11 +72,11 @@ pub fn try_overlay(directory: &Path, rootless: bool) -> Result<bool, Error> {
     let lower = fs::create_dir(&lower)
         .and_then(|()| Root::open(&lower))
         .at("create", &lower)?;
-    let overlay = overlay(&lower, directory, rootless).or_cannot("mount an overlay")?;
+    let overlay = overlay(&lower, directory, rootless, None).or_cannot("mount an overlay")?;
     Ok(Swaps::default().apply(overlay, (0, 0), (1, 1)).is_ok())
 }
 
-fn overlay(lower: &Root, store: &Path, rootless: bool) -> io::Result<OwnedFd> {
+fn overlay(lower: &Root, store: &Path, rootless: bool, label: Option<&str>) -> io::Result<OwnedFd> {
     let [upper, work] = ["upper", "work"].map(|name| store.join(name));
     fs::create_dir_all(&upper)?;
     fs::create_dir(&work)?;
@@ -100,5 +100,6 @@ fn overlay(lower: &Root, store: &Path, rootless: bool) -> io::Result<OwnedFd> {
         &[lower.as_fd()],
         Some([upper.as_fd(), work.as_fd()]),
         &options,
+        label,
     )?)
 }

@@ -6,33 +6,40 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{lchown, symlink};
 use std::path::Path;
 
-use agentrt_harden::{MountKind, MountPlan};
-use agentrt_linux::Root;
+use agentrt_harden::MountKind;
 use agentrt_linux::cgroup::{self, Cgroup};
 use agentrt_linux::fd::{open_path, proc_path};
 use agentrt_linux::mount::{self, Attributes, INERT, READ_ONLY, attach, bind, restrict};
+use agentrt_linux::{Root, selinux};
 use rustix::fs::{Mode, OFlags, openat, symlinkat};
+
+use crate::Site;
 
 /// Deeper than any image's /tmp or /run.
 const COPY_DEPTH: usize = 64;
 
-pub(crate) fn tmpfs<'a>(
-    options: impl IntoIterator<Item = &'a str>,
+pub(crate) fn tmpfs(
+    options: &[&str],
     attributes: Attributes,
+    label: Option<&str>,
 ) -> io::Result<OwnedFd> {
-    Ok(mount::create("tmpfs", options, attributes)?)
+    let label = label.map(selinux::mount_option);
+    let all = options.iter().copied().chain(label.as_deref());
+    Ok(mount::create("tmpfs", all, attributes)?)
 }
 
-/// A tmpfs of the spec's. It is `owner`'s unless `options` say otherwise, and starts with a copy
+/// A tmpfs of the spec's. It is the sandbox user's unless `options` say otherwise, and starts with a copy
 /// of the directory `content`.
 pub(crate) fn scratch_tmpfs(
+    site: &Site<'_>,
     options: &[String],
-    owner: (u32, u32),
     content: Option<OwnedFd>,
     writable: bool,
 ) -> io::Result<OwnedFd> {
+    let owner = site.owner;
     let ownership = [format!("uid={}", owner.0), format!("gid={}", owner.1)];
-    let mount = tmpfs(ownership.iter().chain(options).map(String::as_str), INERT)?;
+    let options = Vec::from_iter(ownership.iter().chain(options).map(String::as_str));
+    let mount = tmpfs(&options, INERT, site.label)?;
     if let Some(content) = content {
         copy(&proc_path(&content), &proc_path(&mount), owner, COPY_DEPTH)?;
     }
@@ -43,9 +50,13 @@ pub(crate) fn scratch_tmpfs(
 }
 
 /// The backend adds the devices. Where root may be pretended, a syslog daemon gets a place to listen.
-pub(crate) fn dev(plan: &MountPlan) -> io::Result<OwnedFd> {
-    let mount = tmpfs(["mode=755", "size=64k"], Attributes::MOUNT_ATTR_NOSUID)?;
-    let mut planned = plan.mounts.iter();
+pub(crate) fn dev(site: &Site<'_>) -> io::Result<OwnedFd> {
+    let mount = tmpfs(
+        &["mode=755", "size=64k"],
+        Attributes::MOUNT_ATTR_NOSUID,
+        site.label,
+    )?;
+    let mut planned = site.plan.mounts.iter();
     if planned
         .clone()
         .all(|it| it.destination != Path::new("/dev/log"))
@@ -57,8 +68,8 @@ pub(crate) fn dev(plan: &MountPlan) -> io::Result<OwnedFd> {
 }
 
 /// They get a file system of their own, since the runtime's directory is often on one that is `noexec`.
-pub(crate) fn programs(may_pretend: bool) -> io::Result<OwnedFd> {
-    let mount = tmpfs(["mode=755"], INERT)?;
+pub(crate) fn programs(may_pretend: bool, label: Option<&str>) -> io::Result<OwnedFd> {
+    let mount = tmpfs(&["mode=755"], INERT, label)?;
     for (name, file) in agentrt_inside::files(may_pretend) {
         match file {
             agentrt_inside::File::Link(target) => symlinkat(target, &mount, name)?,

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 pub use rustix::thread::UnshareFlags;
@@ -13,6 +13,13 @@ use crate::check;
 pub fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
     // SAFETY: only unsharing the descriptor table could invalidate another thread's descriptors.
     Ok(unsafe { rustix::thread::unshare_unsafe(namespaces - UnshareFlags::FILES) }?)
+}
+
+/// The flag that would make a namespace of this one's kind. It fails for any other file.
+pub fn kind_of(namespace: BorrowedFd<'_>) -> io::Result<UnshareFlags> {
+    // SAFETY: the request takes no argument.
+    let flag = check(unsafe { libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_NSTYPE) })?;
+    Ok(UnshareFlags::from_bits_retain(flag.unsigned_abs()))
 }
 
 /// Makes a user namespace with no process in it. The maps are in the form of `/proc/PID/uid_map`:

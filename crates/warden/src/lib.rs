@@ -29,7 +29,6 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use agentrt_protocol::Channel;
 use agentrt_protocol::warden::FromWarden;
-use rustix::process::{Resource, getrlimit, setrlimit};
 
 use shared::Warden;
 
@@ -56,9 +55,7 @@ pub fn run(create: Channel) -> io::Result<()> {
 fn detach() -> io::Result<()> {
     agentrt_sys::process::use_one_arena();
     rustix::process::setsid()?;
-    let mut descriptors = getrlimit(Resource::Nofile);
-    descriptors.current = descriptors.maximum;
-    setrlimit(Resource::Nofile, descriptors)?;
+    agentrt_linux::fd::raise_limit()?;
     // The shim is all but immune to the OOM killer. Only lowering the score can be refused.
     let _ = std::fs::write("/proc/self/oom_score_adj", "0");
     Ok(())

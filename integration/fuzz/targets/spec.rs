@@ -77,6 +77,9 @@ fn assert_unprivileged(process: &Process) {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let facts = Facts {
+        joined_ids: None,
+        has_cgroup_v2: true,
+        has_selinux: true,
         unspelt_variables: &[],
         kept_home: None,
         id: "fuzz",

@@ -4,6 +4,7 @@ use std::fs;
 use std::io;
 use std::path::Path;
 
+use agentrt_linux::selinux;
 use agentrt_runtime::host::trial;
 use agentrt_runtime::sandbox::enter_user_namespace;
 use agentrt_sys::seccomp::Instruction;
@@ -33,15 +34,21 @@ pub(super) fn findings(data_dir: &Path, scratch: Option<&Path>) -> anyhow::Resul
     });
     findings.extend(in_child(|| privileged(scratch))?);
     findings.extend(in_child(|| vec![seccomp()])?);
-    if Path::new("/sys/fs/selinux/enforce").exists() {
-        let cure = "pass --security-opt label=disable, or set label = false in containers.conf";
-        findings.push(Finding::note(
-            "SELinux",
-            "it is on, and a container with a label is refused",
-            cure,
-        ));
-    }
+    findings.extend(selinux::is_enabled().then(own_label));
     Ok(findings)
+}
+
+/// Fedora's policy, which is called `targeted`, leaves engines unconfined. Debian's needs agentrt's module.
+fn own_label() -> Finding {
+    let label = selinux::label_of(&std::env::current_exe().unwrap_or_default()).unwrap_or_default();
+    if label.contains(":agentrt_exec_t:") || Path::new("/etc/selinux/targeted").exists() {
+        return Finding::ok("SELinux", format!("it is on, and this program is {label}"));
+    }
+    Finding::note(
+        "SELinux",
+        "it is on, and an engine that the policy confines cannot run this program",
+        "install the module agentrt.cil, as the manual's page on SELinux says",
+    )
 }
 
 fn landlock() -> Finding {

@@ -8,11 +8,20 @@ use agentrt_session::text;
 use serde_json::json;
 
 pub fn report(message: &str, log: Option<&Path>) {
+    tell("error", message, log);
+}
+
+/// For a failure after which the call goes on.
+pub fn warn(message: &str, log: Option<&Path>) {
+    tell("warning", message, log);
+}
+
+fn tell(level: &str, message: &str, log: Option<&Path>) {
     // It can quote an image's or a workspace's names.
     let lines: Vec<_> = message.lines().map(text::plain).collect();
     let message = format!("agentrt: {}", lines.join("\n"));
     super::to_stderr(format_args!("{message}\n"));
-    let line = json!({"level": "error", "msg": message, "time": jiff::Timestamp::now()});
+    let line = json!({"level": level, "msg": message, "time": jiff::Timestamp::now()});
     let file = log.map(|path| OpenOptions::new().create(true).append(true).open(path));
     if let Some(Ok(mut file)) = file {
         // The engine then reports the standard error, which has the same words.

@@ -4,8 +4,8 @@ use std::fs;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use agentrt_harden::IdMap;
-use agentrt_linux::Context;
+use agentrt_harden::{HardenedSpec, IdMap, MountKind};
+use agentrt_linux::{Context, selinux};
 use agentrt_protocol::Fd;
 use agentrt_seal::filter::{self, ExecNotice};
 use agentrt_seal::syscall::Arch;
@@ -44,12 +44,18 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
         Arch::NATIVE,
         notice,
     )?;
-    let user_namespace = hardened
-        .context()
-        .id_map
-        .as_ref()
-        .map(make_user_namespace)
-        .transpose()?;
+    let joined = |kind| {
+        blueprint
+            .joined
+            .iter()
+            .find(|it| it.kind == kind)
+            .map(|it| it.file)
+    };
+    let user_namespace = match (joined(LinuxNamespaceType::User), &hardened.context().id_map) {
+        (Some(joined), _) => Some(Fd::duplicate(joined).or_cannot("keep the user namespace")?),
+        (None, Some(map)) => Some(make_user_namespace(map)?),
+        (None, None) => None,
+    };
     let inner_network =
         Fd::duplicate(blueprint.network.inner).or_cannot("keep the inner network")?;
     let rlimit_fallback = matches!(blueprint.cgroup, CgroupEntry::NoCgroup)
@@ -100,10 +106,6 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
         },
         warden: None,
     };
-    let joined_pid = blueprint
-        .joined
-        .iter()
-        .find(|it| it.kind == LinuxNamespaceType::Pid);
     let mut launched = launch.spawn(|| {
         let mounts = blueprint.root.mount_namespace.as_fd();
         move_into_link_name_space(mounts, Some(LinkNameSpaceType::Mount))
@@ -111,12 +113,15 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
         if has_time_namespace {
             make_time_namespace(linux).or_cannot("make a time namespace")?;
         }
-        enter_pid_namespace(joined_pid.map(|it| it.file))
+        enter_pid_namespace(joined(LinuxNamespaceType::Pid))
     })?;
     if has_early_hooks {
         launched.at_hooks(blueprint.run_hooks)?;
     }
     let ruleset = launched.await_ruleset()?;
+    if let Some(label) = hardened.mount_label() {
+        label_queues(hardened, launched.child.pid, label)?;
+    }
 
     let mut notes = Vec::new();
     notes.extend(rlimit_fallback.map(|_| WITHOUT_CGROUP.into()));
@@ -148,6 +153,16 @@ pub(super) fn create(blueprint: Blueprint<'_>) -> Result<Created> {
         state: crate::State::Native(state),
         handover: crate::Handover::Native(handover),
     })
+}
+
+/// That file system belongs to the ipc namespace, so it exists already and takes no option.
+fn label_queues(hardened: &HardenedSpec, pid: i32, label: &str) -> Result<()> {
+    let mut mounts = hardened.mounts().mounts.iter();
+    if mounts.any(|it| it.kind == MountKind::Namespaced && it.destination.ends_with("mqueue")) {
+        let path = format!("/proc/{pid}/root/dev/mqueue");
+        selinux::set_label(path.as_ref(), label).at("label", "/dev/mqueue")?;
+    }
+    Ok(())
 }
 
 pub(super) fn make_user_namespace(map: &IdMap) -> Result<Fd> {

@@ -107,6 +107,7 @@ pub(crate) fn describe(blueprint: &Blueprint<'_>) -> Result<(Container, Command)
         .set_process(Some(translate::process(process, &context)))
         .set_mounts(Some(translate::unstaged_mounts(
             hardened,
+            &context,
             blueprint.network.has_sysfs,
         )));
     let command = Command {
@@ -228,8 +229,8 @@ impl Kernel<'_> {
                 streams,
                 // The engine's score is about the host's memory. The launcher's own must not be inherited.
                 oom_score_adj: Some(0),
-                new_keyring: false,
                 greeting: command.greeting,
+                ..ProcessOptions::default()
             },
             sealing: Sealing {
                 rlimits: rlimits::of(&command.process, None),

@@ -6,9 +6,9 @@ use std::convert::Infallible;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 
-use agentrt_linux::Context;
 use agentrt_linux::fd::{is_unnamed_pipe, open_path};
 use agentrt_linux::mount::{self, Attributes, READ_ONLY};
+use agentrt_linux::{Context, selinux};
 use agentrt_protocol::launch::{Go, Report};
 use agentrt_protocol::{Channel, Fd};
 use agentrt_seal::Seal;
@@ -19,6 +19,7 @@ use oci_spec::runtime::{Process, Spec};
 use rustix::io::Errno;
 use rustix::process::{DumpableBehavior, Resource, Rlimit, getuid, set_dumpable_behavior};
 use rustix::stdio::{stderr, stdin, stdout};
+use rustix::termios::{OptionalActions, OutputModes, tcgetattr, tcsetattr};
 use tracing::debug;
 
 use crate::process::apply_console_size;
@@ -57,6 +58,7 @@ pub(super) struct Executor {
     /// Its other end is the launcher's at first, and then the warden's.
     pub launcher: Rc<Channel>,
     pub greeting: String,
+    pub plain_newlines: bool,
 }
 
 impl libcontainer::workload::Executor for Executor {
@@ -89,6 +91,12 @@ impl Executor {
         set_dumpable_behavior(DumpableBehavior::NotDumpable).or_cannot("hide the process")?;
         check_cwd()?;
         take_streams(process);
+        if self.plain_newlines {
+            let mut modes = tcgetattr(stdin()).or_cannot("read the terminal's modes")?;
+            modes.output_modes.remove(OutputModes::ONLCR);
+            tcsetattr(stdin(), OptionalActions::Now, &modes)
+                .or_cannot("set the terminal's modes")?;
+        }
         if let Some(input) = &sealing.input {
             rustix::stdio::dup2_stdin(input).or_cannot("take the standard input")?;
         }
@@ -107,6 +115,10 @@ impl Executor {
                 Fd::new(agentrt_seal::landlock::ruleset(writable, *allows_ptrace)?)
             }
         };
+        if let Some(label) = process.selinux_label() {
+            selinux::label_next_program(label)
+                .or_cannot(format_args!("take the SELinux label {label}"))?;
+        }
         let seal = Seal {
             inner_network: sealing.inner_network.as_fd(),
             user_namespace: sealing.user_namespace.as_ref().map(AsFd::as_fd),

@@ -4,6 +4,7 @@
 //! errors of the last steps, and cannot go without a cgroup.
 
 use std::fs;
+use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -67,7 +68,7 @@ struct Ends {
 
 impl Launch<'_> {
     /// `enter_namespaces` runs in the intermediate process, once that is in the cgroup.
-    pub fn spawn(self, enter_namespaces: impl FnOnce() -> Result<()>) -> Result<Launched> {
+    pub fn spawn(mut self, enter_namespaces: impl FnOnce() -> Result<()>) -> Result<Launched> {
         let (channel, mut launcher) = Channel::pair().or_cannot("make a channel")?;
         if let Some(warden) = self.warden {
             launcher.speak_like(warden);
@@ -82,12 +83,17 @@ impl Launch<'_> {
         };
 
         let mut channel = Some(channel);
+        let sub_cgroups = std::mem::take(&mut self.options.sub_cgroups);
         let limits = self.sealing.rlimits.clone();
         let prepare = || {
             // The process must notice our death, so it may not hold our ends of its channels.
             drop(channel.take());
             hook_answers.close().or_cannot("close a channel")?;
             enter_namespaces()?;
+            // This comes after the cgroup namespace is made, whose root must be the container's cgroup.
+            for mut processes in &sub_cgroups {
+                processes.write_all(b"0").or_cannot("enter the cgroup")?;
+            }
             rlimits::raise_hard_limits(&limits)
         };
         let (child, cgroup) = Spawn::new(self.cgroup, &self.options).start(prepare, || {
@@ -140,6 +146,7 @@ impl Launch<'_> {
             sealing: Rc::new(self.sealing),
             launcher: Rc::new(launcher),
             greeting: self.options.greeting,
+            plain_newlines: self.options.plain_newlines,
         };
         let arguments = ContainerArgs {
             container_type,

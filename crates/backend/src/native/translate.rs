@@ -4,8 +4,8 @@
 use std::path::PathBuf;
 
 use agentrt_harden::{Context, HardenedProcess, HardenedSpec, MountKind};
-use agentrt_linux::cgroup;
 use agentrt_linux::fd::proc_path;
+use agentrt_linux::{cgroup, selinux};
 use oci_spec::runtime::{
     Capability, Linux, LinuxCapabilities, LinuxNamespace, LinuxNamespaceType as Type, Mount,
     Process, Spec,
@@ -25,6 +25,8 @@ pub(super) fn for_exec(hardened: &HardenedProcess, context: &Context) -> (Spec, 
     let mut linux = Linux::default();
     linux
         .set_namespaces(None)
+        .set_personality(context.personality.clone())
+        .set_memory_policy(context.memory_policy.clone())
         .set_resources(None)
         .set_masked_paths(None)
         .set_readonly_paths(None);
@@ -44,7 +46,11 @@ pub(super) fn for_init(blueprint: &Blueprint<'_>) -> Spec {
     )));
     // Cgroup v1 is staged, since libcontainer would mount it writable.
     let mounts_cgroup = blueprint.network.has_sysfs && cgroup::is_unified();
-    spec.set_mounts(Some(unstaged_mounts(hardened, mounts_cgroup)));
+    spec.set_mounts(Some(unstaged_mounts(
+        hardened,
+        hardened.context(),
+        mounts_cgroup,
+    )));
     spec.root_mut()
         .get_or_insert_default()
         .set_readonly(Some(!hardened.mounts().is_image_writable()));
@@ -58,6 +64,8 @@ pub(super) fn for_init(blueprint: &Blueprint<'_>) -> Spec {
     linux
         .set_namespaces(Some(namespaces))
         .set_seccomp(None)
+        // libcontainer would give it to mqueue and cgroup2 too, which refuse it.
+        .set_mount_label(None)
         .set_readonly_paths(None)
         .set_rootfs_propagation(Some("private".into()));
     // The gate sets them in the inner namespace. An outer one that others use is not ours to tune.
@@ -68,16 +76,33 @@ pub(super) fn for_init(blueprint: &Blueprint<'_>) -> Spec {
 }
 
 /// The mounts that only a process inside the container's namespaces can make.
-pub(super) fn unstaged_mounts(hardened: &HardenedSpec, with_cgroup: bool) -> Vec<Mount> {
+pub(super) fn unstaged_mounts(
+    hardened: &HardenedSpec,
+    context: &Context,
+    with_cgroup: bool,
+) -> Vec<Mount> {
     let listed = hardened.spec().mounts().iter().flatten();
     let mut mounts = Vec::new();
     for (mount, planned) in listed.zip(&hardened.mounts().mounts) {
         if planned.kind == MountKind::Namespaced || with_cgroup && planned.kind == MountKind::Cgroup
         {
-            mounts.push(mount.clone());
+            let mut mount = mount.clone();
+            if mount.typ().as_deref() == Some("devpts") {
+                adapt_terminals(&mut mount, context, hardened.mount_label());
+            }
+            mounts.push(mount);
         }
     }
     mounts
+}
+
+/// The mount is made outside the container's user namespace, so its group needs the outer number.
+fn adapt_terminals(devpts: &mut Mount, context: &Context, label: Option<&str>) {
+    let options = devpts.options_mut().get_or_insert_default();
+    let group = options.extract_if(.., |it| it.starts_with("gid=")).last();
+    let group = group.and_then(|it| context.outside_gid(it.strip_prefix("gid=")?.parse().ok()?));
+    options.extend(group.map(|gid| format!("gid={gid}")));
+    options.extend(label.map(selinux::mount_option));
 }
 
 /// Whether init will pause for hooks before it changes its root.

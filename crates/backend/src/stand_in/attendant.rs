@@ -10,7 +10,6 @@ use nix::sys::signal::SigSet;
 use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::process::{Resource, getrlimit, setrlimit};
 use rustix::termios::tcgetwinsize;
 
 use super::messages::{FromAttendant, Signal, ToAttendant};
@@ -51,9 +50,7 @@ impl Post {
             rustix::process::ioctl_tiocsctty(terminal)?;
         }
         // gVisor and virtiofsd both keep a descriptor of the host's for each file that the workload knows.
-        let mut descriptors = getrlimit(Resource::Nofile);
-        descriptors.current = descriptors.maximum;
-        setrlimit(Resource::Nofile, descriptors)?;
+        agentrt_linux::fd::raise_limit()?;
         Ok(Self {
             signals: SignalFd::new(&SigSet::all())?,
             socket: socket.map(Fd::take).transpose()?,

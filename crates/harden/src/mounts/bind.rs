@@ -8,7 +8,7 @@ use oci_spec::runtime::Mount;
 
 use super::writable::Wanted;
 use super::{
-    Decided, Decision, MountKind, MountPlan, asks_to_write, door, has, new_bind, new_mount, special,
+    Decided, Decision, MountKind, MountPlan, asks_to_write, door, new_bind, new_mount, special,
 };
 use crate::error::Error;
 use crate::facts::{Facts, Source, SourceKind};
@@ -129,17 +129,11 @@ pub(super) fn decide(
             &["nosuid", "nodev", "rw", &format!("{MARK}{mark}")],
         )
     };
-    let mut mount = match kind {
+    let mount = match kind {
         MountKind::Workspace { .. } => overlay("copy-on-write"),
         MountKind::Private { .. } | MountKind::Layered { .. } => overlay("throw-away"),
         _ => new_bind(destination, &source.path, kind.is_writable()),
     };
-    if has(asked, "noexec") {
-        mount
-            .options_mut()
-            .get_or_insert_default()
-            .push("noexec".into());
-    }
     Ok(Decided {
         mount,
         kind,

@@ -3,23 +3,26 @@
 mod bind;
 mod door;
 mod generated;
+mod idmap;
 mod paths;
 mod programs;
+mod rebind;
 mod special;
 mod writable;
 
 use std::path::{Path, PathBuf};
 
-use agentrt_policy::Profile;
+use agentrt_policy::{Isolation, Profile};
 use oci_spec::runtime::{Mount, Process, User};
 
+pub use idmap::MountIds;
 pub(crate) use paths::normal;
 pub use paths::{SYSTEM_DIRECTORIES, is_system_directory};
 
 use crate::change::{Changes, Loss};
 use crate::error::{Error, refuse};
 use crate::facts::{Engine, Facts};
-use crate::process::Account;
+use crate::process::{Account, Context};
 use crate::trust::TrustStores;
 
 /// How to build the container's tree.
@@ -83,6 +86,8 @@ pub struct PlannedMount {
     pub destination: PathBuf,
     pub kind: MountKind,
     pub noexec: bool,
+    pub nosymfollow: bool,
+    pub ids: Option<MountIds>,
 }
 
 /// Every kind is `nosuid`, and `nodev` but for /dev and the terminals.
@@ -147,12 +152,19 @@ pub enum MountKind {
     Private {
         source: PathBuf,
     },
+    /// What the container has at `of`, once more.
+    Rebind {
+        of: PathBuf,
+        writable: bool,
+    },
 }
 
 impl MountKind {
     pub fn is_writable(&self) -> bool {
         match self {
-            Self::Tmpfs { writable, .. } | Self::Plain { writable, .. } => *writable,
+            Self::Tmpfs { writable, .. }
+            | Self::Plain { writable, .. }
+            | Self::Rebind { writable, .. } => *writable,
             Self::Writable
             | Self::KeptHome { .. }
             | Self::Workspace { .. }
@@ -166,6 +178,9 @@ impl MountKind {
 
 /// What the mounts depend on, of the rest of the spec.
 pub(crate) struct Place<'a> {
+    pub context: &'a Context,
+    /// The rootfs, as the spec names it.
+    pub root: &'a Path,
     pub account: &'a Account,
     pub stores: &'a TrustStores,
     /// As hardened.
@@ -221,15 +236,19 @@ pub(crate) fn harden(
     let mut decided: Vec<Decided> = Vec::new();
     let mut dropped = Vec::new();
     for mount in engines {
-        let decision = if bind::is_bind(mount) {
+        let decision = if let Some(again) = rebind::decide(mount, &decided, place, facts)? {
+            again.into()
+        } else if bind::is_bind(mount) {
             let position = bind::Position::of(mount.destination(), &workspaces, &wanted);
             bind::decide(mount, position, profile, facts, &mut plan)?
         } else {
             special::decide(mount)?
         };
         match decision {
-            Decision::Mount(new) => {
+            Decision::Mount(mut new) => {
                 refuse_reserved(&new)?;
+                keep_restrictions(mount, &mut new.mount, profile);
+                idmap::carry_over(mount, &mut new, place)?;
                 // Of two mounts at one place, only the later would show.
                 decided.retain(|old| old.mount.destination() != new.mount.destination());
                 decided.push(*new);
@@ -243,7 +262,8 @@ pub(crate) fn harden(
     generated::add(&mut decided, place, facts, &mut plan);
     programs::add(&mut decided, place, profile, facts, &mut plan);
     // A symlink of the image may lead a mount to beneath another, which must then come first.
-    let depths: Vec<_> = decided.iter().map(|it| depth(it, facts)).collect();
+    let mut depths: Vec<_> = decided.iter().map(|it| depth(it, facts)).collect();
+    rebind::put_last(&decided, &mut depths);
     let order = |inner: &Path| {
         let around = decided.iter().zip(&depths).filter_map(|(outer, depth)| {
             let rest = inner.strip_prefix(outer.mount.destination()).ok()?;
@@ -289,6 +309,8 @@ pub(crate) fn harden(
             destination,
             kind: kind.clone(),
             noexec,
+            nosymfollow: has(mount, "nosymfollow"),
+            ids: MountIds::of(mount, place),
         });
     }
     Ok((decided.into_iter().map(|it| it.mount).collect(), plan))
@@ -318,6 +340,22 @@ fn refuse_reserved(new: &Decided) -> Result<(), Error> {
         );
     }
     Ok(())
+}
+
+/// Each applies to the mounts beneath too. Another kernel follows symlinks by itself.
+fn keep_restrictions(asked: &Mount, new: &mut Mount, profile: &Profile) {
+    let symlinks = (profile.isolation == Isolation::Native).then_some("symfollow");
+    for what in ["exec"].into_iter().chain(symlinks) {
+        let restriction = format!("no{what}");
+        let last_word = asked
+            .options()
+            .iter()
+            .flatten()
+            .rfind(|it| it.ends_with(what));
+        if last_word.is_some_and(|it| it.ends_with(&restriction)) && !has(new, &restriction) {
+            new.options_mut().get_or_insert_default().push(restriction);
+        }
+    }
 }
 
 fn has(mount: &Mount, option: &str) -> bool {

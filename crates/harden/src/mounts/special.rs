@@ -41,7 +41,16 @@ pub(super) fn decide(mount: &Mount) -> Result<Decision, Error> {
     let destination = mount.destination();
     let kind = mount.typ().as_deref().unwrap_or("");
     match (kernel(destination), kind.trim_end_matches('2')) {
-        (Some(ours), kind) if ours.mount.typ().as_deref() == Some(kind) => Ok(ours.into()),
+        (Some(mut ours), kind) if ours.mount.typ().as_deref() == Some(kind) => {
+            // The group of new terminals. Programs such as `mesg` and `screen` expect `tty`.
+            let mut options = mount.options().iter().flatten();
+            let group = options.rfind(|it| kind == "devpts" && it.starts_with("gid="));
+            ours.mount
+                .options_mut()
+                .get_or_insert_default()
+                .extend(group.cloned());
+            Ok(ours.into())
+        }
         (_, "tmpfs") if destination.starts_with("/sys") => Ok(Decision::Drop("/sys is read-only")),
         (_, "tmpfs") => Ok(tmpfs(mount).into()),
         _ => refuse(
@@ -78,13 +87,9 @@ pub(super) fn tmpfs(asked: &Mount) -> Decided {
         .collect();
     let writable = asks_to_write(asked);
     let copy_up = has(asked, "tmpcopyup");
-    let mut words = asked.options().iter().flatten();
-    let noexec = words
-        .rfind(|it| it.ends_with("exec"))
-        .is_some_and(|it| it == "noexec");
     let flags = [
         ("nosuid", true),
-        ("noexec", noexec),
+        ("noexec", has(asked, "noexec") && !has(asked, "exec")),
         ("nodev", true),
         ("ro", !writable),
         ("tmpcopyup", copy_up),

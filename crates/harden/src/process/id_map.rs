@@ -4,6 +4,7 @@
 //! own user namespace, a rootless runtime, whose caller it turns into the sandbox user, and an exec as
 //! another user of the image.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use agentrt_policy::User;
@@ -11,6 +12,7 @@ use oci_spec::runtime::{Linux, LinuxIdMapping, LinuxNamespaceType};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, refuse};
+use crate::facts::Facts;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct IdMap {
@@ -23,18 +25,38 @@ pub struct IdMap {
 pub struct Mapping(pub Vec<(u32, u32, u32)>);
 
 impl IdMap {
+    /// `None` unless both are given.
+    pub(crate) fn of(
+        uids: &Option<Vec<LinuxIdMapping>>,
+        gids: &Option<Vec<LinuxIdMapping>>,
+    ) -> Option<Self> {
+        Some(Self {
+            uids: Mapping::of(uids)?,
+            gids: Mapping::of(gids)?,
+        })
+    }
+
+    /// Whether they have the same extents, in whatever order.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        let extents =
+            |map: &Self| [&map.uids, &map.gids].map(|it| BTreeSet::from_iter(it.0.clone()));
+        extents(self) == extents(other)
+    }
+
     pub(super) fn for_container(
         linux: &Linux,
         user: User,
-        rootless: Option<&Self>,
+        facts: &Facts<'_>,
     ) -> Result<Option<Self>, Error> {
         let mut namespaces = linux.namespaces().iter().flatten();
         let asked = namespaces.any(|namespace| namespace.typ() == LinuxNamespaceType::User);
-        let given = Mapping::of(linux.uid_mappings()).zip(Mapping::of(linux.gid_mappings()));
-        let given = given
-            .filter(|_| asked)
-            .map(|(uids, gids)| Self { uids, gids });
-        match (given, rootless) {
+        let given = Self::of(linux.uid_mappings(), linux.gid_mappings());
+        if given.is_some() && !asked {
+            return Err(Error::Bundle(
+                "it has id mappings, and lists no user namespace".into(),
+            ));
+        }
+        match (given.or_else(|| facts.joined_ids.clone()), &facts.rootless) {
             (given, Some(available)) => {
                 // `runc spec --rootless` maps ids of the caller's old namespace, which we have left.
                 let usable = |map: &Self| {
@@ -51,7 +73,7 @@ impl IdMap {
             }
             (None, None) if asked => refuse(
                 "a user namespace without id mappings",
-                "agentrt makes its own, and cannot tell which ids to map",
+                "agentrt cannot tell which ids to map",
                 "give linux.uidMappings and linux.gidMappings",
             ),
             (given, None) => Ok(given),
@@ -73,6 +95,13 @@ impl IdMap {
 }
 
 impl Mapping {
+    /// Reads the text of a `uid_map`.
+    pub fn parse(text: &str) -> Self {
+        let numbers: Vec<u32> = text.split_whitespace().flat_map(str::parse).collect();
+        let extents = numbers.chunks_exact(3).map(|it| (it[0], it[1], it[2]));
+        Self(extents.collect())
+    }
+
     fn with_swapped(mut self, one: u32, other: u32) -> Self {
         if one != other
             && let Some((ones, others)) = self.outside(one).zip(self.outside(other))

@@ -12,7 +12,8 @@ use std::collections::BTreeMap;
 use agentrt_policy::{Isolation, PretendRoot, Profile, Secret, User};
 use agentrt_protocol::gate::Loan;
 use oci_spec::runtime::{
-    IOPriorityClass, Linux, LinuxCapabilities, LinuxSchedulerPolicy as Policy, Process,
+    IOPriorityClass, Linux, LinuxCapabilities, LinuxMemoryPolicy, LinuxPersonality,
+    LinuxSchedulerPolicy as Policy, Process,
 };
 use serde::{Deserialize, Serialize};
 
@@ -58,6 +59,13 @@ pub struct Context {
     has_musl: bool,
     #[serde(default)]
     pub isolation: Isolation,
+    #[serde(default)]
+    has_selinux: bool,
+    /// The spec gives these two to the container, and the kernel only to a process and its children.
+    #[serde(default)]
+    pub personality: Option<LinuxPersonality>,
+    #[serde(default)]
+    pub memory_policy: Option<LinuxMemoryPolicy>,
 }
 
 impl Context {
@@ -78,7 +86,7 @@ impl Context {
         let musl = format!("/lib/ld-musl-{}.so.1", std::env::consts::ARCH);
         Ok(Self {
             user: account.user,
-            id_map: IdMap::for_container(linux, account.user, facts.rootless.as_ref())?,
+            id_map: IdMap::for_container(linux, account.user, facts)?,
             rootless: facts.rootless.is_some(),
             hostname: hostname.into(),
             home: account.home.clone(),
@@ -90,10 +98,19 @@ impl Context {
             covers_java: !stores.java.is_empty(),
             other_homes: account.other_homes.clone(),
             isolation: profile.isolation,
+            has_selinux: facts.has_selinux,
+            personality: None,
+            memory_policy: None,
             pretend_root: profile.process.pretend_root,
             has_musl: profile.process.pretend_root.is_some()
                 && facts.probe.image_file_path(musl.as_ref()).is_some(),
         })
+    }
+
+    /// `linux` has been hardened.
+    pub(crate) fn keep_for_execs(&mut self, linux: &Linux) {
+        self.personality.clone_from(linux.personality());
+        self.memory_policy.clone_from(linux.memory_policy());
     }
 
     /// For an exec as `uid`, who may have been added since the start. `passwd` gives the container's file.
@@ -202,13 +219,18 @@ pub(crate) fn check(process: &Process) -> Result<(), Error> {
         let why = "the kernel reads it as \"no change\", which would leave the process root";
         return refuse("the id 4294967295", why, "pick another user and group");
     }
-    match process.selinux_label().as_deref() {
-        None | Some("") => Ok(()),
-        Some(label) => refuse(
+    Ok(())
+}
+
+fn check_label(process: &mut Process, context: &Context) -> Result<(), Error> {
+    process.set_selinux_label(process.selinux_label().clone().filter(|it| !it.is_empty()));
+    match process.selinux_label() {
+        Some(label) if !context.has_selinux => refuse(
             format!("the SELinux label {label}"),
-            "agentrt cannot apply one",
+            "this host has SELinux off",
             "pass --security-opt label=disable",
         ),
+        _ => Ok(()),
     }
 }
 
@@ -223,6 +245,8 @@ pub(crate) fn harden(
     force_non_root(process, context, changes)?;
     force_no_privileges(process, changes);
     drop_priorities(process, changes);
+    check_label(process, context)?;
+    crate::unsupported::drop_from_process(process, changes);
     crate::own_kernel::harden_process(process, context.isolation, changes);
     let mut env = environment::Environment::of(process);
     let loans = credential::withhold(process, &mut env, context, from_files, changes);

@@ -2,6 +2,7 @@
 //! properties over generated specs.
 
 mod engines;
+mod fields;
 mod host;
 mod properties;
 mod rules;

@@ -2,6 +2,7 @@
 //! talks to systemd. Joining and removing are `agentrt_linux`'s, as libcgroups does them slowly, and
 //! trips over a child cgroup.
 
+mod beneath;
 mod systemd;
 mod v1_limits;
 
@@ -18,6 +19,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
+pub(crate) use beneath::open_beneath;
 
 /// Without these, a workload could take all of the host's memory or pids.
 pub(crate) const NEEDED_CONTROLLERS: [&str; 2] = ["memory", "pids"];
@@ -101,6 +103,9 @@ impl Placement {
         if !directories.pids().is_empty() {
             return Err(refused("other processes are in it"));
         }
+        if directories.would_freeze() {
+            return Err(refused("it is frozen, or one above it is"));
+        }
         Ok(Some(Self {
             id: id.into(),
             path: Path::new("/").join(relative),
@@ -171,7 +176,12 @@ impl Placement {
         let resources = as_the_kernel_takes(cgroup, resources.clone());
         match (cgroup, &self.directories) {
             (Cgroup::V2(directory), None) => systemd::limit(manager, directory, &resources),
-            _ => apply(manager, &resources),
+            (Cgroup::V2(_), _) => apply(manager, &resources),
+            (Cgroup::V1(_), _) => {
+                v1_limits::make_way_for_period(cgroup, &resources);
+                apply(manager, &resources)?;
+                v1_limits::set_burst(cgroup, &resources)
+            }
         }
     }
 

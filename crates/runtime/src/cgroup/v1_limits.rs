@@ -1,10 +1,12 @@
 //! The limits that nearly every container has, under cgroup v1. libcgroups would read the whole
 //! mount table for each of twelve controllers first, and that grows with the containers on the host.
+//! Also the two settings that it gets wrong there.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use agentrt_linux::Context;
 use agentrt_linux::cgroup::Cgroup;
 use oci_spec::runtime::LinuxResources;
 
@@ -70,6 +72,28 @@ pub(super) fn plan(cgroup: &Cgroup, resources: &LinuxResources) -> Option<Writes
     };
     let writes = files.into_iter().map(locate).collect::<Option<_>>();
     writes.filter(|_| is_usual).map(Writes)
+}
+
+/// The kernel refuses a quota that is a larger share of its period than the parent has. libcgroups writes
+/// the period first, so a shorter one would be refused beside the old quota.
+pub(super) fn make_way_for_period(cgroup: &Cgroup, resources: &LinuxResources) {
+    if let Some((cpu, directory)) = resources.cpu().as_ref().zip(cgroup.directory("cpu"))
+        && let Some((quota, period)) = cpu.quota().zip(cpu.period())
+        && fs::write(directory.join("cpu.cfs_period_us"), period.to_string()).is_err()
+    {
+        // If this fails too, libcgroups says why.
+        let _ = fs::write(directory.join("cpu.cfs_quota_us"), quota.to_string());
+    }
+}
+
+/// libcgroups passes over a burst that comes with no other setting of the processor.
+pub(super) fn set_burst(cgroup: &Cgroup, resources: &LinuxResources) -> super::Result<()> {
+    let burst = resources.cpu().as_ref().and_then(|it| it.burst());
+    if let Some((burst, directory)) = burst.zip(cgroup.directory("cpu")) {
+        let file = directory.join("cpu.cfs_burst_us");
+        fs::write(&file, burst.to_string()).at("write", &file)?;
+    }
+    Ok(())
 }
 
 impl Writes {

@@ -7,7 +7,7 @@ use std::cell::OnceCell;
 
 use agentrt_backend::{Blueprint, CgroupEntry, ProcessOptions};
 use agentrt_harden::Engine;
-use agentrt_linux::{Context, proc};
+use agentrt_linux::{Context, cpus, fd, proc};
 use oci_spec::runtime::Hooks;
 use rustix::fs::Mode;
 use tracing::debug;
@@ -52,6 +52,8 @@ pub(crate) fn create_for(
     }
     // The workload must be able to read the files that we make for it, whatever the engine's umask.
     rustix::process::umask(Mode::from_raw_mode(0o022));
+    // Each writable mount is held open until the seal.
+    fd::raise_limit().or_cannot("raise the limit on open files")?;
 
     let dir = StateDir::at(&settings.root, id)?;
     let lock = dir.make()?;
@@ -118,6 +120,10 @@ fn pipeline(
             streams: options.streams,
             oom_score_adj: process.oom_score_adj(),
             new_keyring: !options.keep_keyring,
+            // An engine's own affinity is no wish for its containers. That of a person's shell is.
+            cpus: (plan.prepared.caller.engine != Engine::Sandbox).then(cpus::all),
+            sub_cgroups: Vec::new(),
+            plain_newlines: options.plain_newlines,
             greeting: greeting::for_first_process(&plan.prepared, plan.session.short_id(), &report),
         },
         run_hooks: &|pid| plan.run_early_hooks(pid),
@@ -162,6 +168,11 @@ fn pipeline(
         gate: plan.gate_socket(),
         limits: plan.prepared.profile.limits.clone(),
         swap_is_ours: !agentrt_harden::has_swap_limit(&bundle.spec),
+        checks_before_update: hardened
+            .resources()
+            .memory()
+            .and_then(|it| it.check_before_update())
+            == Some(true),
         process: process.clone(),
         context: hardened.context().clone(),
     };

@@ -173,6 +173,7 @@ impl<'a> Plan<'a> {
                 .and_then(|it| Some((it.destination.as_path(), it.worktree.as_ref()?))),
             own_program: self.prepared.caller.wrapper.first().map(Path::new),
             rootless: self.prepared.rootless,
+            label: hardened.mount_label(),
             owner: (owner.uid(), owner.gid()),
             // Without root, the image's root is the caller, whatever the workload calls it.
             root: match context.outside_uid(0).zip(context.outside_gid(0)) {

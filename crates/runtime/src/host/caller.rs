@@ -63,7 +63,7 @@ impl Caller {
             [.., shim, namespace, _] if shim.starts_with("io.containerd.runtime.") => {
                 match namespace {
                     "k8s.io" => Self::kubernetes(spec, "io.kubernetes.cri.container-type"),
-                    _ if namespace.starts_with("moby") => Self::under_docker(spec),
+                    _ if namespace.starts_with("moby") => Self::under_docker(bundle),
                     _ => Self::plain(Engine::Containerd),
                 }
             }
@@ -96,8 +96,9 @@ impl Caller {
     }
 
     /// cri-dockerd names a container `k8s_CONTAINER_POD_NAMESPACE_UID_ATTEMPT`.
-    fn under_docker(spec: &Spec) -> Self {
-        let own_dir = docker::directory(spec);
+    fn under_docker(bundle: &Bundle) -> Self {
+        let spec = &bundle.spec;
+        let own_dir = docker::directory(bundle);
         let details = own_dir
             .as_deref()
             .map(docker::Details::read)

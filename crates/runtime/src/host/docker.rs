@@ -1,13 +1,14 @@
-//! What Docker knows of a container and leaves out of its spec. It is in Docker's private files, so nothing
-//! that guards the container may depend on it.
+//! What Docker knows of a container and leaves out of its spec. It is in Docker's private files, so no
+//! guard may depend on finding it.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use oci_spec::runtime::Spec;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+
+use crate::bundle::Bundle;
 
 /// Keyed by `PORT/PROTOCOL`.
 type Ports = Option<BTreeMap<String, IgnoredAny>>;
@@ -39,11 +40,10 @@ pub(super) struct Details {
 }
 
 /// Where those files are: beside the container's `hostname`.
-pub(super) fn directory(spec: &Spec) -> Option<PathBuf> {
-    // The cgroup's name holds the id. A container that shares a network has the other's `hostname`.
-    let cgroup = spec.linux().as_ref()?.cgroups_path().as_ref()?.to_str()?;
-    let id = cgroup.rsplit(['/', ':']).next()?;
-    let mut mounts = spec.mounts().iter().flatten();
+pub(crate) fn directory(bundle: &Bundle) -> Option<PathBuf> {
+    // The bundle is named by the id. A container that shares a network has the other's `hostname`.
+    let id = bundle.dir.file_name()?;
+    let mut mounts = bundle.spec.mounts().iter().flatten();
     let hostname = mounts.find(|mount| mount.destination() == Path::new("/etc/hostname"))?;
     Some(hostname.source().as_ref()?.parent()?.with_file_name(id)).filter(|it| it.is_dir())
 }

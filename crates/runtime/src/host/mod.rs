@@ -1,7 +1,7 @@
 //! Facts about the host and the caller.
 
 pub(crate) mod caller;
-mod docker;
+pub(crate) mod docker;
 pub(crate) mod namespaces;
 pub(crate) mod probe;
 pub mod trial;
@@ -46,14 +46,5 @@ fn own_mapping(file: &str) -> Mapping {
     // A kernel without user namespaces has no such file.
     let text =
         fs::read_to_string(format!("/proc/self/{file}")).unwrap_or(format!("0 0 {}", u32::MAX));
-    let numbers: Vec<u32> = text
-        .split_whitespace()
-        .filter_map(|number| number.parse().ok())
-        .collect();
-    Mapping(
-        numbers
-            .chunks_exact(3)
-            .map(|extent| (extent[0], extent[1], extent[2]))
-            .collect(),
-    )
+    Mapping::parse(&text)
 }

@@ -6,10 +6,11 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use agentrt_harden::NamespaceOwner;
-use agentrt_linux::neutral;
+use agentrt_harden::{IdMap, Mapping, NamespaceOwner};
+use agentrt_linux::{Context, idmap, neutral};
 use agentrt_protocol::Channel;
 use agentrt_protocol::warden::{in_place_of_the_hosts, registry_entry};
+use agentrt_sys::namespace::{UnshareFlags, kind_of};
 use oci_spec::runtime::{LinuxNamespaceType as Type, Spec};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
@@ -78,6 +79,9 @@ impl Named {
         if !rustix::fs::fstatfs(&file).is_ok_and(|it| it.f_type == NSFS_MAGIC) {
             return Err(failed("that is no namespace".into()));
         }
+        if kind_of(file.as_fd()).ok() != Some(flag_of(kind)) {
+            return Err(failed("that is a namespace of another type".into()));
+        }
         let entry = registry_entry(registry, inode);
         let owner = if fs::metadata(format!("/proc/self/ns/{kind}"))
             .is_ok_and(|ours| ours.ino() == inode)
@@ -98,6 +102,30 @@ impl Named {
             entry,
         })
     }
+}
+
+fn flag_of(kind: Type) -> UnshareFlags {
+    match kind {
+        Type::Cgroup => UnshareFlags::NEWCGROUP,
+        Type::Ipc => UnshareFlags::NEWIPC,
+        Type::Mount => UnshareFlags::NEWNS,
+        Type::Network => UnshareFlags::NEWNET,
+        Type::Pid => UnshareFlags::NEWPID,
+        Type::Time => UnshareFlags::NEWTIME,
+        Type::User => UnshareFlags::NEWUSER,
+        Type::Uts => UnshareFlags::NEWUTS,
+    }
+}
+
+/// The ids of the user namespace among `named`, unless that is our own.
+pub(crate) fn joined_ids(named: &[Named]) -> Result<Option<IdMap>> {
+    let is_other = |it: &&Named| it.kind == Type::User && it.owner != NamespaceOwner::Host;
+    let Some(user) = named.iter().find(is_other) else {
+        return Ok(None);
+    };
+    let maps = idmap::maps_of(&user.file).at("join the user namespace", &user.path)?;
+    let [uids, gids] = maps.map(|text| Mapping::parse(&text));
+    Ok(Some(IdMap { uids, gids }))
 }
 
 /// The name that a container has if its spec gives none: that of the namespace which it joins, or ours.

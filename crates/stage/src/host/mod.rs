@@ -68,6 +68,21 @@ impl<'a> Source<'a> {
         })
     }
 
+    /// Gives the `detached` bind of `base` the ids that the spec asks for. Returns whether it asks.
+    fn map_as_asked(&self, detached: &OwnedFd, base: &[u8]) -> Result<bool> {
+        let asked = self.survey.staging.appearance.idmap;
+        let Some((namespace, _)) =
+            asked.filter(|(_, is_recursive)| base.is_empty() || *is_recursive)
+        else {
+            return Ok(false);
+        };
+        mount::idmap(detached, namespace).map_err(FileError::at(
+            "map the ids of",
+            &self.survey.host_path(base),
+        ))?;
+        Ok(true)
+    }
+
     /// Attaches `detached`, which shows `base`, in the scratch directory.
     fn attach(&self, detached: OwnedFd, base: &[u8]) -> Result<Attached> {
         let place = self.survey.scratch()?;
@@ -140,6 +155,7 @@ fn overlay(
     source: &Tree,
     upper_and_work: Option<&[Tree; 2]>,
     options: &[&str],
+    staging: &Staging,
 ) -> Result<OwnedFd> {
     let upper_and_work = upper_and_work.map(|both| both.each_ref().map(AsFd::as_fd));
     let started = Instant::now();
@@ -149,6 +165,7 @@ fn overlay(
             &[mask.as_fd(), source.as_fd()],
             upper_and_work,
             options,
+            staging.appearance.label,
         ) {
             Ok(overlay) => return Ok(overlay),
             Err(refusal) if refusal.errno == Errno::BUSY && started.elapsed() < RELEASE => {

@@ -49,11 +49,12 @@ impl Source<'_> {
         // A user's directory is mounted to be read, whatever its modes. What root keeps private in
         // a public directory, such as /etc/shadow, stays private.
         let is_private = top.st_mode & 0o005 != 0o005;
-        let is_mapped = !self.survey.staging.rootless
-            && (top.st_uid != 0 || is_private)
-            && Swaps::default()
-                .apply(&bind, (top.st_uid, top.st_gid), self.survey.staging.owner)
-                .is_ok();
+        let is_mapped = self.map_as_asked(&bind, base)?
+            || !self.survey.staging.rootless
+                && (top.st_uid != 0 || is_private)
+                && Swaps::default()
+                    .apply(&bind, (top.st_uid, top.st_gid), self.survey.staging.owner)
+                    .is_ok();
         if is_private && !is_mapped && !self.survey.staging.rootless {
             self.survey.notes.push(format!(
                 "{} is private, on a file system without idmapped mounts, so the workload cannot \
@@ -67,7 +68,7 @@ impl Source<'_> {
             true => &["userxattr", "xino=auto"],
             false => &["metacopy=off", "xino=auto"],
         };
-        let mount = overlay(&mask, &lower.tree, None, options)?;
+        let mount = overlay(&mask, &lower.tree, None, options, self.survey.staging)?;
         self.with_submounts(mount, base)
     }
 
@@ -131,8 +132,12 @@ impl Source<'_> {
     fn screened_file(&mut self, at: &[u8], file: OwnedFd) -> Result<OwnedFd> {
         match self.survey.substitute_for(at)? {
             Some(content) => self.bind_of_new_file(&content),
-            None => Ok(mount::bind(file, READ_ONLY)
-                .map_err(FileError::at("bind", &self.survey.host_path(at)))?),
+            None => {
+                let bind = mount::bind(file, READ_ONLY)
+                    .map_err(FileError::at("bind", &self.survey.host_path(at)))?;
+                self.map_as_asked(&bind, at)?;
+                Ok(bind)
+            }
         }
     }
 

@@ -93,7 +93,13 @@ impl Source<'_> {
             "metacopy=off"
         };
         let options = [options, &[metacopy, "xino=auto"]].concat();
-        let mount = overlay(&mask.tree, &lower.tree, Some(&upper_and_work), &options)?;
+        let mount = overlay(
+            &mask.tree,
+            &lower.tree,
+            Some(&upper_and_work),
+            &options,
+            self.survey.staging,
+        )?;
         self.with_submounts(mount, b"")
     }
 }

@@ -21,6 +21,7 @@ pub fn write_through(path: &Path, staging: &Staging) -> Result<Staged> {
     let mut source = Source::new(path, staging)?;
     let bind = source.bind()?;
     mount::restrict(bind.as_fd(), INERT, false).map_err(FileError::at("restrict", path))?;
+    let is_mapped = source.map_as_asked(&bind, b"")?;
     let top = fstat(&bind).map_err(FileError::at("examine", path))?;
     // Through a map onto root or its group, the workload could leave a setuid or setgid root file.
     let group = if top.st_gid == 0 {
@@ -31,6 +32,7 @@ pub fn write_through(path: &Path, staging: &Staging) -> Result<Staged> {
     let is_owned = top.st_uid == staging.owner.0
         || top.st_uid != 0
             && !staging.rootless
+            && !is_mapped
             && Swaps::default()
                 .apply(&bind, (top.st_uid, group), staging.owner)
                 .is_ok();

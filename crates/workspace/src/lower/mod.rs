@@ -52,6 +52,16 @@ pub struct Staging<'a> {
     /// Relative paths that must exist in the result, each with whether it is a directory. They are
     /// never made on the host.
     pub mount_points: &'a [(PathBuf, bool)],
+    pub appearance: Appearance<'a>,
+}
+
+/// What the spec says of how a mount's files appear.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Appearance<'a> {
+    /// SELinux's.
+    pub label: Option<&'a str>,
+    /// The user namespace whose ids the source is shown through, and whether the mounts beneath it are too.
+    pub idmap: Option<(std::os::fd::BorrowedFd<'a>, bool)>,
 }
 
 /// What is known of a source beforehand.

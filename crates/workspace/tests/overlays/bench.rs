@@ -99,6 +99,7 @@ impl Bench {
         let scratch = self.path("scratch");
         tmpfs(&scratch);
         let staging = Staging {
+            appearance: Default::default(),
             scratch: &scratch,
             rootless: false,
             owner: (AGENT, AGENT),

@@ -3,19 +3,15 @@
 use std::process::ExitCode;
 
 use agentrt_runtime::{Container, bundle};
-use anyhow::ensure;
 use liboci_cli::Exec;
 use oci_spec::runtime::Process;
 
 use super::create;
+use super::pidfd::WithPidfd;
 
-pub fn run(container: &Container, arguments: Exec) -> anyhow::Result<ExitCode> {
+pub fn run(container: &Container, arguments: WithPidfd<Exec>) -> anyhow::Result<ExitCode> {
+    let (arguments, pidfd_socket) = arguments.connect()?;
     create::refuse_flags(false, arguments.preserve_fds)?;
-    let whole = arguments.cgroup.as_ref().is_none_or(|cgroup| cgroup == "/");
-    ensure!(
-        whole,
-        "--cgroup is not supported: every process is in the container's own cgroup; leave it out"
-    );
     let mut process = match &arguments.process {
         Some(path) => bundle::read_process(path)?,
         None => from_flags(container.process(), &arguments),
@@ -28,8 +24,10 @@ pub fn run(container: &Container, arguments: Exec) -> anyhow::Result<ExitCode> {
         arguments.console_socket.as_deref(),
         Some(&mut process),
     )?;
-    let options = create::options(streams, arguments.pid_file, false)?;
+    let mut options = create::options(streams, relay.as_ref(), arguments.pid_file, false)?;
+    options.sub_cgroups.extend(arguments.cgroup);
     let pid = container.exec(process, options, arguments.ignore_paused)?;
+    pidfd_socket.send("setns", pid)?;
     match relay {
         Some(relay) => Ok(relay.attend(pid)?.into()),
         None => Ok(ExitCode::SUCCESS),

@@ -11,9 +11,10 @@ pub fn run(out: &mut impl Write) -> io::Result<()> {
         "hooks": ["prestart", "createRuntime", "createContainer", "poststart", "poststop"],
         "mountOptions": [
             "bind", "rbind", "ro", "rro", "rw", "nosuid", "nodev", "exec", "noexec", "private", "rprivate", "tmpcopyup",
+            "rnoexec", "nosymfollow", "rnosymfollow", "idmap", "ridmap",
         ],
         "linux": {
-            "namespaces": ["cgroup", "ipc", "mount", "network", "pid", "time", "uts"],
+            "namespaces": ["cgroup", "ipc", "mount", "network", "pid", "time", "user", "uts"],
             "capabilities": [],
             "cgroup": {"v1": true, "v2": true, "systemd": true, "systemdUser": true, "rdma": false},
             "seccomp": {
@@ -29,9 +30,9 @@ pub fn run(out: &mut impl Write) -> io::Result<()> {
                 "archs": ["SCMP_ARCH_AARCH64", "SCMP_ARCH_X86_64"],
             },
             "apparmor": {"enabled": true},
-            "selinux": {"enabled": false},
+            "selinux": {"enabled": true},
             "intelRdt": {"enabled": false},
-            "mountExtensions": {"idmap": {"enabled": false}},
+            "mountExtensions": {"idmap": {"enabled": true}},
         },
     });
     writeln!(out, "{features:#}")

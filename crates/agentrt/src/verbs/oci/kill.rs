@@ -14,7 +14,7 @@ pub struct Kill {
     /// Signal every process of the container, not only the first
     #[arg(short, long)]
     all: bool,
-    container_id: String,
+    pub container_id: String,
     /// A number, or a name such as TERM or SIGRTMIN+3
     #[arg(default_value = "TERM", value_parser = signal)]
     signal: i32,

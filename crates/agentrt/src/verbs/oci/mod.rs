@@ -7,7 +7,9 @@ mod explain;
 mod features;
 mod kill;
 mod list;
+mod pidfd;
 mod ps;
+mod runc;
 mod spec;
 mod update;
 
@@ -15,46 +17,46 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
-use agentrt_runtime::Container;
+use agentrt_runtime::{Container, build_step};
 use anyhow::bail;
 use clap::{Args, Command, Subcommand};
-use liboci_cli as runc;
 
 use crate::cli::Globals;
-use crate::output::Output;
+use crate::output::{Output, failure};
+use pidfd::WithPidfd;
 
 #[derive(Subcommand)]
 pub enum Verb {
     /// Show what would be changed in a bundle's spec, and why
     Explain(explain::Explain),
     /// Create a container from a bundle
-    Create(runc::Create),
+    Create(WithPidfd<liboci_cli::Create>),
     /// Run a created container's command
-    Start(runc::Start),
+    Start(liboci_cli::Start),
     /// Print a container's state
-    State(runc::State),
+    State(liboci_cli::State),
     /// Send a signal to a container
     Kill(kill::Kill),
     /// Remove a container
-    Delete(runc::Delete),
+    Delete(liboci_cli::Delete),
     /// Create a container, and start it
-    Run(runc::Run),
+    Run(WithPidfd<liboci_cli::Run>),
     /// Run another process in a container
-    Exec(Box<runc::Exec>),
+    Exec(Box<WithPidfd<liboci_cli::Exec>>),
     /// List a container's processes
-    Ps(runc::Ps),
+    Ps(liboci_cli::Ps),
     /// Suspend a container's processes
-    Pause(runc::Pause),
+    Pause(liboci_cli::Pause),
     /// Resume a paused container
-    Resume(runc::Resume),
+    Resume(liboci_cli::Resume),
     /// Change a container's resource limits
-    Update(Box<runc::Update>),
+    Update(Box<update::Update>),
     /// List the containers
     List(list::List),
     /// Print a container's resource figures and OOM kills
     Events(events::Events),
     /// Write a config.json to start from
-    Spec(runc::Spec),
+    Spec(liboci_cli::Spec),
     /// Print what this runtime supports
     Features,
     /// Podman takes a working `checkpoint --help` for support.
@@ -65,12 +67,12 @@ pub enum Verb {
 /// The parser of a verb that engines call for every container or exec, as [`Verb`] has it.
 pub fn frequent_verb(name: &str) -> Option<Command> {
     Some(match name {
-        "create" => runc::Create::augment_args(Command::new("create")),
-        "start" => runc::Start::augment_args(Command::new("start")),
-        "state" => runc::State::augment_args(Command::new("state")),
-        "exec" => runc::Exec::augment_args(Command::new("exec")),
+        "create" => WithPidfd::<liboci_cli::Create>::augment_args(Command::new("create")),
+        "start" => liboci_cli::Start::augment_args(Command::new("start")),
+        "state" => liboci_cli::State::augment_args(Command::new("state")),
+        "exec" => WithPidfd::<liboci_cli::Exec>::augment_args(Command::new("exec")),
         "kill" => kill::Kill::augment_args(Command::new("kill")),
-        "delete" => runc::Delete::augment_args(Command::new("delete")),
+        "delete" => liboci_cli::Delete::augment_args(Command::new("delete")),
         _ => return None,
     })
 }
@@ -82,19 +84,38 @@ pub struct Anything {
 }
 
 impl Verb {
+    /// The name and the container of a verb that Docker uses on a step of a build, once that exists.
+    fn subject(&self) -> Option<(&'static str, &str)> {
+        Some(match self {
+            Self::Start(it) => ("start", &it.container_id),
+            Self::State(it) => ("state", &it.container_id),
+            Self::Kill(it) => ("kill", &it.container_id),
+            Self::Delete(it) => ("delete", &it.container_id),
+            Self::Ps(it) => ("ps", &it.container_id),
+            Self::Pause(it) => ("pause", &it.container_id),
+            Self::Resume(it) => ("resume", &it.container_id),
+            _ => return None,
+        })
+    }
+
     pub fn run(self, globals: &Globals, out: &mut Output) -> anyhow::Result<ExitCode> {
+        if let Some((verb, id)) = self.subject()
+            && build_step::exists(&globals.root(), id)
+        {
+            return Err(runc::hand_over(verb, globals));
+        }
         let open = |id: &str| Container::open(&globals.root(), id);
         match self {
             Self::Run(arguments) => return create::run(arguments, globals),
-            Self::Exec(arguments) => return exec::run(&open(&arguments.container_id)?, *arguments),
+            Self::Exec(arguments) => {
+                return exec::run(&open(&arguments.verb.container_id)?, *arguments);
+            }
             Self::Explain(verb) => verb.run(globals, out)?,
             Self::Create(arguments) => create::create(arguments, globals)?,
             Self::Start(it) => open(&it.container_id)?.start()?,
             Self::State(it) => writeln!(out, "{:#}", open(&it.container_id)?.describe())?,
             Self::Kill(verb) => verb.run(globals)?,
-            Self::Delete(it) => {
-                agentrt_runtime::delete(&globals.root(), &it.container_id, it.force)?
-            }
+            Self::Delete(it) => delete(&it.container_id, it.force, globals)?,
             Self::Ps(arguments) => ps::run(&open(&arguments.container_id)?, &arguments, out)?,
             Self::Pause(it) => open(&it.container_id)?.pause()?,
             Self::Resume(it) => open(&it.container_id)?.resume()?,
@@ -110,4 +131,11 @@ impl Verb {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn delete(id: &str, force: bool, globals: &Globals) -> anyhow::Result<()> {
+    for error in agentrt_runtime::delete(&globals.root(), id, force)? {
+        failure::warn(&error.to_string(), globals.engine.log_for_errors());
+    }
+    Ok(())
 }
