@@ -3,6 +3,8 @@
 # With no scheduler or controller manager, pods name their node, and we make the default account.
 
 node_address=10.199.0.1
+cgroup_driver=cgroupfs
+[ "${LAB_GUEST:-}" != systemd ] || cgroup_driver=systemd
 
 # kubelet writes these machine-wide settings unless they hold its values already. Show it plain
 # files, over directories that are read-only in case it wants more.
@@ -40,6 +42,7 @@ handler() {
 runtime_type = 'io.containerd.runc.v2'
 pod_annotations = ['agentrt/*']
 options.BinaryName = '$2'
+options.SystemdCgroup = $([ $cgroup_driver = systemd ] && echo true || echo false)
 END
   printf -- '---\n{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: %s}, handler: %s}\n' "$1" "$1" >>classes.yaml
 }
@@ -76,7 +79,7 @@ run_kubelet() {
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 authentication: {x509: {clientCAFile: $PWD/cert.pem}}
-cgroupDriver: cgroupfs
+cgroupDriver: $cgroup_driver
 failCgroupV1: false
 failSwapOn: false
 clusterDNS: [10.200.0.53]

@@ -75,6 +75,10 @@ impl Cmd {
         self.env("HOME", "/home/lab")
             .env("USER", "lab")
             .env("XDG_RUNTIME_DIR", format!("/run/user/{USER}"))
+            .env(
+                "DOCKER_HOST",
+                format!("unix:///run/user/{USER}/docker.sock"),
+            )
     }
 
     /// On a controlling terminal of 24 rows and 80 columns. All output arrives as `stdout`.

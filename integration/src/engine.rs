@@ -10,6 +10,7 @@ pub enum Engine {
     Bare,
     Docker {
         major: u32,
+        rootless: bool,
     },
     Containerd,
     Podman {
@@ -24,10 +25,14 @@ impl Engine {
         let name = machine::engine_name();
         match name.split('-').collect::<Vec<_>>()[..] {
             ["bare" | "peers"] => Self::Bare,
-            ["docker", major] => Self::Docker {
+            ["docker", major, ref mode @ ..] => Self::Docker {
                 major: major.parse().unwrap(),
+                rootless: mode == ["rootless"],
             },
-            ["guest", _] => Self::Docker { major: 20 },
+            ["guest", _] => Self::Docker {
+                major: 20,
+                rootless: false,
+            },
             ["containerd", _] => Self::Containerd,
             ["podman", major, ref mode @ ..] => Self::Podman {
                 major: major.parse().unwrap(),
@@ -39,7 +44,10 @@ impl Engine {
     }
 
     pub fn is_rootless(self) -> bool {
-        matches!(self, Self::Podman { rootless: true, .. })
+        matches!(
+            self,
+            Self::Docker { rootless: true, .. } | Self::Podman { rootless: true, .. }
+        )
     }
 
     /// `program`, run by whoever owns this engine's containers.
@@ -61,7 +69,7 @@ pub fn agentrt(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Cmd {
 /// The `docker` command, or `podman` where that is the engine.
 pub fn docker(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Cmd {
     match Engine::current() {
-        Engine::Docker { .. } => Cmd::new("docker"),
+        docker @ Engine::Docker { .. } => docker.operator("docker"),
         podman @ Engine::Podman { .. } => podman.operator("podman"),
         other => panic!("{other:?} has no Docker command line"),
     }

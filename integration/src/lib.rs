@@ -25,7 +25,9 @@ pub use container::{Container, Finished};
 pub use developer::Developer;
 pub use engine::{Engine, agentrt, docker};
 pub use log::Log;
-pub use machine::{USER, checkout, eventually, is_gvisor, is_vm, outside, patience, sh, unique};
+pub use machine::{
+    USER, checkout, eventually, has_selinux, is_gvisor, is_vm, outside, patience, sh, unique,
+};
 pub use output::Output;
 pub use profile::Profile;
 pub use run::{ALPINE, BUSYBOX, DEBIAN, Run, STOCK, TOOLBOX, build_image};

@@ -32,6 +32,12 @@ pub fn is_vm() -> bool {
     has_isolation("vm")
 }
 
+/// Whether the machine is a guest in which SELinux is enforcing.
+pub fn has_selinux() -> bool {
+    engine_name();
+    env::var("LAB_GUEST").is_ok_and(|guest| guest == "selinux")
+}
+
 fn has_isolation(name: &str) -> bool {
     engine_name();
     env::var("LAB_ISOLATION").is_ok_and(|isolation| isolation == name)

@@ -204,3 +204,28 @@ fn a_deadline_ends_containers_and_spares_the_pause_container() {
     let events = pod.describe();
     assert!(!events.contains("SandboxChanged"), "{events}");
 }
+
+#[test]
+fn a_pod_can_have_a_user_namespace() {
+    let settings = unique("settings");
+    kubectl(&["create", "configmap", &settings, "--from-literal=key=value"]).ok();
+    let mounts = json!({"volumeMounts": [{"name": "shared", "mountPath": "/shared"}, {"name": "settings", "mountPath": "/settings"}]});
+    let pod = Pod::create("agentrt", json!({
+        "hostUsers": false,
+        "volumes": [{"name": "shared", "emptyDir": {}}, {"name": "settings", "configMap": {"name": settings}}],
+        "containers": [container("one", "exec sleep 3600", mounts.clone()), container("two", "exec sleep 3600", mounts)],
+    })).ready();
+    pod.exec(
+        "one",
+        "cat /settings/key >/shared/file && touch /tmp/file ~/file && httpd -p 80 -h /shared",
+    )
+    .ok();
+    let seen = "wget -Y off -qO- localhost/file; stat -c ' %u' /shared/file /shared; id -u; grep CapPrm /proc/self/status";
+    assert_eq!(
+        pod.exec("two", seen).ok(),
+        "value 65532\n 0\n65532\nCapPrm:\t0000000000000000"
+    );
+    let outside = pod.exec("two", "awk '{print $2}' /proc/self/uid_map").ok();
+    assert!(outside.parse::<u32>().unwrap() >= 65536, "{outside}");
+    pod.exec("two", "touch /bin/file").fails().says("Read-only");
+}

@@ -2,7 +2,7 @@
 
 use super::Driver;
 use crate::run::Runtime;
-use crate::{Cmd, Container, Engine, Output, Run, docker};
+use crate::{Cmd, Container, Engine, Output, Run, docker, has_selinux};
 
 pub(super) struct Docker;
 
@@ -27,7 +27,7 @@ fn runtime_flags(runtime: &Runtime) -> Vec<String> {
 fn can_be_privileged(run: &Run) -> bool {
     !matches!(
         (&run.runtime, Engine::current()),
-        (Runtime::Runc, Engine::Docker { major: 20 })
+        (Runtime::Runc, Engine::Docker { major: 20, .. })
     )
 }
 
@@ -57,9 +57,15 @@ pub(crate) fn run_command(container: &Container, flags: &[&str], argv: &[&str]) 
     for (name, value) in &run.env {
         cmd = cmd.arg(format!("--env={name}={value}"));
     }
+    // Under runc, a container with a label can use only a directory that has been relabelled.
+    let relabel = if has_selinux() && matches!(run.runtime, Runtime::Runc) {
+        ":z"
+    } else {
+        ""
+    };
     for volume in &run.volumes {
         cmd = cmd.arg(format!(
-            "--volume={}:{}",
+            "--volume={}:{}{relabel}",
             volume.source.display(),
             volume.destination
         ));

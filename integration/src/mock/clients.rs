@@ -12,7 +12,7 @@ pub fn trusting_toolbox() -> Run {
         build_image(&format!(
             "FROM {TOOLBOX}\n\
              RUN printf -- '{pem}' | tee /mock.pem >>/etc/ssl/certs/ca-certificates.crt && \
-                 keytool -importcert -noprompt -cacerts -storepass changeit -file /mock.pem\n"
+                 if command -v java; then keytool -importcert -noprompt -cacerts -storepass changeit -file /mock.pem; fi\n"
         ))
     });
     Run::image(&IMAGE)

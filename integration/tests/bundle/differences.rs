@@ -138,7 +138,7 @@ fn a_label_that_cannot_be_applied_is_refused() {
         (
             "selinuxLabel",
             "system_u:system_r:container_t:s0",
-            "SELinux",
+            "SELinux off",
         ),
         ("apparmorProfile", "nonesuch", "AppArmor"),
     ] {

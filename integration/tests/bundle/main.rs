@@ -2,6 +2,7 @@
 //! `differences` keep a fault of libcontainer's from showing through.
 //!
 //! Engines: bare
+//! Long engines: bare@v2
 
 mod differences;
 mod isolation;

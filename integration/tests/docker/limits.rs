@@ -53,7 +53,8 @@ fn disk_counts_scratch_directories_and_the_workspace() {
 #[test]
 fn swap_does_not_lift_the_memory_limit() {
     let run = Run::busybox().profile(&Profile::new("limits.memory = '32MiB'"));
-    let with_swap = "cat /sys/fs/cgroup/memory/memory.memsw.limit_in_bytes";
+    let with_swap = "cd /sys/fs/cgroup; cat memory/memory.memsw.limit_in_bytes 2>&- ||
+        { grep -q max memory.swap.max && echo 9223372036854775807 || echo $(($(cat memory.max) + $(cat memory.swap.max))); }";
     assert_eq!(run.sh(with_swap).ok(), (32 << 20).to_string());
     assert!(run.control().sh(with_swap).ok().len() > 15);
     let container = run.start();

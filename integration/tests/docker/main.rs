@@ -1,6 +1,7 @@
 //! agentrt as a Docker user meets it.
 //!
 //! Engines: docker-20 docker-28
+//! Long engines: docker-28@v2
 
 mod helpers;
 mod images;

@@ -135,7 +135,7 @@ fn an_annotation_widens_only_what_the_profile_lets_it() {
         format!("agentrt/allow={}", site.name),
         format!("wget -qO- http://{}/", site.name),
     );
-    if Engine::current() == (Engine::Docker { major: 20 }) {
+    if matches!(Engine::current(), Engine::Docker { major: 20, .. }) {
         // This Docker has no annotations, and its labels must not stand in for them.
         Run::busybox()
             .flags(["--label", &allow])

@@ -1,7 +1,8 @@
 //! Every client reaches allowed hosts, and nothing else leaves.
 //!
 //! Engines: docker-28
-//! Long engines: docker-28+gvisor
+//! Long engines: docker-28+gvisor docker-28@arm64
+//! On arm64: an_address_is another_port a_listed_port_works a_wildcard_covers a_tunnel_to another_sites_host every_thread policy_is
 //! Needs: toolbox
 
 mod addresses;

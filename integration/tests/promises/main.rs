@@ -1,16 +1,16 @@
 //! The six promises, in `run` and in `exec`, with no flags and with the most permissive ones. Each
 //! has a control under runc. Nothing here knows which engine it is on.
 //!
-//! Engines: docker-20 docker-28 containerd-1 containerd-2 podman-4 podman-5 podman-4-rootless podman-5-rootless kubernetes guest-6.1 guest-6.12 docker-28+gvisor kubernetes+gvisor
-//! Long engines: docker-20+gvisor containerd-1+gvisor containerd-2+gvisor podman-4+gvisor podman-5+gvisor podman-5-rootless+gvisor docker-28+vm kubernetes+vm containerd-2+vm podman-5+vm podman-5-rootless+vm
+//! Engines: docker-20 docker-28 docker-28-rootless docker-28-snapshots containerd-1 containerd-2 podman-4 podman-5 podman-4-rootless podman-5-rootless kubernetes guest-6.1 guest-6.12 docker-28+gvisor kubernetes+gvisor
+//! Long engines: podman-5@selinux podman-5-rootless@selinux kubernetes@systemd docker-28@arm64 docker-28@v2 docker-20+gvisor containerd-1+gvisor containerd-2+gvisor podman-4+gvisor podman-5+gvisor podman-5-rootless+gvisor docker-28+vm kubernetes+vm containerd-2+vm podman-5+vm podman-5-rootless+vm
 
 mod survey;
 
 use std::{fs, thread};
 
 use agentrt_integration::mock::{Site, dns};
-use agentrt_integration::{Profile, Run, is_gvisor, is_vm, json, patience};
-use survey::{CONTROL, GUARDED, places};
+use agentrt_integration::{Profile, Run, has_selinux, is_gvisor, is_vm, json, patience};
+use survey::{CONTROL, GUARDED, engines_host, places};
 
 const NO_CAPABILITIES: &str = "0000000000000000";
 
@@ -59,7 +59,8 @@ fn runs_under_seccomp_and_landlock() {
         }
     }
     for place in places(&*CONTROL) {
-        place.is("ptrace", "ok");
+        // Debian's SELinux policy refuses it too, once the call is past the filter.
+        place.check("ptrace", |it| it == "ok" || has_selinux() && it == "EACCES");
         place.is("rename-self", "ok");
     }
 }
@@ -88,7 +89,7 @@ fn shares_no_namespace_with_the_host() {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
     for kind in ["ipc", "net", "pid"] {
         let name = format!("{kind}-namespace");
-        let hosts = fs::read_link(format!("/proc/self/ns/{kind}")).unwrap();
+        let hosts = fs::read_link(format!("/proc/{}/ns/{kind}", engines_host())).unwrap();
         for place in places(&*GUARDED) {
             // Two kernels can give their namespaces the same numbers.
             match is_vm() {

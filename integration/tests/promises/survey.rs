@@ -2,12 +2,11 @@
 //! slow to start in an emulated guest.
 
 use std::collections::BTreeMap;
-use std::net::TcpStream;
 use std::sync::LazyLock;
 use std::{fs, thread};
 
 use agentrt_integration::mock::Site;
-use agentrt_integration::{Log, Profile, Run, Scratch, patience};
+use agentrt_integration::{Cmd, Engine, Log, Profile, Run, Scratch, patience};
 use syscalls::Sysno;
 
 pub static GUARDED: LazyLock<[Survey; 2]> = LazyLock::new(|| surveys(false));
@@ -64,6 +63,25 @@ impl Place {
 
 pub fn places(surveys: &[Survey]) -> impl Iterator<Item = &Place> {
     surveys.iter().flat_map(|survey| &survey.places)
+}
+
+/// A process on the network that the engine calls the host's. Rootless Docker has one of its own.
+pub fn engines_host() -> String {
+    match Engine::current() {
+        Engine::Docker { rootless: true, .. } => {
+            fs::read_to_string("/run/user/1500/docker.pid").unwrap()
+        }
+        _ => std::process::id().to_string(),
+    }
+}
+
+fn is_listening(port: u16) -> bool {
+    let connect = format!("exec 3<>/dev/tcp/127.0.0.1/{port}");
+    Cmd::new("nsenter")
+        .args(["-t", &engines_host(), "-n", "bash", "-c", &connect])
+        .run()
+        .status
+        == 0
 }
 
 fn surveys(control: bool) -> [Survey; 2] {
@@ -128,7 +146,7 @@ impl Survey {
                 .map(|entry| entry.unwrap().file_name().into_string().unwrap())
                 .filter(|name| !["survey.sh", "notes", ".env", ".aws"].contains(&name.as_str()))
                 .collect(),
-            reached_server: TcpStream::connect(("127.0.0.1", port)).is_ok(),
+            reached_server: is_listening(port),
             session: container.id().into(),
         }
     }

@@ -1,7 +1,7 @@
 //! The copy-on-write workspace, the other host mounts, and the sandbox user's own directories.
 //!
 //! Engines: docker-20 docker-28
-//! Long engines: docker-28+gvisor
+//! Long engines: docker-28@arm64 docker-28+gvisor
 
 mod credentials;
 mod mounts;
