@@ -52,7 +52,7 @@ binary_under_test() {
 
 # as_user COMMAND...: as the machine's ordinary user.
 as_user() {
-  setpriv --reuid lab --regid lab --clear-groups env HOME=/home/lab XDG_RUNTIME_DIR=/run/user/1500 \
+  setpriv --reuid lab --regid lab --clear-groups env USER=lab HOME=/home/lab XDG_RUNTIME_DIR=/run/user/1500 \
     DOCKER_HOST=unix:///run/user/1500/docker.sock "$@"
 }
 

@@ -25,6 +25,7 @@ fn a_clean_machine_is_set_up_by_package_and_by_installer() {
         .ok();
     Run::busybox().sh("true").exits(125);
 
+    a_package_for_arm64_is_made_without_running_its_program(&binary);
     let build =
         Cmd::new(checkout().join("packaging/build-deb")).env("DPKG_DEB_COMPRESSOR_TYPE", "none");
     let package = build
@@ -62,6 +63,40 @@ fn a_clean_machine_is_set_up_by_package_and_by_installer() {
     );
 
     the_node_installer_restarts_containerd_once(&scratch);
+}
+
+fn a_package_for_arm64_is_made_without_running_its_program(native: &std::path::Path) {
+    const AARCH64: u8 = 183;
+    let scratch = Scratch::new();
+    let mut program = fs::read(native).unwrap();
+    program[18] = AARCH64;
+    let foreign = scratch.write("agentrt", program);
+    let build = |architecture| {
+        Cmd::new(checkout().join("packaging/build-deb"))
+            .env("DPKG_DEB_COMPRESSOR_TYPE", "none")
+            .env("AGENTRT", native)
+            .args([
+                "--architecture",
+                architecture,
+                "--output",
+                scratch.str(),
+                "--binary",
+            ])
+            .arg(&foreign)
+            .run()
+    };
+    build("amd64").fails().says("no program for amd64");
+    let package = build("arm64").ok();
+    assert_eq!(
+        Cmd::new("dpkg-deb")
+            .args(["--field", &package, "Architecture"])
+            .ok(),
+        "arm64"
+    );
+    Cmd::new("dpkg-deb")
+        .args(["--contents", &package])
+        .run()
+        .says("man1/agentrt.1.gz");
 }
 
 fn needs_only_the_c_library() {

@@ -109,7 +109,7 @@ fn furnish(top: &Path) -> PathBuf {
     }
     symlink("../outside", top.join("host/out")).unwrap();
     let staging = Staging {
- appearance: Default::default(),
+        appearance: Default::default(),
         scratch: &top.join("scratch"),
         rootless: false,
         owner: (0, 0),

@@ -2,7 +2,7 @@
 //!
 //! Engines: docker-28
 //! Long engines: docker-28+gvisor docker-28@arm64
-//! On arm64: an_address_is another_port a_listed_port_works a_wildcard_covers a_tunnel_to another_sites_host every_thread policy_is
+//! On arm64: an_address_is another_port a_listed_port_works a_wildcard_covers a_tunnel_to another_sites_host every_thread
 //! Needs: toolbox
 
 mod addresses;

@@ -128,7 +128,8 @@ fn a_paused_guest_stands_still_and_then_knows_the_time() {
 #[test]
 fn the_guest_follows_the_limits_and_running_out_is_recorded() {
     let limits = ["--memory=640m", "--cpus=1", "--pids-limit=40"];
-    let wait = "until test -e /tmp/go; do sleep 1; done; exec probe allocate 640";
+    // It waits without forking, as it would end at a fork that is refused.
+    let wait = "mkfifo /tmp/go; read line </tmp/go; exec probe allocate 640";
     let container = busybox().flags(limits).start_sh(wait);
     assert_eq!(container.exec("nproc").ok(), "1");
     container.exec("probe allocate 200").ok();
@@ -149,7 +150,9 @@ fn the_guest_follows_the_limits_and_running_out_is_recorded() {
         update.fails().says("fixed at the start");
     }
 
-    container.exec_with(&["-d"], &["touch", "/tmp/go"]).ok();
+    container
+        .exec_with(&["-d"], &["sh", "-c", "echo >/tmp/go"])
+        .ok();
     assert_eq!(container.wait(), 137);
     let log = container.log();
     log.has(json!({"kind": "limit", "reason": "pids"}));

@@ -64,6 +64,7 @@ fn take_over(owners: &str) -> (usize, bool) {
 }
 
 /// This needs a kernel that can idmap overlayfs. An older one takes the next test's path.
+/// The arm64 guest's kernel cannot idmap an overlay, so it is left out there.
 #[test]
 fn a_directory_with_one_owner_is_handed_over_by_idmap() {
     assert_eq!(take_over("true"), (0, true));

@@ -191,7 +191,7 @@ fn a_killed_apply_leaves_whole_files_and_can_be_run_again() {
     apply.signal(Signal::KILL);
     let _ = apply.finish();
     assert_eq!(
-        on_host(&dir, "wc -l part* | grep -v ' 100 \\| total' || true"),
+        on_host(&dir, "wc -l part* | grep -v '^ *100 \\| total' || true"),
         ""
     );
     agentrt(["apply", run.id()]).ok();
