@@ -8,7 +8,7 @@
 //!
 //! | Process | Is | Job |
 //! |---|---|---|
-//! | [holder](crate::stand_in::holder) | the sandbox user | It is what the engine takes for the container. All the others die with it, as they are in its pid namespace. |
+//! | [holder] | the sandbox user | It is what the engine takes for the container. All the others die with it, as they are in its pid namespace. |
 //! | [`attendant`], runsc | the sandbox user, in the [`jail`] | They start one command, and pass on its streams, signals and status. |
 //! | [stub](agentrt_inside::stub) | a process of gVisor's | It seals the command. |
 //! | [`recorder`] | nobody, confined | It reads gVisor's trace, and reports commands. |
