@@ -211,6 +211,8 @@ impl<'a> Builder<'a> {
                 target: source,
             });
         }
+        // A symlink can lead from a writable mount into the image, which is made read-only only later.
+        let writable = writable && self.enclosing(&source).is_some_and(MountKind::is_writable);
         let attributes = if writable { INERT } else { READ_ONLY };
         let source = self.root.handle(&source).at("bind the container's", of)?;
         Ok(mount::bind_tree(source, attributes).at("bind the container's", of)?)

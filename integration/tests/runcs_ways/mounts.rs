@@ -125,3 +125,23 @@ fn a_mounts_restrictions_are_kept() {
         }
     }
 }
+
+#[test]
+fn no_symlink_in_a_workspace_makes_the_image_writable_through_such_a_bind() {
+    let project = Scratch::new();
+    agentrt_integration::sh("mkdir real; ln -s /var/open link")
+        .dir(&project)
+        .ok();
+    let write_through = |name: &str| {
+        let mut bundle = Bundle::new("touch /again/new");
+        bundle.script("mkdir -m 777 rootfs/var/open").ok();
+        bundle.push("/mounts", json!({"type": "bind", "source": project.str(), "destination": "/workspace", "options": ["rbind"]}));
+        bundle.push(
+            "/mounts",
+            again(&bundle, &format!("rootfs/workspace/{name}"), "/again"),
+        );
+        bundle.run()
+    };
+    write_through("real").ok();
+    write_through("link").fails().says("Read-only");
+}

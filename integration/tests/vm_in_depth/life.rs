@@ -128,8 +128,8 @@ fn a_paused_guest_stands_still_and_then_knows_the_time() {
 #[test]
 fn the_guest_follows_the_limits_and_running_out_is_recorded() {
     let limits = ["--memory=640m", "--cpus=1", "--pids-limit=40"];
-    // It waits without forking, as it would end at a fork that is refused.
-    let wait = "mkfifo /tmp/go; read line </tmp/go; exec probe allocate 640";
+    // It forks nothing more while it waits, as it would end at a fork that is refused.
+    let wait = "mkfifo /tmp/go; cat /tmp/go; exec probe allocate 640";
     let container = busybox().flags(limits).start_sh(wait);
     assert_eq!(container.exec("nproc").ok(), "1");
     container.exec("probe allocate 200").ok();

@@ -344,18 +344,25 @@ fn refuse_reserved(new: &Decided) -> Result<(), Error> {
 
 /// Each applies to the mounts beneath too. Another kernel follows symlinks by itself.
 fn keep_restrictions(asked: &Mount, new: &mut Mount, profile: &Profile) {
-    let symlinks = (profile.isolation == Isolation::Native).then_some("symfollow");
-    for what in ["exec"].into_iter().chain(symlinks) {
-        let restriction = format!("no{what}");
-        let last_word = asked
-            .options()
-            .iter()
-            .flatten()
-            .rfind(|it| it.ends_with(what));
-        if last_word.is_some_and(|it| it.ends_with(&restriction)) && !has(new, &restriction) {
-            new.options_mut().get_or_insert_default().push(restriction);
+    let symlinks = (profile.isolation == Isolation::Native).then_some("nosymfollow");
+    for restriction in ["noexec"].into_iter().chain(symlinks) {
+        if asks_for(asked, restriction) && !has(new, restriction) {
+            new.options_mut()
+                .get_or_insert_default()
+                .push(restriction.into());
         }
     }
+}
+
+/// Whether the last word on it is a `restriction` such as `noexec`, or its recursive form.
+fn asks_for(mount: &Mount, restriction: &str) -> bool {
+    let subject = restriction.trim_start_matches("no");
+    let last_word = mount
+        .options()
+        .iter()
+        .flatten()
+        .rfind(|it| it.ends_with(subject));
+    last_word.is_some_and(|it| it.ends_with(restriction))
 }
 
 fn has(mount: &Mount, option: &str) -> bool {

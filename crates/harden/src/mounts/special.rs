@@ -4,7 +4,7 @@ use std::path::Path;
 
 use oci_spec::runtime::Mount;
 
-use super::{Decided, Decision, MountKind, asks_to_write, has, new_mount};
+use super::{Decided, Decision, MountKind, asks_for, asks_to_write, has, new_mount};
 use crate::error::{Error, refuse};
 
 /// Each has one place, and our own options: destination, type, options.
@@ -89,7 +89,7 @@ pub(super) fn tmpfs(asked: &Mount) -> Decided {
     let copy_up = has(asked, "tmpcopyup");
     let flags = [
         ("nosuid", true),
-        ("noexec", has(asked, "noexec") && !has(asked, "exec")),
+        ("noexec", asks_for(asked, "noexec")),
         ("nodev", true),
         ("ro", !writable),
         ("tmpcopyup", copy_up),
