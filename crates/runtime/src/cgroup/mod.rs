@@ -163,7 +163,16 @@ impl Placement {
             Some(manager) => manager,
             None => self.manager()?,
         };
-        self.change_limits(cgroup, &manager, resources)
+        // Version 1 refuses a limit below the usage. Version 2 takes it, and kills the process.
+        let kills = cgroup.oom_kills();
+        self.change_limits(cgroup, &manager, resources)?;
+        if cgroup.oom_kills() > kills {
+            return Err(HostError::new(
+                "set the container's limits",
+                "the limit on memory is below the usage of its first process; allow more",
+            ));
+        }
+        Ok(())
     }
 
     /// Sets the limits that `resources` name, and leaves the others.
