@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{Cmd, Container, Finished, Profile, Scratch, docker, driver, unique};
+use crate::{Cmd, Container, Finished, Profile, Scratch, docker, driver, eventually, sh, unique};
 
 /// BusyBox and `probe` (see `lab/probe.c`).
 pub const BUSYBOX: &str = "lab.test/busybox:1";
@@ -157,6 +157,25 @@ impl Run {
     #[track_caller]
     pub fn start(&self) -> Container {
         self.start_sh("exec sleep 3600")
+    }
+
+    /// Starts a container that prints, and sees it stand still while it is paused for `seconds`, and then go on. It exits
+    /// with 3 at SIGTERM.
+    #[track_caller]
+    pub fn start_and_pause_for(&self, seconds: u32) -> Container {
+        let container =
+            self.start_sh("trap 'exit 3' TERM; while :; do echo tick; sleep 0.05; done");
+        let ticks = || container.docker(&["logs"]).ok().len();
+        eventually("it ticks", || ticks() > 0);
+        container.docker(&["pause"]).ok();
+        // The engine may still be reading what was written before.
+        sh("sleep 1").ok();
+        let frozen = ticks();
+        sh(&format!("sleep {seconds}")).ok();
+        assert_eq!(ticks(), frozen);
+        container.docker(&["unpause"]).ok();
+        eventually("it ticks again", || ticks() > frozen);
+        container
     }
 
     /// Starts `script` in the background.

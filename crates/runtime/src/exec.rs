@@ -61,7 +61,7 @@ impl Container {
         let hardened = harden_exec(process, &context)?;
         let process = hardened.process();
         options.streams.check(process)?;
-        let sub_cgroups = self.open_sub_cgroups(&options.sub_cgroups)?;
+        let sub_cgroups = self.open_sub_cgroup(options.sub_cgroup.as_deref())?;
         let cpus = take_initial_affinity(process)?;
         let rewrites = self.news(hardened.changes());
         debug!(rewrites = rewrites.len(), "hardened the process");
@@ -101,18 +101,16 @@ impl Container {
         Ok(child.release())
     }
 
-    fn open_sub_cgroups(&self, asked: &[String]) -> Result<Vec<File>> {
-        let mut files = Vec::new();
-        for asked in asked.iter().filter(|it| *it != "/") {
-            let is_native = self.state.context.isolation == Isolation::Native;
-            let Some(cgroup) = self.state.cgroup.as_ref().filter(|_| is_native) else {
-                return Err(Error::Usage(
-                    "--cgroup needs a container with a cgroup, and the isolation `native`; leave it out".into(),
-                ));
-            };
-            files.extend(cgroup::open_beneath(cgroup, asked)?);
+    fn open_sub_cgroup(&self, asked: Option<&str>) -> Result<Vec<File>> {
+        let Some(asked) = asked.filter(|it| *it != "/") else {
+            return Ok(Vec::new());
+        };
+        match &self.state.cgroup {
+            Some(own) if self.state.context.isolation == Isolation::Native => cgroup::open_beneath(own, asked),
+            _ => Err(Error::Usage(
+                "--cgroup needs a container with a cgroup, and the isolation `native`; leave it out".into(),
+            )),
         }
-        Ok(files)
     }
 
     /// The changes that are worth a record. Each exec gets the first process's variables anew,

@@ -14,8 +14,8 @@ pub struct Options {
     pub keep_keyring: bool,
     /// Whether its terminal leaves a line's end as it is.
     pub plain_newlines: bool,
-    /// For an exec: cgroups beneath the container's, each as `[CONTROLLER,...:]PATH`.
-    pub sub_cgroups: Vec<String>,
+    /// For an exec: a cgroup beneath the container's, as `[CONTROLLER,...:]PATH`.
+    pub sub_cgroup: Option<String>,
 }
 
 /// An engine may be polling for the file, so it appears whole.

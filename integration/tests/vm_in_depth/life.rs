@@ -96,18 +96,7 @@ fn a_terminal_has_a_name_a_size_and_job_control() {
 
 #[test]
 fn a_paused_guest_stands_still_and_then_knows_the_time() {
-    let container =
-        busybox().start_sh("trap 'exit 3' TERM; while :; do echo tick; sleep 0.05; done");
-    let ticks = || container.docker(&["logs"]).ok().len();
-    eventually("it ticks", || ticks() > 0);
-    container.docker(&["pause"]).ok();
-    // The engine may still be reading what was written before.
-    sh("sleep 1").ok();
-    let frozen = ticks();
-    sh("sleep 5").ok();
-    assert_eq!(ticks(), frozen);
-    container.docker(&["unpause"]).ok();
-    eventually("it ticks again", || ticks() > frozen);
+    let container = busybox().start_and_pause_for(5);
 
     let now = || {
         SystemTime::now()

@@ -2,6 +2,7 @@
 
 use std::num::NonZero;
 
+use agentrt_linux::cpus;
 use oci_spec::runtime::LinuxCpu;
 use serde::{Deserialize, Serialize};
 
@@ -50,12 +51,7 @@ fn by_quota(cpu: &LinuxCpu) -> Option<u64> {
 
 /// A list that cannot be read is left for the kernel to refuse.
 fn by_set(cpu: &LinuxCpu) -> Option<u64> {
-    let count = |range: &str| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let [first, last] = [first, last].map(|it| it.trim().parse::<u16>().ok());
-        Some(u64::from(last?.checked_sub(first?)?) + 1)
-    };
-    cpu.cpus().as_ref()?.split(',').map(count).sum()
+    Some(cpus::parse(cpu.cpus().as_ref()?)?.count().into())
 }
 
 #[test]

@@ -10,8 +10,7 @@ use std::time::Duration;
 use agentrt_linux::proc;
 use serde_json::Value;
 
-use super::read_json;
-use crate::host;
+use crate::host::{self, docker::read_or_default};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -98,7 +97,7 @@ impl Daemon {
                 .or_else(|| Some(self.if_rootless("HOME")?.join(".config")));
             users.unwrap_or("/etc".into()).join("docker/daemon.json")
         };
-        read_json(
+        read_or_default(
             &self
                 .flag("--config-file")
                 .pop()

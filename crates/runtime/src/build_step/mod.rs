@@ -22,7 +22,7 @@ use serde_json::Value;
 
 use crate::bundle::Bundle;
 use crate::host::caller::Caller;
-use crate::host::docker;
+use crate::host::docker::{self, read_or_default};
 use crate::state::StateDir;
 use daemon::Daemon;
 
@@ -58,11 +58,11 @@ pub fn is_one(bundle: &Bundle, root: &Path) -> bool {
     let Some(container) = docker::directory(bundle) else {
         return false;
     };
-    let settings = read_json(&container.join("hostconfig.json"));
+    let settings: Value = read_or_default(&container.join("hostconfig.json"));
     if !has_the_builders_settings(&settings) || Caller::of(bundle).engine != Engine::Docker {
         return false;
     }
-    let stored = read_json(&container.join("config.v2.json"));
+    let stored: Value = read_or_default(&container.join("config.v2.json"));
     if stored["HasBeenStartedBefore"] != false || !has_the_builders_command(&stored["Config"]) {
         return false;
     }
@@ -76,11 +76,6 @@ pub fn is_one(bundle: &Bundle, root: &Path) -> bool {
         && stored["ID"]
             .as_str()
             .is_some_and(|id| daemon.has_attached_to(id))
-}
-
-fn read_json(path: &Path) -> Value {
-    let text = fs::read_to_string(path).unwrap_or_default();
-    serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default()
 }
 
 fn has_the_builders_settings(settings: &Value) -> bool {

@@ -71,6 +71,8 @@ impl Details {
     }
 }
 
-fn read_or_default<T: DeserializeOwned + Default>(path: &Path) -> T {
-    serde_json::from_slice(&fs::read(path).unwrap_or_default()).unwrap_or_default()
+/// Docker takes a `daemon.json` with a byte order mark.
+pub(crate) fn read_or_default<T: DeserializeOwned + Default>(path: &Path) -> T {
+    let text = fs::read_to_string(path).unwrap_or_default();
+    serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default()
 }

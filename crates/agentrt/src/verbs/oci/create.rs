@@ -87,7 +87,7 @@ pub(super) fn options(
         pid_file: pid_file.map(std::path::absolute).transpose()?,
         keep_keyring,
         plain_newlines: relay.is_some_and(Relay::wants_plain_newlines),
-        sub_cgroups: Vec::new(),
+        sub_cgroup: None,
     })
 }
 

@@ -25,7 +25,7 @@ pub fn run(container: &Container, arguments: WithPidfd<Exec>) -> anyhow::Result<
         Some(&mut process),
     )?;
     let mut options = create::options(streams, relay.as_ref(), arguments.pid_file, false)?;
-    options.sub_cgroups.extend(arguments.cgroup);
+    options.sub_cgroup = arguments.cgroup;
     let pid = container.exec(process, options, arguments.ignore_paused)?;
     pidfd_socket.send("setns", pid)?;
     match relay {
