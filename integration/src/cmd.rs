@@ -158,6 +158,18 @@ impl Cmd {
         }
     }
 
+    /// Runs with no streams and no limit, and asserts success. It does not poll, so the benchmark can time it.
+    #[track_caller]
+    pub fn ok_promptly(self) {
+        let mut command = self.command();
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        let status = command.status().unwrap();
+        assert!(status.success(), "{:?} failed: {status}", self.argv);
+    }
+
     fn command(&self) -> Command {
         let mut command;
         if self.terminal {

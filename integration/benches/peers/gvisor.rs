@@ -80,6 +80,6 @@ fn download() {
         11,
     )
     .compare(sides.each_ref(), |(bundle, host)| {
-        network::download(bundle, host)
+        network::download(bundle, &format!("http://{host}:8080"))
     });
 }

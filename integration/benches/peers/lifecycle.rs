@@ -1,29 +1,22 @@
 //! What a container and an exec cost.
 
 use std::fs;
-use std::process::{Command, Stdio};
+use std::thread;
 
-use agentrt_integration::{Bundle, sh, unique};
+use agentrt_integration::{Bundle, Cmd, sh, unique};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use crate::{Row, as_docker_would, milliseconds};
 
-/// Waits with no polling, which the library's commands would add to so short a time. The state is
-/// in /run, as an engine has it.
+/// The state is in /run, as an engine has it.
 pub fn call(runtime: &str, bundle: &Bundle, arguments: &[&str]) {
-    let status = Command::new(runtime)
-        .args([
-            "--root",
-            &format!("/run/bench-{}", runtime.replace('/', "-")),
-        ])
+    let root = format!("/run/bench-{}", runtime.replace('/', "-"));
+    Cmd::new(runtime)
+        .args(["--root", &root])
         .args(arguments)
-        .current_dir(&bundle.directory)
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .status();
-    assert!(status.unwrap().success(), "{runtime} {arguments:?} failed");
+        .dir(&bundle.directory)
+        .ok_promptly();
 }
 
 fn sides(argv: &[&str]) -> [(&'static str, Bundle); 2] {
@@ -74,6 +67,44 @@ pub fn times() {
         milliseconds(|| call(runtime, bundle, &["exec", "waiting", "/bin/true"]))
     });
     each(&["delete", "--force", "waiting"]);
+}
+
+pub fn on_a_busy_machine() {
+    let loops = [(); 4].map(|()| sh("while :; do :; done").spawn());
+    let beside_loops = Row {
+        rounds: 101,
+        ..row("create to delete, beside four busy loops")
+    };
+    beside_loops.compare(sides(&["/bin/true"]).each_ref(), |(runtime, bundle)| {
+        life(runtime, bundle)
+    });
+    drop(loops);
+
+    let lanes = ["agentrt", "crun"].map(|runtime| {
+        let bundles = [(); 8].map(|()| as_docker_would(runtime, &["/bin/true"]));
+        (runtime, bundles)
+    });
+    let eight_at_a_time = Row {
+        rounds: 11,
+        ..row("time per container, eight at a time")
+    };
+    eight_at_a_time.compare(lanes.each_ref(), |(runtime, bundles)| {
+        time_per_life(runtime, bundles)
+    });
+}
+
+/// Runs containers one after another in each of the `bundles`, all at once.
+fn time_per_life(runtime: &str, bundles: &[Bundle]) -> f64 {
+    const IN_A_ROW: usize = 10;
+    let lane = |bundle| (0..IN_A_ROW).for_each(|_| _ = life(runtime, bundle));
+    let all = milliseconds(|| {
+        thread::scope(|scope| {
+            for bundle in bundles {
+                scope.spawn(move || lane(bundle));
+            }
+        })
+    });
+    all / (IN_A_ROW * bundles.len()) as f64
 }
 
 pub fn memory() {

@@ -4,6 +4,8 @@ mod agent;
 mod gvisor;
 mod lifecycle;
 mod network;
+mod packages;
+mod sandbox;
 mod scale;
 mod vm;
 mod workload;
@@ -13,11 +15,14 @@ use std::time::Instant;
 use agentrt_integration::{Bundle, Value, json};
 
 fn main() {
-    let groups: [(&str, fn()); 9] = [
+    let groups: [(&str, fn()); 12] = [
         ("lifecycle", lifecycle::times),
+        ("busy", lifecycle::on_a_busy_machine),
+        ("sandbox", sandbox::start),
         ("memory", lifecycle::memory),
         ("network", network::rates),
         ("workload", workload::times),
+        ("packages", packages::install),
         ("scale", scale::growth),
         ("changes", scale::changes),
         ("agent", agent::start),

@@ -55,22 +55,34 @@ pub fn origin(files: &Scratch) -> (Child, Ipv4Addr) {
     (server, address)
 }
 
+/// It allows the origin that serves `files`, with a rule that has the gate read each request.
+pub fn inspecting(files: &Scratch) -> Profile {
+    Profile::new(format!(
+        "[network]\nallow = ['{ORIGIN}', '{ORIGIN}:8080']\nca_file = {:?}\nhttp = [{{ host = '{ORIGIN}', allow = ['GET /**'] }}]",
+        files.join("ca.pem")
+    ))
+}
+
 /// In MB a second.
-pub fn download(bundle: &Bundle, host: &str) -> f64 {
-    let download = format!(
-        "curl -fsS --noproxy '*' -o /dev/null -w '%{{speed_download}}' http://{host}:8080/large"
-    );
+pub fn download(bundle: &Bundle, site: &str) -> f64 {
+    let download =
+        format!("curl -fksS --noproxy '*' -o /dev/null -w '%{{speed_download}}' {site}/large");
     bundle.exec(&download).ok().parse::<f64>().unwrap() / 1e6
 }
 
 pub fn rates() {
     let files = Scratch::new();
     let (_origin, address) = origin(&files);
-    let _nginx = nginx(&files, "proxy", &format!(
-        "upstream origin {{ server {address}:443; keepalive 32; }}
+    let _nginx = nginx(
+        &files,
+        "proxy",
+        &format!(
+            "upstream origin {{ server {address}:443; keepalive 32; }}
          server {{ listen 127.0.0.1:443 ssl; location / {{
-             proxy_pass https://origin; proxy_http_version 1.1; proxy_set_header Connection ''; }} }}"
-    ));
+             proxy_pass https://origin; proxy_http_version 1.1; proxy_set_header Connection '';
+             proxy_max_temp_file_size 0; }} }}"
+        ),
+    );
     let haproxy = format!(
         "global\n maxconn 1000\nlisten relay\n mode tcp\n option splice-auto\n timeout connect 9s\n timeout client 9s\n \
          timeout server 9s\n bind 127.0.0.1:8080\n server origin {address}:8080\n"
@@ -82,10 +94,7 @@ pub fn rates() {
     let both_answer = "curl -f http://127.0.0.1:8080/small && curl -fk https://127.0.0.1/small";
     eventually("the peers answer", || sh(both_answer).run().status == 0);
 
-    let profile = Profile::new(format!(
-        "[network]\nallow = ['{ORIGIN}', '{ORIGIN}:8080']\nca_file = {:?}\nhttp = [{{ host = '{ORIGIN}', allow = ['GET /**'] }}]",
-        files.join("ca.pem")
-    ));
+    let profile = inspecting(&files);
     let sides = [("agentrt", ORIGIN), ("runc", "127.0.0.1")].map(|(runtime, host)| {
         let mut bundle = with_tools(runtime);
         bundle.config["annotations"] = json!({"agentrt/profile": profile.name()});
@@ -99,8 +108,13 @@ pub fn rates() {
         unit,
         rounds: 11,
     };
-    row("1 GiB download", "HAProxy", "MB/s")
-        .compare(sides.each_ref(), |(bundle, host)| download(bundle, host));
+    row("1 GiB download", "HAProxy", "MB/s").compare(sides.each_ref(), |(bundle, host)| {
+        download(bundle, &format!("http://{host}:8080"))
+    });
+    row("1 GiB HTTPS download, inspected", "nginx", "MB/s")
+        .compare(sides.each_ref(), |(bundle, host)| {
+            download(bundle, &format!("https://{host}"))
+        });
     row("new connections", "HAProxy", "/s").compare(sides.each_ref(), |(bundle, host)| {
         requests_a_second(
             bundle,

@@ -29,16 +29,29 @@ fn overlay(lower: &str) -> String {
     sh(mount).env("LOWER", lower).ok()
 }
 
+/// Under an engine both runtimes have their image on an overlay. agentrt makes its own for a bare bundle.
+pub fn image(runtime: &str, directory: &str) -> String {
+    match runtime {
+        "runc" => overlay(directory),
+        _ => directory.into(),
+    }
+}
+
+/// Starts `bundle` with `project` for its working directory.
+pub fn work_in(bundle: &mut Bundle, project: &str) {
+    bundle.push(
+        "/mounts",
+        json!({"type": "bind", "source": project, "destination": "/srv", "options": ["rbind"]}),
+    );
+    bundle.config["process"]["cwd"] = json!("/srv");
+    bundle.start();
+}
+
 pub fn start(runtime: &'static str, show: fn(&str) -> String) -> (Bundle, Scratch) {
     let (project, mut bundle) = (Scratch::new(), with_tools(runtime));
     sh(PROJECT).dir(&project).ok();
-    // Under an engine both have their image on an overlay. agentrt makes its own for a bare bundle.
-    if runtime == "runc" {
-        bundle.config["root"]["path"] = json!(overlay("/opt/lab/root"));
-    }
-    bundle.push("/mounts", json!({"type": "bind", "source": show(project.str()), "destination": "/srv", "options": ["rbind"]}));
-    bundle.config["process"]["cwd"] = json!("/srv");
-    bundle.start();
+    bundle.config["root"]["path"] = json!(image(runtime, "/opt/lab/root"));
+    work_in(&mut bundle, &show(project.str()));
     (bundle, project)
 }
 
