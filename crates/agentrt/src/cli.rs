@@ -129,7 +129,7 @@ impl Cli {
         Ok(cli)
     }
 
-    /// Parses with only the verb that seems meant, as building all the others would take a fifth of a
+    /// Parses with only the verb that seems meant, as even naming all the others would take a tenth of a
     /// `start`. Help, mistakes and a wrong guess are left to the whole parser.
     fn of_an_engine(words: &[OsString]) -> Option<Self> {
         let verb = words

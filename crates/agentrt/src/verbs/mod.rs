@@ -16,7 +16,10 @@ use clap::Subcommand;
 use crate::cli::Globals;
 use crate::output::to_stdout;
 
+// With `defer`, only the verb that is meant has its arguments built. The group `oci` goes without, as the
+// descriptions of liboci-cli's arguments would then replace ours.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Run a coding agent on this project, with your tools and settings and without your secrets
     Agent(agent::Agent),

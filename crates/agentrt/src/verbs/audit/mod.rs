@@ -17,6 +17,7 @@ use crate::cli::Globals;
 use crate::output::to_stdout;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// List sessions, the latest first, and kept homes
     Sessions(sessions::Sessions),

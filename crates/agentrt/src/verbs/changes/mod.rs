@@ -16,6 +16,7 @@ pub use target::search;
 use crate::cli::Globals;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Show what a container changed in its workspace
     Diff(diff::Diff),

@@ -13,6 +13,7 @@ use crate::cli::Globals;
 use crate::output::to_stdout;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Let a running container reach one more host
     Allow(allow::Allow),

@@ -11,6 +11,7 @@ use crate::cli::Globals;
 use crate::output::to_stdout;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Check the kernel, the cgroups and the engines, and say how to mend what is wrong
     Doctor(doctor::Doctor),

@@ -12,6 +12,7 @@ use crate::cli::Globals;
 use crate::output::to_stdout;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// List, show and check profiles
     #[command(subcommand)]
