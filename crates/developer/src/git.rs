@@ -1,7 +1,7 @@
 //! git's identity, and the few other settings that decide what a commit holds.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use agentrt_runtime::sandbox::Furnishing;
 
@@ -14,26 +14,32 @@ const KEYS: &str = r"^((user|author|committer)\.(name|email)|init\.defaultbranch
 const CONFIG: &str = ".config/git/config";
 const IGNORE: &str = ".config/git/ignore";
 
-/// The user's own git is asked, in `cwd`, since an `includeIf` can give each project its own identity.
-pub(crate) fn copy_settings(user: &User, project: Option<&Path>, cwd: &Path, copier: &mut Copier) {
-    let Some(git) = user.program("git", project) else {
-        return;
-    };
-    let mut command = Command::new(git);
-    command.args(["config", "--null", "--show-scope", "--get-regexp", KEYS]);
-    let output = command
-        .current_dir(cwd)
-        .stdin(Stdio::null())
-        .stderr(Stdio::null())
-        .output();
-    let listing = output.map(|it| it.stdout).unwrap_or_default();
-    let (config, ignore) = translate(&String::from_utf8_lossy(&listing));
-    copier
-        .furnishings
-        .push(Furnishing::copy(CONFIG, config.as_bytes(), false));
+/// A question to the user's own git, which answers while the container is made.
+pub(crate) struct Query(Child);
 
-    let named = ignore.map(|it| user.home.join(it.strip_prefix("~").unwrap_or(&it)));
-    copier.add_tree(&named.unwrap_or_else(|| user.file(IGNORE)), IGNORE.as_ref());
+impl Query {
+    /// It is asked in `cwd`, since an `includeIf` can give each project its own identity. `None` without git.
+    pub fn start(user: &User, project: Option<&Path>, cwd: &Path) -> Option<Self> {
+        let git = Command::new(user.program("git", project)?)
+            .args(["config", "--null", "--show-scope", "--get-regexp", KEYS])
+            .current_dir(cwd)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn();
+        git.ok().map(Self)
+    }
+
+    pub fn copy_settings(self, user: &User, copier: &mut Copier) {
+        let output = self.0.wait_with_output();
+        let listing = output.map(|it| it.stdout).unwrap_or_default();
+        let (config, ignore) = translate(&String::from_utf8_lossy(&listing));
+        copier
+            .furnishings
+            .push(Furnishing::copy(CONFIG, config.as_bytes(), false));
+        let named = ignore.map(|it| user.home.join(it.strip_prefix("~").unwrap_or(&it)));
+        copier.add_tree(&named.unwrap_or_else(|| user.file(IGNORE)), IGNORE.as_ref());
+    }
 }
 
 /// From git's listing: the sandbox's file, and where the user's list of ignored files is.

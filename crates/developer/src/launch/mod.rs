@@ -126,10 +126,11 @@ impl<'a> Launch<'a> {
     /// Runs the command, and removes its container. `search` also takes what the user should be told.
     pub fn run(self, search: &Search) -> Result<Finished> {
         let (layout, mut laid) = self.lay_out(search)?;
+        let git = git::Query::start(&self.user, self.project(), &self.cwd);
         let id = layout.id.clone();
         let (job, streams) = Job::new(self.profile.isolation)?;
         let sandbox = sandbox::create(layout, streams, self.settings)?;
-        let ended = self.attend(&sandbox, job, &mut laid, search);
+        let ended = self.attend(&sandbox, job, &mut laid, git, search);
         agentrt_runtime::delete(&self.settings.root, &id, true)?;
         let ended = ended?;
         for found in self.credentials {
@@ -145,6 +146,7 @@ impl<'a> Launch<'a> {
         sandbox: &Sandbox,
         job: Job,
         laid: &mut Laid,
+        git: Option<git::Query>,
         search: &Search,
     ) -> Result<Ended> {
         if let Some(home) = &mut laid.home {
@@ -152,7 +154,7 @@ impl<'a> Launch<'a> {
         }
         let logins = self.lend_logins(sandbox, laid)?;
         let mut furnishings = std::mem::take(&mut laid.furnishings);
-        furnishings.extend(self.copies(sandbox, laid, search));
+        furnishings.extend(self.copies(sandbox, laid, git, search));
         furnishings.extend(self.agents_files(sandbox, laid, &logins));
         sandbox.container.start()?;
 
@@ -192,12 +194,20 @@ impl<'a> Launch<'a> {
     }
 
     /// The user's settings for git, for the package managers if their registries are allowed, and for the agent.
-    fn copies(&self, sandbox: &Sandbox, laid: &Laid, search: &Search) -> Vec<Furnishing> {
+    fn copies(
+        &self,
+        sandbox: &Sandbox,
+        laid: &Laid,
+        git: Option<git::Query>,
+        search: &Search,
+    ) -> Vec<Furnishing> {
         let lent = laid.secrets.iter();
         let lent = lent.filter_map(|(name, value)| Some((value.as_str(), sandbox.variable(name)?)));
         let hide = Hide::new(&self.profile.filesystem.hide);
         let mut copier = Copier::new(&self.user, self.project(), &hide, Detector::new(lent));
-        git::copy_settings(&self.user, self.project(), &self.cwd, &mut copier);
+        if let Some(git) = git {
+            git.copy_settings(&self.user, &mut copier);
+        }
         for file in packages::SETTINGS
             .iter()
             .filter(|_| self.profile.presets.has(PACKAGES))
