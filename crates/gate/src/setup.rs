@@ -2,17 +2,18 @@
 
 use std::os::fd::AsFd;
 
-use agentrt_protocol::gate::{FromGate, ToGate};
+use agentrt_protocol::gate::{FromGate, Opening, ToGate};
 use agentrt_protocol::{Channel, Fd};
+use agentrt_seal::confine::Confinement;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tracing::debug;
 
 use crate::error::{During, Error};
+use crate::inner::Resident;
 use crate::serve::{self, Parts};
 use crate::state::Resolver;
-use crate::{inner, tls};
-use agentrt_seal::confine::Confinement;
+use crate::tls;
 
 /// The whole gate process. It must be called while the process has one thread, and returns when the
 /// warden says `Finish` or goes away.
@@ -28,21 +29,20 @@ pub fn run(channel: Channel) -> Result<(), Error> {
 }
 
 fn prepare(channel: &Channel) -> Result<(LocalRuntime, Parts), Error> {
-    let Some(ToGate::Open(config, sides)) = channel.receive().during("hear the warden")? else {
+    let Some(ToGate::Open(opening)) = channel.receive().during("hear the warden")? else {
         return Err(Error::Conversation("Open"));
     };
-    debug!("setting up the inner network");
-    let inner = sides.inner.take().during("take the inner network")?;
-    let of_the_host = config.loopback.clone().unwrap_or_default().of_the_host;
-    let furnishing = inner::furnish(inner, config.sysctls.clone(), of_the_host)?;
-    let tls = tls::Keys::new(&config)?;
+    let Opening {
+        config,
+        sides,
+        sockets,
+        authority,
+    } = *opening;
+    let roots = sides.roots.take().during("take a bundle of roots")?;
+    let tls = tls::Keys::new(&config, &authority, roots)?;
     let confinement = Confinement::new(config.user, agentrt_policy::seccomp::GATE)?;
-    let (inside, sockets) = furnishing.finish(confinement.clone())?;
-    let opened = FromGate::Opened {
-        authority: tls.authority_pem(),
-        no_capture: inside.no_capture.clone(),
-    };
-    channel.send(&opened).during("answer the warden")?;
+    let of_the_host = config.loopback.clone().unwrap_or_default().of_the_host;
+    let resident = Resident::start(sides.inner, of_the_host, confinement.clone())?;
 
     if let Some(outer) = sides.outer {
         debug!("joining the outer network");
@@ -64,9 +64,9 @@ fn prepare(channel: &Channel) -> Result<(LocalRuntime, Parts), Error> {
     confinement.apply()?;
     debug!(allowed = config.network.allow.len(), ports = ?config.network.ports, "confined, and serving");
     let parts = Parts {
-        config: *config,
-        inside,
+        config,
         sockets,
+        resident,
         ingress,
         resolver,
         tls,

@@ -26,6 +26,12 @@ pub fn frame(kind: u16, flags: i32, payload: &[u8]) -> Vec<u8> {
 
 pub struct Netlink(OwnedFd);
 
+impl From<Netlink> for OwnedFd {
+    fn from(netlink: Netlink) -> Self {
+        netlink.0
+    }
+}
+
 impl Netlink {
     /// `None` is the routing family.
     pub fn open(family: Option<Protocol>) -> io::Result<Self> {

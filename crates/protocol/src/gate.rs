@@ -1,6 +1,6 @@
 //! Between the warden and the gate, over the gate's standard input.
 //!
-//! The set-up goes `Open`, `Opened`, `Ready`. The gate exits when the channel closes.
+//! The set-up goes `Open`, `Ready`. The gate exits when the channel closes.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -12,7 +12,7 @@ use crate::{Event, Fd};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToGate {
-    Open(Box<GateConfig>, Sides),
+    Open(Box<Opening>),
     /// Answered by `Applied`.
     Allow(Rule),
     /// Answered by `Applied`, once the connections that it cuts are closed.
@@ -32,12 +32,6 @@ pub enum ToGate {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromGate {
-    Opened {
-        /// The session's authority, as PEM.
-        authority: String,
-        /// Why transparent capture is off, if it is.
-        no_capture: Option<String>,
-    },
     /// The gate is confined, and serving.
     Ready,
     /// The set-up failed; the text names cause and cure. The gate exits.
@@ -52,6 +46,15 @@ pub enum FromGate {
     /// The network policy now in force, or why the change was refused.
     Applied(Result<Box<Network>, String>),
     WantHostAddresses,
+}
+
+/// All that a gate starts with.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Opening {
+    pub config: GateConfig,
+    pub sides: Sides,
+    pub sockets: InnerSockets,
+    pub authority: AuthorityKey,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -69,6 +72,16 @@ pub struct GateConfig {
     pub sysctls: Vec<(String, String)>,
     /// The uid and gid to take. `None` under a rootless runtime, which has only its own.
     pub user: Option<(u32, u32)>,
+}
+
+impl GateConfig {
+    /// Whether the gate must listen anywhere but on its [`InnerSockets`].
+    pub fn has_ports(&self) -> bool {
+        match &self.loopback {
+            Some(loopback) => !loopback.published.is_empty() || !loopback.of_the_host.is_empty(),
+            None => !self.network.ports.is_empty(),
+        }
+    }
 }
 
 /// The ports at which the host's loopback and the workload's are joined.
@@ -89,7 +102,7 @@ pub struct Published {
 /// The two networks that the gate stands between.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Sides {
-    /// The workload's network namespace, which is fresh and empty.
+    /// The workload's network namespace.
     pub inner: Fd,
     /// The namespace to dial from. Without it, the gate is there already.
     pub outer: Option<Fd>,
@@ -97,6 +110,46 @@ pub struct Sides {
     pub resolv_conf: Option<Fd>,
     /// The engine's `hosts`, likewise.
     pub hosts: Option<Fd>,
+    /// As for [`ToGate::Trust`]. It is filled before the workload runs.
+    pub roots: Fd,
+}
+
+/// Where all that the workload sends arrives. Until a gate reads them, it waits in their queues.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct InnerSockets {
+    /// The address that a client asked for tells which service it wants, whichever of these took it.
+    pub listeners: Vec<Fd>,
+    pub queries: Fd,
+    pub capture: Option<CaptureSockets>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CaptureSockets {
+    /// It gets the first packet of each IPv4 connection, which the first listener drops.
+    pub syns: Fd,
+    /// It sends whole IP packets. No socket is bound to port 53, so answers leave through this one too.
+    pub raw: Fd,
+    /// Closing this soon after its use waits out an RCU grace period, so it is kept for a while.
+    pub netfilter: Fd,
+}
+
+impl InnerSockets {
+    /// Those that become readable when the workload sends something.
+    pub fn receiving(&self) -> Vec<Fd> {
+        let syns = self.capture.iter().map(|it| &it.syns);
+        let sockets = self.listeners.iter().chain([&self.queries]).chain(syns);
+        sockets.cloned().collect()
+    }
+}
+
+/// The private key of the session's certificate authority, as PEM.
+#[derive(Serialize, Deserialize)]
+pub struct AuthorityKey(pub String);
+
+impl fmt::Debug for AuthorityKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AuthorityKey").finish_non_exhaustive()
+    }
 }
 
 /// A secret's real value, and what the workload holds in its place.

@@ -44,7 +44,7 @@ pub struct Setup {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum NetworkSetup {
-    /// The warden starts a gate.
+    /// The warden has a gate.
     Own {
         config: Box<GateConfig>,
         sides: Sides,
@@ -108,10 +108,13 @@ pub const REGISTRY_PREFIX: &str = ".agentrt-ns-";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromWarden {
-    Adopted {
+    /// Answers `Setup`.
+    Prepared {
         /// The gate's certificate authority as PEM, unless the gate is another container's.
         authority: Option<String>,
     },
+    /// Answers `Adoption`.
+    Adopted,
     /// The text names cause and cure. The warden exits.
     Failed(String),
 }

@@ -72,7 +72,6 @@ impl Container {
             own_dir: self.dir.own_dir(),
             pid: state.pid,
             gate: state.gate.clone(),
-            is_gate_new: false,
         };
         site.extend(&named_roots)?;
 

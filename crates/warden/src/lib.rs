@@ -39,13 +39,8 @@ pub fn run(create: Channel) -> io::Result<()> {
         Ok(None) => return Ok(()),
         Err(error) => return create.send(&FromWarden::Failed(error.to_string())),
     };
-    let authority = adopted
-        .warden
-        .gate
-        .as_ref()
-        .and_then(|gate| gate.shared_network().authority);
     // If `create` has died, the container stays unstarted until `delete` comes.
-    let _ = create.send(&FromWarden::Adopted { authority });
+    let _ = create.send(&FromWarden::Adopted);
     drop(create);
     agentrt_sys::process::give_back_free_memory();
     supervise::supervise(adopted)

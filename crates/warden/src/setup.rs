@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use agentrt_backend::{Handover, Monitor};
 use agentrt_linux::proc;
 use agentrt_linux::processes::Processes;
-use agentrt_protocol::warden::{Adoption, MaskedDirectory, NetworkSetup, Setup};
-use agentrt_protocol::{Channel, Fd};
+use agentrt_protocol::warden::{Adoption, FromWarden, MaskedDirectory, NetworkSetup, Setup};
+use agentrt_protocol::{Channel, Event, Fd};
 use agentrt_session::Store;
 use tracing::debug;
 
@@ -54,12 +54,12 @@ pub(crate) struct Held {
 
 /// `None` if `create` gave up.
 pub(crate) fn adopt(create: &Channel) -> io::Result<Option<Adopted>> {
-    // While `create` stages the mounts, start the gate and open the log.
+    // While `create` stages the mounts, set up the inner network and open the log.
     let Some(setup) = create.receive::<Setup>()? else {
         return Ok(None);
     };
     let mut networks = Vec::new();
-    let (gate, loans, lease) = match setup.network {
+    let (gate, lease) = match setup.network {
         NetworkSetup::Own {
             config,
             sides,
@@ -67,14 +67,16 @@ pub(crate) fn adopt(create: &Channel) -> io::Result<Option<Adopted>> {
         } => {
             networks.extend(sides.outer.clone());
             networks.push(sides.inner.clone());
-            (Some(Gate::start(&setup.id, config, sides)?), loans, None)
+            (Some(Gate::new(&setup.id, *config, sides, loans)?), None)
         }
-        NetworkSetup::Joined { lease } => (None, Vec::new(), Some(lease.take()?)),
+        NetworkSetup::Joined { lease } => (None, Some(lease.take()?)),
     };
     let store = Store::new(&setup.data_dir);
     let session = store.session(&setup.id).map_err(io::Error::other)?;
     store.spare_if_new();
     let journal = Journal::open(&session, setup.limits.log)?;
+    let authority = gate.as_ref().and_then(|it| it.shared_network().authority);
+    create.send(&FromWarden::Prepared { authority })?;
     debug!(has_gate = gate.is_some(), "waiting for the container");
 
     // Once the container exists, see that it cannot outlive this process.
@@ -128,17 +130,15 @@ pub(crate) fn adopt(create: &Channel) -> io::Result<Option<Adopted>> {
         .monitor(warden.clone())
         .map_err(io::Error::other)?;
 
-    // The start record comes last, as it says how the gate has fared.
-    if let Some(gate) = &warden.gate {
-        gate.await_opened(&mut adoption.events)?;
+    if let (Some(gate), Some(Event::Start { notes, .. })) =
+        (&warden.gate, adoption.events.first_mut())
+    {
+        notes.extend(gate.note.clone());
     }
     let events = warden.policy_file.add_withheld(adoption.events);
     warden
         .journal
         .write_now(&[session.owed_records(), events].concat())?;
-    if let Some(gate) = &warden.gate {
-        gate.await_ready(loans)?;
-    }
     debug!(pid = adoption.pid, "adopted the container");
 
     let held = Held {

@@ -333,3 +333,14 @@ fn the_engines_hosts_search_domains_and_network_none_keep_their_meaning() {
     }
     assert!(!dns::was_asked("added.test"));
 }
+
+/// The gate starts only because of it.
+#[test]
+fn what_a_workload_sends_just_before_it_exits_is_recorded() {
+    let query = r"\1\1\1\0\0\1\0\0\0\0\0\0\4last\4test\0\0\1\0\1";
+    let send = format!("printf '{query}' >/dev/udp/127.0.0.53/53");
+    let finished = Run::toolbox().run(&["bash", "-c", &send]);
+    finished
+        .log()
+        .has(json!({"kind": "dns", "host": "last.test"}));
+}

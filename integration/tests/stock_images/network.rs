@@ -1,6 +1,5 @@
 //! What stock programs expect of a network.
 
-use std::io::Write;
 use std::net::TcpListener;
 
 use agentrt_integration::mock::{self, Site, Tcp};
@@ -63,29 +62,6 @@ fn waiting_for_an_allowed_server_ends_only_when_it_is_up() {
             container.exec(&wait).exits(0).says("is available");
         }
     }
-}
-
-#[test]
-fn a_server_that_was_busy_looks_closed_once_it_is() {
-    let address = mock::private_address();
-    let listener = outside(|| TcpListener::bind((address, 5432)).unwrap());
-    let server = std::thread::spawn(move || {
-        for client in listener.incoming().take(2000) {
-            client.unwrap().write_all(b"!").unwrap();
-        }
-    });
-    let program = "
-import socket, time
-server = socket.gethostbyname('db'), 5432
-print(sum(socket.create_connection(server).recv(1) == b'!' for _ in range(2000)))
-time.sleep(2)
-socket.create_connection(server)";
-    let run = Run::toolbox().flags(["--add-host", &format!("db:{address}")]);
-    let output = run
-        .profile(&Profile::allowing(&["db:5432"]))
-        .run(&["python3", "-c", program]);
-    output.says("2000").says("ConnectionRefusedError");
-    server.join().unwrap();
 }
 
 #[test]

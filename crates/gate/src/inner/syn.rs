@@ -9,8 +9,8 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 
 use libc::{
-    BPF_ABS, BPF_B, BPF_H, BPF_IMM, BPF_IND, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_LDX, BPF_MSH,
-    BPF_RET, BPF_W, SKF_NET_OFF,
+    BPF_ABS, BPF_B, BPF_IND, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_LDX, BPF_MSH, BPF_RET,
+    SKF_NET_OFF,
 };
 use socket2::{Domain, Protocol, SockFilter, SockRef, Socket, Type};
 
@@ -22,7 +22,6 @@ const TTL_AT: usize = 8;
 const SOURCE_AT: usize = 12;
 const DESTINATION_AT: usize = 16;
 /// Where they are in a TCP header.
-const PORT_AT: usize = 2;
 const SEQUENCE_AT: usize = 4;
 const FLAGS_AT: usize = 13;
 const CHECKSUM_AT: usize = 16;
@@ -30,92 +29,49 @@ const HEADER_BYTES: usize = 20;
 const SYN: u32 = 0x02;
 const RESET_AND_ACK: u8 = 0x14;
 
-/// The two sockets whose filters hold packets back.
-pub struct Hold {
-    listener: TcpListener,
-    /// It gets the SYNs that the listener drops.
-    pub copies: Socket,
+/// Has `listener` drop the SYNs of captured connections, and returns the socket that gets them instead.
+pub fn divert(listener: &TcpListener) -> io::Result<Socket> {
+    let copies = Socket::new(Domain::IPV4, Type::RAW.nonblocking(), Some(Protocol::TCP))?;
+    // A raw socket's packet starts at its IP header, whose length varies. A listener's starts at its TCP header.
+    let after_the_ip_header = [
+        step(BPF_LDX | BPF_B | BPF_MSH, 0, 0, 0),
+        step(BPF_LD | BPF_B | BPF_IND, 0, 0, FLAGS_AT as u32),
+    ];
+    copies.attach_filter(&filter(after_the_ip_header, u32::MAX, 0))?;
+    copies.set_recv_buffer_size(QUEUE_BYTES)?;
+    let at_the_start = [step(BPF_LD | BPF_B | BPF_ABS, 0, 0, FLAGS_AT as u32)];
+    SockRef::from(listener).attach_filter(&filter(at_the_start, 0, u32::MAX))?;
+    Ok(copies)
 }
 
-impl Hold {
-    /// Has `listener` drop the SYNs of captured connections.
-    pub fn new(listener: &TcpListener) -> io::Result<Self> {
-        let hold = Self {
-            listener: listener.try_clone()?,
-            copies: Socket::new(Domain::IPV4, Type::RAW.nonblocking(), Some(Protocol::TCP))?,
-        };
-        hold.copies.set_recv_buffer_size(QUEUE_BYTES)?;
-        hold.spare(&[], false)?;
-        Ok(hold)
-    }
-
-    /// From now on, SYNs for `servers` are not held. Those are `more` than before, or fewer.
-    pub fn spare(&self, servers: &[SocketAddrV4], more: bool) -> io::Result<()> {
-        // A raw socket's packet starts at its IP header, whose length varies. A listener's starts at its TCP header.
-        let after_the_ip_header = step(BPF_LDX | BPF_B | BPF_MSH, 0, 0, 0);
-        let at_the_start = step(BPF_LDX | BPF_IMM, 0, 0, 0);
-        let mut changes = [
-            (
-                SockRef::from(&self.copies),
-                filter(after_the_ip_header, servers, u32::MAX, 0),
-            ),
-            (
-                SockRef::from(&self.listener),
-                filter(at_the_start, servers, 0, u32::MAX),
-            ),
-        ];
-        // Between the two changes a SYN may go to both sockets, but never to neither.
-        if more {
-            changes.reverse();
-        }
-        changes
-            .iter()
-            .try_for_each(|(socket, filter)| socket.attach_filter(filter))
-    }
-}
-
-/// Keeps `if_held` bytes of an unmarked SYN that is neither for loopback nor for one of the `spared`, and
-/// `otherwise` bytes of any other packet.
+/// Keeps `if_held` bytes of an unmarked SYN that is not for loopback, and `otherwise` bytes of any other packet.
 fn filter(
-    find_tcp_header: SockFilter,
-    spared: &[SocketAddrV4],
+    load_flags: impl IntoIterator<Item = SockFilter>,
     if_held: u32,
     otherwise: u32,
 ) -> Vec<SockFilter> {
-    let load_of_ip = |size, at: usize| {
+    let load_of_ip = |at: usize| {
         step(
-            BPF_LD | size | BPF_ABS,
+            BPF_LD | BPF_B | BPF_ABS,
             0,
             0,
             (SKF_NET_OFF + at as i32) as u32,
         )
     };
-    let load_of_tcp = |size, at: usize| step(BPF_LD | size | BPF_IND, 0, 0, at as u32);
     let compare =
         |value, if_equal, if_not| step(BPF_JMP | BPF_JEQ | BPF_K, if_equal, if_not, value);
-    // How far the last step is from the last test of the list below. Each server takes four steps.
-    let to_pass = |servers_left: usize| 1 + 4 * servers_left as u8;
-    let mut steps = vec![
-        find_tcp_header,
-        load_of_tcp(BPF_B, FLAGS_AT),
+    let rest = [
         // The two highest flags are for congestion control.
         step(libc::BPF_ALU | libc::BPF_AND | BPF_K, 0, 0, 0x3f),
-        compare(SYN, 0, 4 + to_pass(spared.len())),
-        load_of_ip(BPF_B, DESTINATION_AT),
-        compare(127, 2 + to_pass(spared.len()), 0),
-        load_of_ip(BPF_B, TTL_AT),
-        compare(MARK.into(), to_pass(spared.len()), 0),
+        compare(SYN, 0, 5),
+        load_of_ip(DESTINATION_AT),
+        compare(127, 3, 0),
+        load_of_ip(TTL_AT),
+        compare(MARK.into(), 1, 0),
+        step(BPF_RET | BPF_K, 0, 0, if_held),
+        step(BPF_RET | BPF_K, 0, 0, otherwise),
     ];
-    for (done, server) in spared.iter().enumerate() {
-        steps.extend([
-            load_of_ip(BPF_W, DESTINATION_AT),
-            compare(server.ip().to_bits(), 0, 2),
-            load_of_tcp(BPF_H, PORT_AT),
-            compare(server.port().into(), to_pass(spared.len() - done - 1), 0),
-        ]);
-    }
-    steps.extend([if_held, otherwise].map(|bytes| step(BPF_RET | BPF_K, 0, 0, bytes)));
-    steps
+    load_flags.into_iter().chain(rest).collect()
 }
 
 fn step(code: u32, if_true: u8, if_false: u8, operand: u32) -> SockFilter {
@@ -140,7 +96,7 @@ impl Syn {
         (segment.len() >= HEADER_BYTES).then_some(())?;
         Some(Self {
             client: end(SOURCE_AT, 0)?,
-            server: end(DESTINATION_AT, PORT_AT)?,
+            server: end(DESTINATION_AT, 2)?,
             segment: segment.into(),
         })
     }

@@ -17,9 +17,9 @@ use tokio::time::timeout;
 
 use super::tunnel::tunnel;
 use crate::decide::{Destination, Refusal};
-use crate::inner::{Hold, Syn};
+use crate::inner::Syn;
 use crate::peeked::Peeked;
-use crate::state::{BusyServers, Capacity, Connection, Dialled, Gate, Purpose};
+use crate::state::{Capacity, Connection, Dialled, Gate, Purpose};
 use crate::{http, limits};
 
 /// A client that has not finished its handshake by then has gone.
@@ -63,21 +63,17 @@ impl Drop for Expectation {
     }
 }
 
-/// From now on, dials the server for each packet that `hold` keeps back. `raw` sends whole IP packets.
+/// From now on, dials the server for each packet of `syns`. `raw` sends whole IP packets.
 pub fn start(
     gate: &Rc<Gate>,
-    hold: Hold,
+    syns: Socket,
     raw: Rc<Socket>,
     capacity: Rc<Capacity>,
     expected: Rc<Expected>,
 ) -> io::Result<()> {
     let gate = gate.clone();
     // It is no UDP socket, but it is read as one is.
-    let syns = UdpSocket::from_std(hold.copies.try_clone()?.into())?;
-    let busy = gate
-        .busy
-        .get_or_init(|| BusyServers::new(hold).into())
-        .clone();
+    let syns = UdpSocket::from_std(syns.into())?;
     spawn_local(async move {
         let mut packet = [0; 2048];
         loop {
@@ -90,11 +86,6 @@ pub fn start(
             };
             let ends = (syn.client.into(), syn.server.into());
             if expected.0.borrow().contains_key(&ends) {
-                continue;
-            }
-            // It was sent just before its server was spared, and may have been accepted already.
-            if busy.contains(syn.server) {
-                syn.admit(&raw);
                 continue;
             }
             // A client that is refused, or must queue, is accepted first, so that it can be told why.
@@ -128,11 +119,9 @@ async fn dial_first(
     raw: &Socket,
     mut expectation: Expectation,
 ) {
-    let mut dialling = pin!(maybe_done(reach(
-        connection,
-        destination,
-        syn.server.into()
-    )));
+    let mut dialling = pin!(maybe_done(
+        connection.reach(destination, Purpose::of_tunnel(destination))
+    ));
     // A client that has not been accepted cannot be seen to leave, so a slow server is not waited for.
     let _ = timeout(limits::SYN_TIME, &mut dialling).await;
     if let Some(Err(Refusal::Upstream(_))) = dialling.as_mut().output_mut() {
@@ -154,23 +143,10 @@ async fn dial_first(
 /// For a client that has been accepted already, and meant `address`.
 pub async fn serve(connection: &Rc<Connection>, client: TcpStream, address: SocketAddr) {
     let destination = destination_at(&connection.gate, address);
-    let outcome = reach(connection, &destination, address).await;
-    pass_on(connection, client, &destination, outcome).await;
-}
-
-/// `meant` is the address that the client connected to.
-async fn reach(
-    connection: &Rc<Connection>,
-    destination: &Destination,
-    meant: SocketAddr,
-) -> Result<Dialled, Refusal> {
     let outcome = connection
-        .reach(destination, Purpose::of_tunnel(destination))
+        .reach(&destination, Purpose::of_tunnel(&destination))
         .await;
-    if let Some(busy) = connection.gate.busy.get() {
-        busy.note(meant, outcome.is_ok());
-    }
-    outcome
+    pass_on(connection, client, &destination, outcome).await;
 }
 
 fn destination_at(gate: &Gate, address: SocketAddr) -> Destination {

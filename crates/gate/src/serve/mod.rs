@@ -8,16 +8,19 @@ mod sniff;
 mod stub;
 mod tunnel;
 
+use std::io;
+use std::net::TcpListener;
 use std::rc::Rc;
 use std::time::Duration;
 
-use agentrt_protocol::Channel;
-use agentrt_protocol::gate::{FromGate, GateConfig};
+use agentrt_protocol::gate::{FromGate, GateConfig, InnerSockets};
+use agentrt_protocol::{Channel, Fd};
+use socket2::Socket;
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
 use crate::error::{During, Error};
-use crate::inner::{Inside, SocketMaker};
+use crate::inner::Resident;
 use crate::state::{Capacity, Gate, Resolver};
 use crate::{limits, tls};
 pub use ingress::bind_ingress;
@@ -30,8 +33,8 @@ const NETFILTER_SETTLES: Duration = Duration::from_secs(1);
 /// What the set-up hands over.
 pub struct Parts {
     pub config: GateConfig,
-    pub inside: Inside,
-    pub sockets: SocketMaker,
+    pub sockets: InnerSockets,
+    pub resident: Resident,
     pub ingress: Vec<ingress::Entrance>,
     pub resolver: Resolver,
     pub tls: tls::Keys,
@@ -41,29 +44,43 @@ pub struct Parts {
 pub async fn run(channel: Channel, parts: Parts) -> Result<(), Error> {
     let Parts {
         config,
-        inside,
         sockets,
+        resident,
         ingress,
         resolver,
         tls,
     } = parts;
-    let gate = Rc::new(Gate::new(config, channel, sockets, resolver, tls)?);
-    let capacity = Rc::new(Capacity::new(limits::CONNECTIONS));
-    let expected = Rc::default();
-    let raw = inside.answers.map(Rc::new);
-    accept::start(&gate, inside.listeners, &capacity, &expected).during("accept connections")?;
-    if let Some((syns, raw)) = inside.syns.zip(raw.clone()) {
-        captured::start(&gate, syns, raw, capacity, expected).during("accept connections")?;
-    }
-    stub::start(&gate, inside.queries, raw).during("answer lookups")?;
+    let gate = Rc::new(Gate::new(config, channel, resident.maker, resolver, tls)?);
+    serve_the_workload(&gate, sockets, resident.listeners).during("serve the workload")?;
     ingress::start(&gate, ingress).during("accept connections")?;
-    spawn_local(async move {
-        sleep(NETFILTER_SETTLES).await;
-        drop(inside.netfilter);
-    });
     gate.warden.send(&FromGate::Ready);
     tokio::select! {
         never = gate.warden.deliver_events() => match never {},
         outcome = gate.obey() => outcome,
     }
+}
+
+fn serve_the_workload(
+    gate: &Rc<Gate>,
+    sockets: InnerSockets,
+    of_the_host: Vec<TcpListener>,
+) -> io::Result<()> {
+    let listeners = sockets.listeners.into_iter().map(Fd::take);
+    let mut listeners = listeners.collect::<io::Result<Vec<TcpListener>>>()?;
+    listeners.extend(of_the_host);
+    let capacity = Rc::new(Capacity::new(limits::CONNECTIONS));
+    let expected = Rc::default();
+    let mut answers = None;
+    if let Some(capture) = sockets.capture {
+        let syns = capture.syns.take()?;
+        let raw: Rc<Socket> = Rc::new(capture.raw.take()?);
+        answers = Some(raw.clone());
+        captured::start(gate, syns, raw, capacity.clone(), Rc::clone(&expected))?;
+        spawn_local(async move {
+            sleep(NETFILTER_SETTLES).await;
+            drop(capture.netfilter);
+        });
+    }
+    accept::start(gate, listeners, &capacity, &expected)?;
+    stub::start(gate, sockets.queries.take()?, answers)
 }

@@ -1,7 +1,6 @@
 //! What all the gate's tasks share, and the one way from a destination to its server. `http` and
 //! `serve` build on this, and it knows neither.
 
-mod busy;
 mod capacity;
 mod connection;
 mod dial;
@@ -11,14 +10,15 @@ mod rate;
 mod resolve;
 mod warden;
 
-use std::cell::{OnceCell, RefCell};
-use std::rc::Rc;
+use std::cell::RefCell;
+use std::time::Duration;
 
 use agentrt_policy::Rule;
 pub use agentrt_protocol::Limit;
 use agentrt_protocol::gate::{FromGate, GateConfig, Loan, ToGate};
 use agentrt_protocol::{Channel, Event, Verdict};
 use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, sleep_until};
 
 use crate::decide::names::Names;
 use crate::decide::secrets::{Stray, Vault};
@@ -26,7 +26,6 @@ use crate::decide::{Allowlist, Destination, Refusal};
 use crate::error::{During, Error};
 use crate::inner::SocketMaker;
 use crate::{limits, tls};
-pub use busy::BusyServers;
 pub use capacity::{Capacity, Slot};
 pub use connection::Connection;
 use connection::Connections;
@@ -36,6 +35,9 @@ pub use resolve::Resolver;
 #[cfg(feature = "fuzz")]
 pub use resolve::parse_hosts;
 use warden::Warden;
+
+/// A workload can send something and exit before the gate has started. That is recorded within this time.
+const CATCHING_UP: Duration = Duration::from_millis(5);
 
 /// What every task shares. No borrow of a cell is held across an `await`.
 pub struct Gate {
@@ -52,8 +54,6 @@ pub struct Gate {
     pub names: RefCell<Names>,
     pub resolver: Resolver,
     pub sockets: SocketMaker,
-    /// Unset without capture.
-    pub busy: OnceCell<Rc<BusyServers>>,
     connections: Connections,
     pub lookup_rate: rate::Rate,
     /// Whether an operator is watching. It is also touched when the allowlist grows.
@@ -88,7 +88,6 @@ impl Gate {
             names: RefCell::default(),
             resolver,
             sockets,
-            busy: OnceCell::new(),
             connections: Connections::default(),
             lookup_rate: rate::Rate::default(),
             watched: watch::Sender::new(false),
@@ -97,6 +96,7 @@ impl Gate {
 
     /// Does what the warden says, until that is `Finish` or the warden has gone.
     pub async fn obey(&self) -> Result<(), Error> {
+        let has_caught_up = Instant::now() + CATCHING_UP;
         loop {
             match self.warden.receive().await.during("hear the warden")? {
                 Some(ToGate::Allow(rule)) => self.applied(self.allow(rule)),
@@ -113,6 +113,7 @@ impl Gate {
                     return Err(Error::Conversation("no second set-up"));
                 }
                 Some(ToGate::Finish) | None => {
+                    sleep_until(has_caught_up).await;
                     // A request that is cut short is recorded as it ends.
                     self.connections.cut(|_| true).await;
                     self.warden.flush();

@@ -1,26 +1,27 @@
-//! The session's certificate authority. Its key exists only in this process's memory.
+//! The session's certificate authority. Its key is never written to a file.
 
 use agentrt_policy::Host;
+use agentrt_protocol::gate::AuthorityKey;
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType,
-    ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
 };
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+pub struct Authority(Issuer<'static, KeyPair>);
 
 impl Authority {
-    /// It has no name constraints, since `agentrt allow` can add any host later.
-    pub fn new(session: &str) -> Result<Self, rcgen::Error> {
-        let mut params = CertificateParams::default();
-        params.distinguished_name = named(&format!("agentrt session {session:.12}"));
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        CertifiedIssuer::self_signed(params, KeyPair::generate()?).map(Self)
+    /// The certificate of a new one, as PEM, and its key.
+    pub fn generate(session: &str) -> Result<(String, AuthorityKey), rcgen::Error> {
+        let key = new_key()?;
+        let certificate = description(session).self_signed(&key)?;
+        Ok((certificate.pem(), AuthorityKey(key.serialize_pem())))
     }
 
-    pub fn pem(&self) -> String {
-        self.0.pem()
+    /// The one that was generated for `session`.
+    pub fn with_key(session: &str, key: &AuthorityKey) -> Result<Self, rcgen::Error> {
+        let key = KeyPair::from_pem_and_sign_algo(&key.0, &PKCS_ECDSA_P256_SHA256)?;
+        Ok(Self(Issuer::new(description(session), key)))
     }
 
     pub fn issue(
@@ -33,9 +34,23 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok((params.signed_by(&key, &self.0)?.into(), key.into()))
     }
+}
+
+/// It has no name constraints, since `agentrt allow` can add any host later.
+fn description(session: &str) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = named(&format!("agentrt session {session:.12}"));
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    params
+}
+
+/// rcgen's default is P-384, on which both ends of each handshake would spend milliseconds.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
 }
 
 /// An organisation rather than a common name, which some verifiers would take for a host.
@@ -51,14 +66,18 @@ mod tests {
     use rustls::client::WebPkiServerVerifier;
     use rustls::client::danger::ServerCertVerifier;
     use rustls::pki_types::UnixTime;
+    use rustls::pki_types::pem::PemObject;
 
     use super::*;
 
     /// Whether a client that wants `name` accepts what the authority signs for `host`.
     fn accepted(host: &str, name: &str) -> bool {
-        let authority = Authority::new("test").unwrap();
+        let (pem, key) = Authority::generate("test").unwrap();
+        let authority = Authority::with_key("test", &key).unwrap();
         let mut roots = RootCertStore::empty();
-        roots.add(authority.0.der().clone()).unwrap();
+        roots
+            .add(CertificateDer::from_pem_slice(pem.as_bytes()).unwrap())
+            .unwrap();
         let provider = crate::tls::provider();
         let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider);
         let verifier = verifier.build().unwrap();

@@ -13,7 +13,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use agentrt_policy::Host;
-use agentrt_protocol::gate::GateConfig;
+use agentrt_protocol::gate::{AuthorityKey, GateConfig};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
@@ -26,7 +26,7 @@ use crate::error::{During, Error, plain};
 use crate::limits;
 use crate::peeked::Peeked;
 use crate::shared_file::read_whole;
-use authority::Authority;
+pub use authority::Authority;
 pub use client_auth::noting_certificate_request;
 
 pub const HTTP1: &[u8] = b"http/1.1";
@@ -66,23 +66,19 @@ pub struct Keys {
 
 impl Keys {
     /// Opens every file that will be needed: later the gate cannot.
-    pub fn new(config: &GateConfig) -> Result<Self, Error> {
-        let authority = Authority::new(&config.session)
+    pub fn new(config: &GateConfig, key: &AuthorityKey, bundle: File) -> Result<Self, Error> {
+        let authority = Authority::with_key(&config.session, key)
             .map_err(io::Error::other)
-            .during("make the session's certificate authority")?;
+            .during("read the key of the session's certificate authority")?;
         let further_roots = config.network.ca_file.as_deref().map(read_roots);
         Ok(Self {
             authority,
             system_roots: SYSTEM_ROOTS.iter().find_map(|path| File::open(path).ok()),
             further_roots: further_roots.unwrap_or(Ok(RootCertStore::empty()))?,
-            bundles: RefCell::default(),
+            bundles: vec![bundle].into(),
             clients: RefCell::default(),
             servers: RefCell::default(),
         })
-    }
-
-    pub fn authority_pem(&self) -> String {
-        self.authority.pem()
     }
 
     /// Takes a container's bundle of roots, or takes it again because it has grown.

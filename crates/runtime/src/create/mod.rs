@@ -78,11 +78,12 @@ fn pipeline(
     settings: &Settings,
 ) -> Result<State> {
     // 1. Prepare: harden the spec, and claim a session, a cgroup and a network for it. The warden
-    // starts the gate while the next two steps run.
+    // sets up that network while the next two steps run.
     let (plan, warden) = Plan::prepare(caller, dir, bundle, settings)?;
     let hardened = &plan.prepared.hardened;
     let process = hardened.process().process();
     options.streams.check(process)?;
+    plan.write_files()?;
     warden.set_up(&plan, settings)?;
 
     // 2. Stage: build the container's root in a mount namespace of its own. This process is not in
@@ -144,10 +145,11 @@ fn pipeline(
     if let (Some(placement), Some(cgroup)) = (&plan.placement, &created.cgroup) {
         placement.limit(cgroup, manager.into_inner(), &created.resources)?;
     }
-    let roots = plan.gather_roots(pid);
+    let authority = warden.await_authority()?;
+    let shared = plan.share_trust_and_secrets(pid, authority);
     // If the warden has failed, the process has gone with it, and the warden's reason is the one to give.
-    let authority = warden.await_adoption()?;
-    plan.share_trust_and_secrets(pid, roots?, authority)?;
+    warden.await_adoption()?;
+    shared?;
     plan.store_files(layer)?;
 
     // `start` reads the state, so nothing can start the container before this is written.

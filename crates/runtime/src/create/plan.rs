@@ -119,6 +119,16 @@ impl<'a> Plan<'a> {
         Ok((plan, warden))
     }
 
+    /// Writes the files that the container gets from us.
+    pub fn write_files(&self) -> Result<()> {
+        let policy = self.policy() + &guide::of(&self.prepared);
+        Ok(files::write(
+            &self.dir.own_dir(),
+            &self.prepared.hardened,
+            &policy,
+        )?)
+    }
+
     /// A cgroup of version 1 is made before the root, which shows its directories.
     pub fn make_cgroup_v1(&self) -> Result<Option<&Cgroup>> {
         let cgroup = self.placement.as_ref().and_then(Placement::v1);
@@ -136,11 +146,6 @@ impl<'a> Plan<'a> {
         if scratch.exists() {
             tree::remove(&scratch).at("remove", &scratch)?;
         }
-        files::write(
-            &self.dir.own_dir(),
-            hardened,
-            &(self.policy() + &guide::of(&self.prepared)),
-        )?;
         let stage = self.dir.path.join("stage");
         fs::create_dir(&stage).at("create", &stage)?;
 
@@ -205,41 +210,28 @@ impl<'a> Plan<'a> {
         )
     }
 
-    fn trust_site(&self, pid: i32) -> trust::Site {
-        trust::Site {
+    /// Has the clients in the container `pid` trust the gate, and gives a joined gate their roots and the secrets.
+    /// `authority` is that of the container's own gate, if it has one.
+    pub fn share_trust_and_secrets(&self, pid: i32, authority: Option<String>) -> Result<()> {
+        let hardened = &self.prepared.hardened;
+        let stores = &hardened.mounts().stores;
+        let site = trust::Site {
             own_dir: self.dir.own_dir(),
             pid,
             gate: self.gate_socket(),
-            is_gate_new: self.network.joined.is_none(),
-        }
-    }
-
-    /// What the clients in the container `pid` would trust without us.
-    pub fn gather_roots(&self, pid: i32) -> Result<trust::Roots> {
+        };
         let process = self.bundle.spec.process().as_ref();
         let named = process.map(agentrt_harden::named_roots).unwrap_or_default();
-        let stores = &self.prepared.hardened.mounts().stores;
-        self.trust_site(pid)
-            .gather(self.prepared.files.as_ref(), stores, &named)
-    }
-
-    /// Has those clients trust the gate too, and gives a joined gate the secrets. `authority` is that of the
-    /// container's own gate, if it has one.
-    pub fn share_trust_and_secrets(
-        &self,
-        pid: i32,
-        roots: trust::Roots,
-        mut authority: Option<String>,
-    ) -> Result<()> {
-        let hardened = &self.prepared.hardened;
-        // A gate of its own has had the secrets from the warden.
-        if let Some(joined) = &self.network.joined {
-            authority.clone_from(&joined.shared.authority);
-            gate::lend(&joined.socket, hardened.process().loans())?;
-        }
-        let authority = authority.unwrap_or_default();
-        self.trust_site(pid)
-            .furnish(&authority, roots, &hardened.mounts().stores)
+        let roots = site.gather(self.prepared.files.as_ref(), stores, &named)?;
+        let Some(joined) = &self.network.joined else {
+            // A gate of its own has had both from the warden.
+            return site.furnish(&authority.unwrap_or_default(), roots, stores);
+        };
+        gate::lend(&joined.socket, hardened.process().loans())?;
+        let authority = joined.shared.authority.as_deref().unwrap_or_default();
+        site.furnish(authority, roots, stores)?;
+        site.tell_the_gate();
+        Ok(())
     }
 
     /// Call it when the plan's files are complete, the bundles of roots among them.

@@ -21,7 +21,7 @@ use super::plan::Plan;
 use crate::error::{Error, Result};
 use crate::host::namespaces;
 use crate::prepare::{Prepared, Settings};
-use crate::{files, guide};
+use crate::{files, guide, trust};
 
 /// A warden that has no container yet. It exits if this is dropped before it has one.
 pub(super) struct Warden(Helper);
@@ -56,7 +56,7 @@ impl Warden {
             hooks: prepared.profile.hooks.clone(),
             has_deadline: !prepared.caller.is_pause,
             stderr,
-            network: network_setup(plan),
+            network: network_setup(plan)?,
         });
         Ok(())
     }
@@ -94,12 +94,27 @@ impl Warden {
         });
     }
 
-    /// Returns once the warden keeps the container, and the gate serves and has the secrets. The
-    /// value is the gate's certificate authority, unless the gate is another container's.
-    pub fn await_adoption(self) -> Result<Option<String>> {
+    /// Returns once the inner network is set up, and the gate has the secrets. The value is the gate's
+    /// certificate authority, unless the gate is another container's.
+    pub fn await_authority(&self) -> Result<Option<String>> {
+        match self.answer()? {
+            FromWarden::Prepared { authority } => Ok(authority),
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    /// Returns once the warden keeps the container.
+    pub fn await_adoption(self) -> Result<()> {
+        match self.answer()? {
+            FromWarden::Adopted => Ok(()),
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    fn answer(&self) -> Result<FromWarden> {
         match self.0.channel.receive() {
-            Ok(Some(FromWarden::Adopted { authority })) => Ok(authority),
             Ok(Some(FromWarden::Failed(problem))) => Err(Error::Reported(problem)),
+            Ok(Some(answer)) => Ok(answer),
             Ok(None) | Err(_) => Err(Error::Reported(
                 self.0
                     .transcript
@@ -108,7 +123,7 @@ impl Warden {
         }
     }
 
-    /// A failure shows in [`Self::await_adoption`], with the warden's own reason if it gave one.
+    /// A failure shows in the next answer, with the warden's own reason if it gave one.
     fn send(&self, message: &impl Serialize) {
         if let Err(error) = self.0.channel.send(message) {
             debug!(%error, "cannot reach the warden");
@@ -116,6 +131,10 @@ impl Warden {
             let _ = self.0.channel.stream().shutdown(std::net::Shutdown::Write);
         }
     }
+}
+
+fn out_of_turn() -> Error {
+    Error::Reported("the warden spoke out of turn".into())
 }
 
 /// Whether the container's standard error gets a last line about held changes. On a terminal it
@@ -141,11 +160,11 @@ fn pid_namespace(plan: &Plan<'_>) -> PidNamespace {
     }
 }
 
-fn network_setup(plan: &Plan<'_>) -> NetworkSetup {
+fn network_setup(plan: &Plan<'_>) -> Result<NetworkSetup> {
     if let Some(joined) = &plan.network.joined {
-        return NetworkSetup::Joined {
+        return Ok(NetworkSetup::Joined {
             lease: joined.lease.clone(),
-        };
+        });
     }
     let Prepared {
         profile,
@@ -176,12 +195,13 @@ fn network_setup(plan: &Plan<'_>) -> NetworkSetup {
         outer: plan.network.outer.clone(),
         resolv_conf: open(&hardened.mounts().resolv_conf, "/etc/resolv.conf"),
         hosts: open(&hardened.mounts().hosts, "/etc/hosts"),
+        roots: Fd::new(trust::reserve_bundle(&plan.dir.own_dir())?),
     };
-    NetworkSetup::Own {
+    Ok(NetworkSetup::Own {
         config: Box::new(config),
         sides,
         loans: hardened.process().loans().into(),
-    }
+    })
 }
 
 fn disk(plan: &Plan<'_>, uppers: Vec<PathBuf>) -> Disk {

@@ -30,8 +30,6 @@ pub(crate) struct Site {
     pub pid: i32,
     /// The control socket of the warden that has its gate.
     pub gate: PathBuf,
-    /// Whether that gate is as new as we are. One that ran before may be the previous release's.
-    pub is_gate_new: bool,
 }
 
 /// What a container's clients trust before the gate's authority is added.
@@ -44,9 +42,15 @@ pub(crate) struct Roots {
     all_as_pem: String,
 }
 
+/// Opens the file that [`Site::furnish`] will fill with all the roots, so that a gate can be given it before.
+pub(crate) fn reserve_bundle(own_dir: &Path) -> Result<File> {
+    let path = files::directory(own_dir).join(TRUST_BUNDLE);
+    put(&path, b"")?;
+    Ok(File::open(&path).at("open", &path)?)
+}
+
 impl Site {
-    /// Reads the roots of the image's `stores`, and those at `named`. This takes no gate, so it is done
-    /// while that starts.
+    /// Reads the roots of the image's `stores`, and those at `named`.
     pub fn gather(
         &self,
         image: Option<&Root>,
@@ -99,10 +103,13 @@ impl Site {
         let after_ours =
             |others: Vec<Certificate>| Vec::from_iter(ours.iter().cloned().chain(others));
         let bundle = to_pem(&ours) + &roots.all_as_pem;
+        let key_store = java::key_store(&after_ours(roots.all));
+        let extras = to_pem(&after_ours(roots.extras));
+        // All is written in place, as the gate has the bundle open, and the covers are mounted already.
         put(&self.file(AUTHORITY), authority.as_bytes())?;
-        let key_store =
-            self.write_bundles(&bundle, &after_ours(roots.all), &after_ours(roots.extras))?;
-        // In place, as they are mounted already.
+        put(&self.file(TRUST_BUNDLE), bundle.as_bytes())?;
+        put(&self.file(TRUST_STORE), &key_store)?;
+        put(&self.file(TRUST_EXTRAS), extras.as_bytes())?;
         let cover = |store: &PathBuf| self.own_dir.join(store.strip_prefix("/").unwrap_or(store));
         if let Some(store) = &stores.system {
             put(&cover(store), bundle.as_bytes())?;
@@ -117,7 +124,7 @@ impl Site {
             write_nss(&self.view()?, directory, &after_ours(roots.browsers))
                 .at("write roots to", directory)?;
         }
-        self.tell_the_gate()
+        Ok(())
     }
 
     /// Adds the roots that an exec's own variables `named`.
@@ -141,32 +148,19 @@ impl Site {
             .unwrap_or_default();
         let extras = distinct([known.or(read(AUTHORITY)).unwrap_or_default(), named].concat());
         let all = distinct([all, extras.clone()].concat());
-        self.write_bundles(&to_pem(&all), &all, &extras)?;
-        self.tell_the_gate()
+        // A client that runs meanwhile sees whole files.
+        files::replace(&self.file(TRUST_BUNDLE), to_pem(&all).as_bytes())?;
+        files::replace(&self.file(TRUST_STORE), &java::key_store(&all))?;
+        files::replace(&self.file(TRUST_EXTRAS), to_pem(&extras).as_bytes())?;
+        self.tell_the_gate();
+        Ok(())
     }
 
-    /// `bundle` is `all` as PEM. Returns the key store. A client that runs meanwhile sees whole files.
-    fn write_bundles(
-        &self,
-        bundle: &str,
-        all: &[Certificate],
-        extras: &[Certificate],
-    ) -> Result<Vec<u8>> {
-        let key_store = java::key_store(all);
-        files::replace(&self.file(TRUST_BUNDLE), bundle.as_bytes())?;
-        files::replace(&self.file(TRUST_STORE), &key_store)?;
-        files::replace(&self.file(TRUST_EXTRAS), to_pem(extras).as_bytes())?;
-        Ok(key_store)
-    }
-
-    fn tell_the_gate(&self) -> Result<()> {
-        match gate::trust(&self.gate, &self.file(TRUST_BUNDLE)) {
-            // The previous release's gate takes no roots, and goes on with those that it has.
-            Err(error) if !self.is_gate_new => {
-                tracing::debug!(%error, "the gate did not take the roots");
-                Ok(())
-            }
-            told => told,
+    /// For a gate that was there before the bundle.
+    pub fn tell_the_gate(&self) {
+        // The previous release's gate takes no roots, and goes on with those that it has.
+        if let Err(error) = gate::trust(&self.gate, &self.file(TRUST_BUNDLE)) {
+            tracing::debug!(%error, "the gate did not take the roots");
         }
     }
 

@@ -1,22 +1,28 @@
 //! The warden's end of the gate. The gate reads hostile bytes, so it is believed only about the
 //! network, and nothing here waits on it without a limit.
+//!
+//! Most short containers send no packet, so the gate's process starts when it is first needed. Until then
+//! the warden holds its sockets. It never reads them, and only sees that something has arrived.
+
+mod process;
 
 use std::io;
 use std::net::IpAddr;
-use std::process::Child;
-use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
+use agentrt_linux::fd::{is_readable, wait};
 use agentrt_protocol::control::{Refusal, Reply, SharedNetwork};
-use agentrt_protocol::gate::{FromGate, GateConfig, Loan, Sides, ToGate};
-use agentrt_protocol::helper::{Helper, Transcript};
-use agentrt_protocol::{Channel, Event};
-use tracing::{Level, debug};
+use agentrt_protocol::gate::{FromGate, GateConfig, Loan, Opening, Sides, ToGate};
+use agentrt_protocol::{Channel, Event, Fd};
+use rustix::event::{PollFd, PollFlags};
 
 use crate::lock;
 use crate::policy_file::PolicyFile;
 use crate::subscribers::Subscribers;
+use crate::waker::Waker;
+use process::Process;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// How long a gate that was told to finish gets to send its last events.
@@ -25,11 +31,15 @@ const PATIENCE_AT_THE_END: Duration = Duration::from_secs(2);
 type Answer = Result<(), String>;
 
 pub(crate) struct Gate {
-    process: Mutex<Child>,
-    channel: Channel,
-    transcript: Transcript,
-    /// Held for a whole message, so that two are never mixed.
-    sending: Mutex<()>,
+    id: String,
+    /// Here until the process starts.
+    opening: Mutex<Option<Box<Opening>>>,
+    /// The process, or why there will be none.
+    process: OnceLock<Result<Process, String>>,
+    /// Tells the listening thread that another has started the process.
+    started: Waker,
+    /// For the start record: that only the explicit proxy works.
+    pub note: Option<String>,
     /// Held from a request to its answer. The listening thread passes each answer on through `answer`.
     answers: Mutex<Receiver<Answer>>,
     answer: SyncSender<Answer>,
@@ -43,91 +53,77 @@ pub(crate) struct Gate {
 }
 
 impl Gate {
-    /// Starts the gate's process, and does not wait for it.
-    pub fn start(id: &str, config: Box<GateConfig>, sides: Sides) -> io::Result<Self> {
-        let Helper {
-            process,
-            channel,
-            transcript,
-        } = Helper::gate(id)?;
-        channel.stream().set_write_timeout(Some(PATIENCE))?;
+    /// Sets up the inner network. If the gate could refuse what it is given, or must take connections from
+    /// outside, it starts now, so that `create` fails with it.
+    pub fn new(id: &str, config: GateConfig, sides: Sides, loans: Vec<Loan>) -> io::Result<Self> {
+        let starts_now =
+            !loans.is_empty() || config.network.ca_file.is_some() || config.has_ports();
+        let prepared = agentrt_gate::prepare(config, sides).map_err(io::Error::other)?;
+        let Opening { config, sides, .. } = &prepared.opening;
         let network = SharedNetwork {
             inner: sides.inner.clone(),
             session: id.into(),
             policy: config.network.describe(&config.session),
             network: config.network.clone(),
             secrets: config.secrets.clone(),
-            authority: None,
+            authority: Some(prepared.authority),
         };
         let (answer, answers) = sync_channel(1);
         let gate = Self {
-            process: process.into(),
-            channel,
-            transcript,
-            sending: Mutex::new(()),
+            id: id.into(),
+            shown_id: config.session.clone(),
+            opening: Some(Box::new(prepared.opening)).into(),
+            process: OnceLock::new(),
+            started: Waker::new()?,
+            note: prepared.no_capture.map(|why| {
+                format!("only clients that use the proxy variables reach the network: {why}")
+            }),
             answers: answers.into(),
             answer,
             network: network.into(),
-            shown_id: config.session.clone(),
             watchers: Subscribers::default(),
             leases: Subscribers::default(),
         };
-        gate.send(&ToGate::Open(config, sides))?;
+        if starts_now {
+            gate.process()?.lend_at_first(loans)?;
+        }
         Ok(gate)
     }
 
-    /// Waits until the inner network is set up. If only the explicit proxy works there, that is added
-    /// to the start record, which is the first of `events`.
-    pub fn await_opened(&self, events: &mut [Event]) -> io::Result<()> {
-        let FromGate::Opened {
-            authority,
-            no_capture,
-        } = self.next_in_setup()?
-        else {
-            return Err(out_of_turn());
-        };
-        lock(&self.network).authority = Some(authority);
-        if let (Some(why), Some(Event::Start { notes, .. })) = (no_capture, events.first_mut()) {
-            notes.push(format!(
-                "only clients that use the proxy variables reach the network: {why}"
-            ));
-        }
-        Ok(())
+    /// The first call starts it.
+    fn process(&self) -> io::Result<&Process> {
+        let process = self.process.get_or_init(|| {
+            let opening = lock(&self.opening).take().ok_or("the gate has gone")?;
+            self.started.wake();
+            Process::start(&self.id, opening).map_err(|error| error.to_string())
+        });
+        process
+            .as_ref()
+            .map_err(|why| io::Error::other(why.clone()))
     }
 
-    /// Waits until the gate is confined, and only then gives it the secrets.
-    pub fn await_ready(&self, loans: Vec<Loan>) -> io::Result<()> {
-        let FromGate::Ready = self.next_in_setup()? else {
-            return Err(out_of_turn());
-        };
-        if tracing::enabled!(Level::DEBUG) {
-            for line in self.transcript.news().lines() {
-                debug!("the gate says {line:?}");
-            }
-        }
-        if loans.is_empty() {
-            return Ok(());
-        }
-        self.send(&ToGate::Lend(loans))?;
-        match self.next_in_setup()? {
-            FromGate::Applied(answer) => answer.map(drop).map_err(io::Error::other),
-            _ => Err(out_of_turn()),
-        }
+    /// The sockets on which the workload's first packet will wait, unless the process has them.
+    fn unserved_sockets(&self) -> Option<Vec<Fd>> {
+        let opening = lock(&self.opening);
+        Some(opening.as_ref()?.sockets.receiving())
     }
 
-    fn next_in_setup(&self) -> io::Result<FromGate> {
-        match self.channel.receive()? {
-            Some(FromGate::Failed(problem)) => Err(io::Error::other(problem)),
-            Some(message) => Ok(message),
-            None => Err(io::Error::other(
-                self.explain("the gate died while it was being set up"),
-            )),
+    /// Returns the process once the workload has sent something, or another thread has needed it.
+    fn await_first_use(&self) -> io::Result<&Process> {
+        if let Some(sockets) = self.unserved_sockets() {
+            let mut sources = vec![PollFd::new(&self.started, PollFlags::IN)];
+            sources.extend(sockets.iter().map(|it| PollFd::new(it, PollFlags::IN)));
+            wait(&mut sources, None)?;
         }
+        self.process()
     }
 
     /// `what` happened to the gate, followed by its last words, if it had any.
     pub fn explain(&self, what: &str) -> String {
-        self.transcript.explain(what)
+        match self.process.get() {
+            Some(Ok(process)) => process.transcript.explain(what),
+            _ => what.into(),
+        }
     }
 
     pub fn shared_network(&self) -> SharedNetwork {
@@ -135,8 +131,7 @@ impl Gate {
     }
 
     fn send(&self, message: &ToGate) -> io::Result<()> {
-        let _sending = lock(&self.sending);
-        self.channel.send(message)
+        self.process()?.send(message)
     }
 
     /// Sends a message that the gate answers with `Applied`.
@@ -171,7 +166,8 @@ impl Gate {
 
     /// Handles what the gate says, until it exits. `record` gets each event with its count.
     pub fn listen(&self, record: impl Fn(&Event, u64), policy_file: &PolicyFile) -> io::Result<()> {
-        while let Some(message) = self.channel.receive()? {
+        let process = self.await_first_use()?;
+        while let Some(message) = process.receive()? {
             match message {
                 FromGate::Events(events) => {
                     for (event, count) in events.into_iter().filter(|it| is_the_gates(&it.0)) {
@@ -203,6 +199,19 @@ impl Gate {
 
     /// Has the gate send its last events and exit. `gone` hears when they have all been recorded.
     pub fn finish(&self, gone: &Receiver<()>) {
+        if self
+            .unserved_sockets()
+            .is_some_and(|sockets| !sockets.iter().any(is_readable))
+        {
+            // Another thread may have started it meanwhile. If not, none can from now on.
+            if self
+                .process
+                .set(Err("the container has ended".into()))
+                .is_ok()
+            {
+                return;
+            }
+        }
         // If it has died, `gone` says so.
         let _ = self.send(&ToGate::Finish);
         if gone.recv_timeout(PATIENCE_AT_THE_END).is_err() {
@@ -212,15 +221,9 @@ impl Gate {
 
     /// Kills the gate, and waits for it.
     pub fn stop(&self) {
-        let mut process = lock(&self.process);
-        // These fail only for a process that has been waited for already.
-        let _ = process.kill().and_then(|()| process.wait());
-    }
-}
-
-impl Drop for Gate {
-    fn drop(&mut self) {
-        self.stop();
+        if let Some(Ok(process)) = self.process.get() {
+            process.stop();
+        }
     }
 }
 
