@@ -60,10 +60,22 @@ fn signals_arrive() {
 
 #[test]
 fn a_command_outlives_the_stop_of_its_child() {
-    let script = "sleep 50 & kill -STOP $!; until grep -q stopped /proc/$!/status; do :; done
+    // gVisor can lose a stop that races the child's `execve`, so it is sent until it shows.
+    let script =
+        "sleep 3600 & until grep -q stopped /proc/$!/status; do kill -STOP $! || exit; done
                   /bin/true; /bin/true; kill -KILL $!; echo alive";
     assert_eq!(busybox().sh(script).ok(), "alive");
     assert_eq!(busybox().start().exec(script).ok(), "alive");
+}
+
+#[test]
+fn the_container_outlives_an_exec_whose_children_end_with_it() {
+    let container = busybox().start();
+    let script = "for i in $(seq 12); do sleep 3600 & children=\"$children $!\"; done; sleep .1; kill -KILL $children";
+    for _ in 0..10 {
+        container.exec(script).ok();
+    }
+    assert_eq!(container.exec("echo alive").ok(), "alive");
 }
 
 #[test]

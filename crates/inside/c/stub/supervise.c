@@ -8,6 +8,7 @@
 #include "stub.h"
 
 #include <poll.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
@@ -82,6 +83,11 @@ static void reap(int command, struct terminal terminal)
             continue;
         }
         show_the_rest(terminal);
+        /*
+         * An exec's stub has no parent. If a process that it adopts exits while it does, gVisor finds nobody to take
+         * that one's children, and kills the whole container. From here on it looks to pid 1.
+         */
+        KERNEL(prctl, PR_SET_CHILD_SUBREAPER, 0);
         leave(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
     }
 }
