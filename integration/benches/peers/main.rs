@@ -37,7 +37,7 @@ fn main() {
         );
     }
     // The lab installs it in memory, in small pages, which are slower to map than the peers' files on the disk.
-    sh("install /usr/bin/agentrt /var/tmp && mount --bind /var/tmp/agentrt /usr/bin/agentrt && sync").ok();
+    sh("install /usr/bin/agentrt /var/tmp && ln -sf /var/tmp/agentrt /usr/bin && sync").ok();
     println!("| Work | agentrt | Peer | Ratio | Its quartiles |\n|---|---|---|---|---|");
     for (name, group) in groups {
         // The virtual machine has a lab of its own.

@@ -19,7 +19,7 @@ const FILES: &str = "
 
 fn nginx(files: &Scratch, name: &str, http: &str) -> Child {
     let config = format!(
-        "daemon off; master_process off; pid {name}.pid; events {{}}
+        "daemon off; master_process off; pid {name}.pid; events {{ worker_connections 4096; }}
          http {{ access_log off; sendfile on; keepalive_requests 1000000;
                  ssl_certificate cert.pem; ssl_certificate_key key.pem; {http} }}"
     );

@@ -1,6 +1,6 @@
 //! `npm install` from a mock registry: through the gate's inspection into a workspace, and directly under runc.
 
-use agentrt_integration::{Scratch, json, sh};
+use agentrt_integration::{Bundle, Scratch, json, sh};
 
 use crate::network::{self, ORIGIN};
 use crate::{Row, with_tools, workload};
@@ -31,25 +31,37 @@ pub fn install() {
         bundle.config["root"]["path"] = json!(workload::image(runtime, "/opt/lab/toolbox"));
         bundle.config["annotations"] = json!({"agentrt/profile": profile.name()});
         bundle.push("/process/env", json!("NODE_EXTRA_CA_CERTS=/srv/ca.pem"));
-        let resolver = "/etc/resolv.conf";
-        bundle.push("/mounts", json!({"type": "bind", "source": resolver, "destination": resolver, "options": ["rbind"]}));
+        for (source, destination) in [("/etc/resolv.conf", "/etc/resolv.conf"), ("/opt/lab/node", "/opt")] {
+            bundle.push("/mounts", json!({"type": "bind", "source": source, "destination": destination, "options": ["rbind", "ro"]}));
+        }
         workload::work_in(&mut bundle, project.str());
         (bundle, project)
     });
-    let row = Row {
-        work: "`npm install` of 500 packages, inspected",
-        peer: "runc, direct",
-        unit: "ms",
-        rounds: 7,
-    };
-    row.compare(sides.each_ref(), |(bundle, _)| {
-        bundle
-            .exec("rm -rf node_modules package-lock.json /tmp/cache")
-            .ok();
-        let install = format!(
-            "npm install --registry https://{ORIGIN} --cache /tmp/cache --no-audit --no-fund --no-update-notifier &&
-             test -e node_modules/p500/11.js"
-        );
-        workload::timed(bundle, &install)
-    });
+    for (work, path) in [
+        (
+            "`npm install` of 500 packages, inspected",
+            "/opt/bin:/usr/bin",
+        ),
+        ("the same with Debian 12's npm 9", "/usr/bin"),
+    ] {
+        let row = Row {
+            work,
+            peer: "runc, direct",
+            unit: "ms",
+            rounds: 5,
+        };
+        row.compare(sides.each_ref(), |(bundle, _)| time_with(bundle, path));
+    }
+}
+
+/// With an empty cache, and the npm that is on `path`.
+fn time_with(bundle: &Bundle, path: &str) -> f64 {
+    bundle
+        .exec("rm -rf node_modules package-lock.json /tmp/cache")
+        .ok();
+    let install = format!(
+        "PATH={path} npm install --registry https://{ORIGIN} --cache /tmp/cache --no-audit --no-fund --no-update-notifier &&
+         test -e node_modules/p500/11.js"
+    );
+    workload::timed(bundle, &install)
 }
