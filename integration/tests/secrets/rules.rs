@@ -3,7 +3,7 @@
 use agentrt_integration::mock::{Site, reply, trusting_toolbox};
 use agentrt_integration::{Profile, agentrt, json};
 
-use crate::{WAYS, profile, python, rules};
+use crate::{TOKEN, WAYS, binding, profile, python, rules};
 
 #[test]
 fn nothing_gets_round_a_rule_on_either_port() {
@@ -102,6 +102,26 @@ fn each_request_is_recorded_without_query_values_and_learn_proposes_a_rule() {
     assert!(learnt.contains("POST /notes"), "{learnt}");
     let learnt = Profile::new(learnt);
     agentrt(["profile", "check", &learnt.name()]).ok();
+}
+
+#[test]
+fn a_refused_request_has_a_stray_placeholder_only_if_that_is_misplaced() {
+    let site = Site::start();
+    let text = rules(&site, &["GET /**"]) + &binding(&site);
+    let run = trusting_toolbox()
+        .env("API_TOKEN", TOKEN)
+        .profile(&profile(&[&site.name], &text));
+    for (header, strays) in [("Authorization", 0), ("X-Note", 1)] {
+        let post = format!(
+            "curl -sSi -d x -H \"{header}: Bearer $API_TOKEN\" https://{}/",
+            site.name
+        );
+        let finished = run.sh(&post);
+        finished.says("403").never_says(TOKEN);
+        let log = finished.log();
+        log.has(json!({"kind": "http", "verdict": "deny"}));
+        assert_eq!(log.matching(json!({"kind": "secret"})).len(), strays);
+    }
 }
 
 #[test]

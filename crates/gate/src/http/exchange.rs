@@ -258,16 +258,14 @@ fn check(origin: &Origin, mut head: Parts, tally: &Tally) -> Result<Checked, Ref
     let mut judged_by = None;
     let upgrade = (|| {
         check_host(destination, &head)?;
-        if let Some(rules) = gate.allowlist.borrow().http_rules(destination) {
-            check_rules(&rules, &mut head)?;
-            judged_by = body_rule(&rules, &head)?;
-        }
-        if let Some(rule) = judged_by {
-            body::pin_down(rule, &mut head)?;
-        }
-        let upgrade = headers::forward_request(&mut head, inspected || destination.port == 80)?;
+        let ruling = apply_rules(gate, destination, &mut head);
+        let upgrade = headers::forward_request(&mut head, inspected || destination.port == 80);
+        // This comes before the verdict, so that a placeholder in its right place is not taken for a stray.
         let vault = gate.vault.borrow();
-        vault.swap(destination, &mut head, origin.secure, &mut scrubber)?;
+        let swapped = vault.swap(destination, &mut head, origin.secure, &mut scrubber);
+        judged_by = ruling?;
+        let upgrade = upgrade?;
+        swapped?;
         vault.teach(destination, &mut scrubber);
         Ok(upgrade)
     })();
@@ -290,6 +288,24 @@ fn check(origin: &Origin, mut head: Parts, tally: &Tally) -> Result<Checked, Ref
         body_rule: judged_by,
         scrubber,
     })
+}
+
+/// Returns the rule that is still to judge the body, if there is one.
+fn apply_rules(
+    gate: &Gate,
+    destination: &Destination,
+    head: &mut Parts,
+) -> Result<Option<BodyRule>, Refusal> {
+    let allowlist = gate.allowlist.borrow();
+    let Some(rules) = allowlist.http_rules(destination) else {
+        return Ok(None);
+    };
+    check_rules(&rules, head)?;
+    let judged_by = body_rule(&rules, head)?;
+    if let Some(rule) = judged_by {
+        body::pin_down(rule, head)?;
+    }
+    Ok(judged_by)
 }
 
 async fn read_and_judge(rule: BodyRule, body: &mut Incoming) -> Result<Bytes, Refusal> {
