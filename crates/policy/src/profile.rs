@@ -200,9 +200,16 @@ impl FromStr for Override {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
+        Self::among(text, &[])
+    }
+}
+
+impl Override {
+    /// The error also offers the `others`, which the caller would have taken.
+    pub(crate) fn among(text: &str, others: &[&str]) -> Result<Self, Error> {
         let named = |known: &Self| known.as_str().eq_ignore_ascii_case(text);
         Self::ALL.into_iter().find(named).ok_or_else(|| {
-            let cure = suggest(text, &Self::ALL.map(Self::as_str));
+            let cure = suggest(text, &[&Self::ALL.map(Self::as_str), others].concat());
             Error::new(format!(
                 "{} is not a setting of agentrt's; {cure}",
                 quoted(text)

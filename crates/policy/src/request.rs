@@ -25,7 +25,7 @@ impl Setting {
     fn parse(name: &str) -> Result<Self, Error> {
         match name.replace('_', "-").eq_ignore_ascii_case(END_TO_END) {
             true => Ok(Self::EndToEnd),
-            false => name.parse().map(Self::Named),
+            false => Override::among(name, &[END_TO_END]).map(Self::Named),
         }
     }
 

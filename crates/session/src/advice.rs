@@ -52,5 +52,5 @@ pub fn about_call(call: &str) -> Option<&'static str> {
 }
 
 /// For the walls that leave no record, as the kernel refuses without asking anyone.
-pub const UNRECORDED: &str = "two kinds of refusal leave no record. For \"Read-only file system\", add the \
-    directory to filesystem.writable. Run a program that needs root under sudo, in the profile `coding`, or use `benchmark`";
+pub const UNRECORDED: &str = "two kinds of refusal leave no record. For \"Read-only file system\", add a \
+    directory of the image to filesystem.writable, and make one of the host a workspace. Run a program that needs root under sudo, in the profile `coding`, or use `benchmark`";
