@@ -1,6 +1,7 @@
 //! Between the warden and the gate, over the gate's standard input.
 //!
-//! The set-up goes `Open`, `Ready`. The gate exits when the channel closes.
+//! The set-up goes `Open`, `Lend`, `Ready`, and the gate reads that `Lend` only once it is confined.
+//! The gate exits when the channel closes.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -17,7 +18,7 @@ pub enum ToGate {
     Allow(Rule),
     /// Answered by `Applied`, once the connections that it cuts are closed.
     Revoke(Rule),
-    /// Answered by `Applied`. A placeholder that the gate knows already is replaced.
+    /// Answered by `Applied`, but for the first. A placeholder that the gate knows already is replaced.
     Lend(Vec<Loan>),
     /// A PEM file of the roots that a container's own clients would have accepted. They never
     /// vouch for a host that gets a secret. Answered by `Applied`.

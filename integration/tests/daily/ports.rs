@@ -1,8 +1,10 @@
 //! `-p`, `--host-port` and `@public`.
 
 use std::io::{Read, Write};
-use std::net::{IpAddr, TcpListener};
+use std::net::{IpAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+use std::time::Duration;
 
 use agentrt_integration::mock::{self, Site, dns};
 use agentrt_integration::{Developer, eventually, json, sh};
@@ -51,6 +53,24 @@ fn a_published_port_is_on_the_hosts_loopback_alone_and_is_recorded() {
 }
 
 #[test]
+fn clients_that_knock_while_a_sandbox_starts_do_it_no_harm() {
+    let developer = Developer::new();
+    let is_over = AtomicBool::new(false);
+    let statuses = thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_over.load(Ordering::Relaxed) {
+                drop(TcpStream::connect("127.0.0.1:8303"));
+                thread::sleep(Duration::from_micros(200));
+            }
+        });
+        let statuses = [(); 5].map(|()| developer.sandbox(&["-p", "8303"], "true").run().status);
+        is_over.store(true, Ordering::Relaxed);
+        statuses
+    });
+    assert_eq!(statuses, [0; 5]);
+}
+
+#[test]
 fn a_host_port_leads_to_that_one_server_and_is_recorded() {
     let [port, on_ipv6, other] =
         ["127.0.0.1", "::1", "127.0.0.1"].map(|it| serve_on(it).to_string());
@@ -78,6 +98,22 @@ fn a_host_port_leads_to_that_one_server_and_is_recorded() {
             .run()
             .exits(125)
             .says("cannot both");
+    }
+}
+
+#[test]
+fn a_port_of_the_host_at_which_nothing_listens_fails_once_and_is_recorded() {
+    let developer = Developer::new();
+    for client in ["curl", "curl --noproxy ''"] {
+        let fetch = format!("{client} -fsS localhost:8309");
+        developer
+            .sandbox(&["--host-port", "8309"], &fetch)
+            .run()
+            .fails();
+        let log = developer.log();
+        let record = log.has(json!({"kind": "connect", "host": "localhost", "port": 8309}));
+        assert!(record.to_string().contains("refused"), "{record}");
+        log.lacks(json!({"kind": "limit"}));
     }
 }
 

@@ -26,7 +26,7 @@ impl Resident {
         confinement: Confinement,
     ) -> Result<Self, Error> {
         let (report, outcome) = mpsc::channel();
-        let (maker, orders) = SocketMaker::new();
+        let (maker, orders) = SocketMaker::new(of_the_host.clone());
         let settle = move || {
             enter(namespace.as_fd())?;
             let listeners = listen_at(of_the_host)?;

@@ -65,15 +65,19 @@ fn stream(domain: Domain) -> io::Result<Socket> {
 type Order = (Domain, oneshot::Sender<io::Result<Socket>>);
 
 /// Gets sockets from the thread that stayed in the inner namespace.
-pub struct SocketMaker(mpsc::Sender<Order>);
+pub struct SocketMaker {
+    orders: mpsc::Sender<Order>,
+    /// Where the gate itself listens for ports of the host. A connection to one would come back to it without end.
+    own: Vec<SocketAddr>,
+}
 
 /// That thread's end.
 pub struct Orders(mpsc::Receiver<Order>);
 
 impl SocketMaker {
-    pub(super) fn new() -> (Self, Orders) {
-        let (sender, receiver) = mpsc::channel();
-        (Self(sender), Orders(receiver))
+    pub(super) fn new(own: Vec<SocketAddr>) -> (Self, Orders) {
+        let (orders, receiver) = mpsc::channel();
+        (Self { orders, own }, Orders(receiver))
     }
 
     /// Connects to the first of the inner namespace's `addresses` that listens on `port`.
@@ -81,6 +85,7 @@ impl SocketMaker {
         for address in addresses
             .iter()
             .map(|&address| SocketAddr::new(address, port))
+            .filter(|address| !self.own.contains(address))
         {
             if let Ok(socket) = self.socket_for(address).await
                 && let Ok(Ok(server)) = timeout(limits::DIAL_TIME, socket.connect(address)).await
@@ -94,7 +99,7 @@ impl SocketMaker {
     async fn socket_for(&self, address: SocketAddr) -> io::Result<TcpSocket> {
         let (sender, made) = oneshot::channel();
         let order = (Domain::for_address(address), sender);
-        self.0.send(order).map_err(io::Error::other)?;
+        self.orders.send(order).map_err(io::Error::other)?;
         let socket = made.await.map_err(io::Error::other)??;
         Ok(TcpSocket::from_std_stream(socket.into()))
     }

@@ -51,6 +51,11 @@ pub async fn run(channel: Channel, parts: Parts) -> Result<(), Error> {
         tls,
     } = parts;
     let gate = Rc::new(Gate::new(config, channel, resident.maker, resolver, tls)?);
+    // Nothing is served before this, so `Ready` is the first that the warden hears.
+    if let Err(problem) = gate.take_first_loans().await? {
+        gate.warden.send(&FromGate::Failed(problem));
+        return Ok(());
+    }
     serve_the_workload(&gate, sockets, resident.listeners).during("serve the workload")?;
     ingress::start(&gate, ingress).during("accept connections")?;
     gate.warden.send(&FromGate::Ready);

@@ -94,6 +94,14 @@ impl Gate {
         })
     }
 
+    /// The inner error says why the secrets are refused.
+    pub async fn take_first_loans(&self) -> Result<Result<(), String>, Error> {
+        match self.warden.receive().await.during("hear the warden")? {
+            Some(ToGate::Lend(loans)) => Ok(self.lend(loans)),
+            _ => Err(Error::Conversation("Lend")),
+        }
+    }
+
     /// Does what the warden says, until that is `Finish` or the warden has gone.
     pub async fn obey(&self) -> Result<(), Error> {
         let has_caught_up = Instant::now() + CATCHING_UP;

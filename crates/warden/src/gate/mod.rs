@@ -33,7 +33,7 @@ type Answer = Result<(), String>;
 pub(crate) struct Gate {
     id: String,
     /// Here until the process starts.
-    opening: Mutex<Option<Box<Opening>>>,
+    opening: Mutex<Option<(Box<Opening>, Vec<Loan>)>>,
     /// The process, or why there will be none.
     process: OnceLock<Result<Process, String>>,
     /// Tells the listening thread that another has started the process.
@@ -72,7 +72,7 @@ impl Gate {
         let gate = Self {
             id: id.into(),
             shown_id: config.session.clone(),
-            opening: Some(Box::new(prepared.opening)).into(),
+            opening: Some((Box::new(prepared.opening), loans)).into(),
             process: OnceLock::new(),
             started: Waker::new()?,
             note: prepared.no_capture.map(|why| {
@@ -85,7 +85,7 @@ impl Gate {
             leases: Subscribers::default(),
         };
         if starts_now {
-            gate.process()?.lend_at_first(loans)?;
+            gate.process()?;
         }
         Ok(gate)
     }
@@ -93,9 +93,9 @@ impl Gate {
     /// The first call starts it.
     fn process(&self) -> io::Result<&Process> {
         let process = self.process.get_or_init(|| {
-            let opening = lock(&self.opening).take().ok_or("the gate has gone")?;
+            let (opening, loans) = lock(&self.opening).take().ok_or("the gate has gone")?;
             self.started.wake();
-            Process::start(&self.id, opening).map_err(|error| error.to_string())
+            Process::start(&self.id, opening, loans).map_err(|error| error.to_string())
         });
         process
             .as_ref()
@@ -104,8 +104,9 @@ impl Gate {
 
     /// The sockets on which the workload's first packet will wait, unless the process has them.
     fn unserved_sockets(&self) -> Option<Vec<Fd>> {
-        let opening = lock(&self.opening);
-        Some(opening.as_ref()?.sockets.receiving())
+        let waiting = lock(&self.opening);
+        let (opening, _) = waiting.as_ref()?;
+        Some(opening.sockets.receiving())
     }
 
     /// Returns the process once the workload has sent something, or another thread has needed it.

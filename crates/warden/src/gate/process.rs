@@ -23,7 +23,7 @@ pub(super) struct Process {
 
 impl Process {
     /// Returns once it is confined, and serves.
-    pub fn start(id: &str, opening: Box<Opening>) -> io::Result<Self> {
+    pub fn start(id: &str, opening: Box<Opening>, loans: Vec<Loan>) -> io::Result<Self> {
         let helper = Helper::gate(id)
             .map_err(|error| io::Error::other(format!("cannot start the gate: {error}")))?;
         let process = Self {
@@ -34,9 +34,9 @@ impl Process {
         };
         process.channel.stream().set_write_timeout(Some(PATIENCE))?;
         process.send(&ToGate::Open(opening))?;
-        let FromGate::Ready = process.next_in_setup()? else {
-            return Err(out_of_turn());
-        };
+        // If it has failed already, its answer says why.
+        let _ = process.send(&ToGate::Lend(loans));
+        process.await_ready()?;
         if tracing::enabled!(Level::DEBUG) {
             for line in process.transcript.news().lines() {
                 debug!("the gate says {line:?}");
@@ -45,19 +45,11 @@ impl Process {
         Ok(process)
     }
 
-    /// Gives it the secrets. No other thread may be listening to it yet.
-    pub fn lend_at_first(&self, loans: Vec<Loan>) -> io::Result<()> {
-        self.send(&ToGate::Lend(loans))?;
-        match self.next_in_setup()? {
-            FromGate::Applied(answer) => answer.map(drop).map_err(io::Error::other),
-            _ => Err(out_of_turn()),
-        }
-    }
-
-    fn next_in_setup(&self) -> io::Result<FromGate> {
+    fn await_ready(&self) -> io::Result<()> {
         match self.receive()? {
+            Some(FromGate::Ready) => Ok(()),
             Some(FromGate::Failed(problem)) => Err(io::Error::other(problem)),
-            Some(message) => Ok(message),
+            Some(_) => Err(out_of_turn()),
             None => {
                 let death = "the gate died while it was being set up";
                 Err(io::Error::other(self.transcript.explain(death)))
