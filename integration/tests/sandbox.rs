@@ -1,7 +1,7 @@
 //! `agentrt sandbox`: the same guards with no engine and no image, for root and for a user.
 //!
 //! Engines: bare
-//! Long engines: bare+gvisor bare+vm
+//! Long engines: bare@v2 bare+gvisor bare+vm
 
 use std::net::TcpListener;
 
