@@ -51,12 +51,15 @@ impl BootFiles {
             kernel: cache.join(format!("{key:016x}.kernel")),
             initramfs: cache.join(format!("{key:016x}.initramfs")),
         };
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(cache);
+        made.at("create", cache)?;
+        // Of two first starts, the later would replace a file that the earlier is about to mount.
+        let lock = File::open(cache).at("open", cache)?;
+        lock.lock().at("lock", cache)?;
         if [&files.kernel, &files.initramfs].map(mark_as_used) == [true; 2] {
             return Ok(files);
         }
 
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(cache);
-        made.at("create", cache)?;
         remove_unused(cache);
         write(&files.kernel, |to| io::copy(&mut kernel, to).map(drop))?;
         write(&files.initramfs, |to| archive(members, to))?;
