@@ -133,16 +133,10 @@ fn a_slice_is_refused_where_systemd_cannot_be_asked_for_it() {
     let mut bundle = Bundle::new("true");
     bundle.config["linux"]["cgroupsPath"] = json!(format!("system.slice:test:{}", bundle.id));
     bundle.save();
-    // Under cgroup v2 it would be asked, but the lab's machine has none.
-    let is_v2 = std::path::Path::new("/sys/fs/cgroup/cgroup.controllers").exists();
     bundle
         .verb(&["--systemd-cgroup", "run"])
         .run()
         .fails()
-        .says(if is_v2 {
-            "systemd support"
-        } else {
-            "cgroup v2"
-        });
+        .says("cgroup v2");
     bundle.leaves_nothing();
 }

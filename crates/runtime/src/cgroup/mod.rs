@@ -52,6 +52,13 @@ impl Placement {
         let unified = is_unified();
         if unified && systemd && asked.as_ref().is_none_or(|path| path.is_relative()) {
             let path = asked.unwrap_or_else(|| format!(":agentrt:{id}").into());
+            // `delete` would have to ask systemd too, so this comes before anything is made.
+            if !libcgroups::systemd::booted() {
+                return Err(Error::Usage(format!(
+                    "refused the cgroup {}: no systemd runs here to manage cgroup v2; give the engine the cgroupfs driver",
+                    path.display()
+                )));
+            }
             return Ok(Some(Self {
                 id: id.into(),
                 path,
