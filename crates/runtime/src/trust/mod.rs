@@ -39,7 +39,6 @@ pub(crate) struct Roots {
     /// Those, and what the first process's own variables name.
     extras: Vec<Certificate>,
     all: Vec<Certificate>,
-    all_as_pem: String,
 }
 
 /// Opens the file that [`Site::furnish`] will fill with all the roots, so that a gate can be given it before.
@@ -89,7 +88,6 @@ impl Site {
         let others = others.filter(|root| !former.contains(root));
         let all = distinct(extras.iter().cloned().chain(others).collect());
         Ok(Roots {
-            all_as_pem: to_pem(&all),
             browsers,
             extras,
             all,
@@ -102,8 +100,9 @@ impl Site {
         let ours = find(authority.as_bytes());
         let after_ours =
             |others: Vec<Certificate>| Vec::from_iter(ours.iter().cloned().chain(others));
-        let bundle = to_pem(&ours) + &roots.all_as_pem;
-        let key_store = java::key_store(&after_ours(roots.all));
+        let all = after_ours(roots.all);
+        let bundle = to_pem(&all);
+        let key_store = java::key_store(&all);
         let extras = to_pem(&after_ours(roots.extras));
         // All is written in place, as the gate has the bundle open, and the covers are mounted already.
         put(&self.file(AUTHORITY), authority.as_bytes())?;
