@@ -86,9 +86,9 @@ fn take_unlimited_files(resources: &mut LinuxResources) -> Vec<(String, String)>
 pub fn has_swap_limit(spec: &Spec) -> bool {
     let resources = spec.linux().as_ref().and_then(|it| it.resources().as_ref());
     let memory = resources.and_then(|it| it.memory().as_ref());
-    memory
-        .and_then(|it| it.swap())
-        .is_some_and(|swap| swap != 0)
+    let files = resources.and_then(|it| it.unified().as_ref());
+    files.is_some_and(|it| it.contains_key("memory.swap.max"))
+        || memory.and_then(|it| it.swap()).is_some_and(|it| it != 0)
 }
 
 /// Makes the resources of an `update` safe: "unlimited" means the profile's limit, 0 means no

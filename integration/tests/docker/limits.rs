@@ -62,6 +62,10 @@ fn swap_does_not_lift_the_memory_limit() {
         .docker(&["update", "--memory=64m", "--memory-swap=96m"])
         .ok();
     assert_eq!(container.exec(with_swap).ok(), (96 << 20).to_string());
+    container
+        .docker(&["update", "--memory=64m", "--memory-swap=64m"])
+        .ok();
+    assert_eq!(container.exec(with_swap).ok(), (64 << 20).to_string());
 }
 
 #[test]

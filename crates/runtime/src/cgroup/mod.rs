@@ -192,7 +192,7 @@ impl Placement {
         let resources = as_the_kernel_takes(cgroup, resources.clone());
         match (cgroup, &self.directories) {
             (Cgroup::V2(directory), None) => systemd::limit(manager, directory, &resources),
-            (Cgroup::V2(_), _) => apply(manager, &resources),
+            (Cgroup::V2(_), _) => apply(manager, &with_swap_spelled_out(resources)),
             (Cgroup::V1(_), _) => {
                 v1_limits::make_way_for_period(cgroup, &resources);
                 apply(manager, &resources)?;
@@ -252,6 +252,17 @@ fn as_the_kernel_takes(cgroup: &Cgroup, mut resources: LinuxResources) -> LinuxR
     resources
 }
 
+/// Version 2 limits swap by itself, so "no swap" is a limit of 0, which libcgroups takes for "leave it".
+fn with_swap_spelled_out(mut resources: LinuxResources) -> LinuxResources {
+    let has_no_swap = (resources.memory().as_ref())
+        .is_some_and(|it| it.swap() == it.limit() && it.limit().is_some_and(|bytes| bytes > 0));
+    if has_no_swap {
+        let files = resources.unified_mut().get_or_insert_default();
+        files.entry("memory.swap.max".into()).or_insert("0".into());
+    }
+    resources
+}
+
 fn apply(manager: &AnyCgroupManager, resources: &LinuxResources) -> Result<()> {
     let options = ControllerOpt {
         resources,
@@ -281,6 +292,27 @@ mod tests {
     fn choose(path: &str) -> Result<Option<Placement>, Error> {
         let spec = json!({"ociVersion": "1.0.2", "linux": {"cgroupsPath": path}});
         Placement::choose(&serde_json::from_value(spec).unwrap(), "c", false, false)
+    }
+
+    #[test]
+    fn no_swap_is_written_under_version_2() {
+        let written = |resources| {
+            let resources = with_swap_spelled_out(serde_json::from_value(resources).unwrap());
+            json!(resources.unified())["memory.swap.max"].clone()
+        };
+        let none = json!({"limit": 4096, "swap": 4096});
+        assert_eq!(written(json!({"memory": none})), "0");
+        assert_eq!(
+            written(json!({"memory": none, "unified": {"memory.swap.max": "8192"}})),
+            "8192"
+        );
+        for memory in [
+            json!({"limit": 4096, "swap": 8192}),
+            json!({"limit": -1, "swap": -1}),
+            json!({"reservation": 4096}),
+        ] {
+            assert_eq!(written(json!({"memory": memory})), json!(null));
+        }
     }
 
     #[test]
