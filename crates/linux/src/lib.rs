@@ -20,6 +20,7 @@ mod root;
 pub mod routes;
 pub mod selinux;
 pub mod terminal;
+pub mod thread;
 pub mod tree;
 
 pub use error::{Context, Error, neutral, unless_gone};

@@ -15,10 +15,5 @@ pub fn on_its_own_account<T: Send>(create: impl FnOnce() -> io::Result<T> + Send
         set_capabilities(None, held)?;
         create()
     };
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().spawn_scoped(scope, as_payer)?;
-        thread
-            .join()
-            .map_err(|_| io::Error::other("a thread ended early"))?
-    })
+    crate::thread::apart(as_payer)?
 }

@@ -83,17 +83,11 @@ fn own_sysfs() -> io::Result<Option<OwnedFd>> {
     }
 }
 
-fn outcome_of<T>(thread: JoinHandle<T>) -> T {
-    thread
-        .join()
-        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
-
 impl Network {
     /// Takes the pair that was `joined`, or else the `new` one.
     pub fn set_up(prepared: &Prepared, joined: Option<Joined>, new: PendingPair) -> Result<Self> {
         // The thread must end in either case, as only a process with one thread may fork.
-        let new = outcome_of(new.0);
+        let new = (new.0.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         if let Some(joined) = joined {
             return Ok(Self::enter(joined).or_cannot("enter the inner network namespace")?);
         }
@@ -117,7 +111,7 @@ impl Network {
     }
 
     fn enter(joined: Joined) -> io::Result<Self> {
-        let thread = thread::Builder::new().spawn(move || {
+        agentrt_linux::thread::apart(move || {
             let inner = joined.shared.inner.clone();
             move_into_link_name_space(inner.as_fd(), Some(LinkNameSpaceType::Network))?;
             Ok(Self {
@@ -126,8 +120,7 @@ impl Network {
                 outer: None,
                 joined: Some(joined),
             })
-        });
-        outcome_of(thread?)
+        })?
     }
 
     pub fn pair(&self, prepared: &Prepared) -> NetworkPair<'_> {

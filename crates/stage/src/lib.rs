@@ -17,7 +17,6 @@ pub mod volumes;
 use std::fs::File;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::thread;
 
 use agentrt_harden::{MountPlan, PlannedMount};
 use agentrt_linux::cgroup::Cgroup;
@@ -30,9 +29,6 @@ use agentrt_workspace::Worktree;
 pub use error::{Error, Result};
 pub use layer::Layer;
 pub use rootfs::{is_disposable, try_overlay};
-
-/// As much as a main thread has, since git's formats are parsed by recursion.
-const STACK_BYTES: usize = 8 << 20;
 
 /// What to mount, and all that it takes.
 pub struct Site<'a> {
@@ -107,11 +103,5 @@ pub fn stage(site: &Site<'_>) -> Result<(StagedRoot, Layer, Report)> {
             File::open("/proc/thread-self/ns/mnt").or_cannot("keep the mount namespace")?;
         builder::build(site, namespace.into())
     };
-    thread::scope(|scope| {
-        let thread = thread::Builder::new()
-            .stack_size(STACK_BYTES)
-            .spawn_scoped(scope, in_new_namespace);
-        let joined = thread.or_cannot("start a thread")?.join();
-        joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
+    agentrt_linux::thread::apart(in_new_namespace).or_cannot("start a thread")?
 }

@@ -10,7 +10,7 @@ mod syn;
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::{fs, io, thread};
+use std::{fs, io};
 
 pub use agentrt_linux::netlink::Netlink;
 use agentrt_protocol::Fd;
@@ -58,11 +58,7 @@ pub fn probe_capture() -> Result<(), String> {
 }
 
 fn on_a_thread<T: Send>(work: impl FnOnce() -> Result<T, Error> + Send) -> Result<T, Error> {
-    thread::scope(|scope| {
-        let thread = thread::Builder::new().spawn_scoped(scope, work);
-        let joined = thread.during("start a thread")?.join();
-        joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
+    agentrt_linux::thread::apart(work).during("start a thread")?
 }
 
 fn enter(namespace: BorrowedFd<'_>) -> Result<(), Error> {

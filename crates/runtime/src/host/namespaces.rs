@@ -147,7 +147,7 @@ pub(crate) fn hostname(named: &[Named]) -> String {
             )
             .map(|()| current())
         };
-        std::thread::scope(|scope| scope.spawn(look).join().ok()?.ok())
+        agentrt_linux::thread::apart(look).ok()?.ok()
     };
     joined.and_then(in_joined).unwrap_or_else(current)
 }
