@@ -31,6 +31,17 @@ fn other_sessions_that_hold_changes_to_the_directory_are_named() {
 }
 
 #[test]
+fn a_list_of_other_sessions_that_is_cut_short_says_so() {
+    let dir = project("true");
+    let work = |count| format!("for n in $(seq {count}); do agentrt sandbox -- touch $n; done");
+    as_root(&dir, &work(11)).ok();
+    let diff = || as_root(&dir, "agentrt diff").run();
+    diff().says("earlier ones").never_says("still older");
+    as_root(&dir, &work(1)).ok();
+    diff().says("`agentrt sessions` has still older ones");
+}
+
+#[test]
 fn a_name_that_was_used_twice_points_to_the_older_session() {
     let (dir, name) = (project("true"), unique("job"));
     let run =

@@ -39,16 +39,20 @@ impl Search {
                 passed.push((session, layer));
                 continue;
             }
-            let others = candidates.filter(|(_, layer)| !layer.is_untouched().unwrap_or(false));
-            let others: Vec<_> = (others.take(OTHERS))
+            let mut rest = candidates.filter(|(_, layer)| !layer.is_untouched().unwrap_or(false));
+            let others: Vec<_> = (rest.by_ref().take(OTHERS))
                 .filter(|(_, layer)| layer.holds_changes(Parser::Confined))
                 .map(|(other, _)| other.short_id().to_owned())
                 .collect();
             if !others.is_empty() {
                 (self.remark)(format!(
-                    "this is session {}; earlier ones hold changes to this directory too: {}",
+                    "this is session {}; earlier ones hold changes to this directory too: {}{}",
                     session.short_id(),
-                    others.join(", ")
+                    others.join(", "),
+                    match rest.next() {
+                        Some(_) => ", and `agentrt sessions` has still older ones",
+                        None => "",
+                    }
                 ));
             }
             return Some(session);
