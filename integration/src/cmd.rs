@@ -84,6 +84,8 @@ impl Cmd {
     /// On a controlling terminal of 24 rows and 80 columns. All output arrives as `stdout`.
     pub fn tty(mut self) -> Self {
         self.terminal = true;
+        // Otherwise colour would depend on the terminal of whoever runs the tests.
+        self.env.insert(0, ("TERM".into(), "xterm".into()));
         self
     }
 

@@ -26,7 +26,8 @@ pub use developer::Developer;
 pub use engine::{Engine, agentrt, docker};
 pub use log::Log;
 pub use machine::{
-    USER, checkout, eventually, has_selinux, is_gvisor, is_vm, outside, patience, sh, unique,
+    USER, checkout, eventually, has_selinux, idmaps_overlays, is_gvisor, is_vm, outside, patience,
+    sh, unique,
 };
 pub use output::Output;
 pub use profile::Profile;

@@ -4,14 +4,14 @@ use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{env, panic, process, thread};
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::Cmd;
+use crate::{Cmd, agentrt};
 
 /// The uid and gid of the machine's ordinary user, `lab`, whose home is `/home/lab`.
 pub const USER: u32 = 1500;
@@ -36,6 +36,18 @@ pub fn is_vm() -> bool {
 pub fn has_selinux() -> bool {
     engine_name();
     env::var("LAB_GUEST").is_ok_and(|guest| guest == "selinux")
+}
+
+/// Whether the host's kernel can idmap an overlay. If not, an image's files are handed over by chown.
+pub fn idmaps_overlays() -> bool {
+    static ANSWER: OnceLock<bool> = OnceLock::new();
+    *ANSWER.get_or_init(|| {
+        let report = agentrt(["doctor", "--json"]).run().json();
+        let mut findings = report["findings"].as_array().unwrap().iter();
+        let overlayfs = findings.find(|it| it["check"] == "overlayfs").unwrap();
+        assert_ne!(overlayfs["status"], "fail", "{overlayfs}");
+        overlayfs["status"] == "ok"
+    })
 }
 
 fn has_isolation(name: &str) -> bool {

@@ -85,16 +85,13 @@ fn doctor_finds_a_sound_host_and_names_the_cure_for_a_fault() {
     };
     let report = agentrt(["doctor", "--json"]).run().exits(0).json();
     for check in [
-        "Landlock",
-        "seccomp",
-        "cgroups",
-        "capture",
-        "overlayfs",
-        "profile",
-        "docker",
+        "Landlock", "seccomp", "cgroups", "capture", "profile", "docker",
     ] {
         assert_eq!(finding(&report, check)["status"], "ok", "{report}");
     }
+    // Either way it works, and which it is depends on the kernel.
+    let overlayfs = finding(&report, "overlayfs");
+    assert!(overlayfs["detail"].as_str().unwrap().contains("idmapped"));
     assert_eq!(
         finding(&report, "containerd")["cure"],
         "run `agentrt install containerd`"

@@ -127,6 +127,7 @@ fn probe(calls: &[Call]) -> String {
 fn unconfined() -> Run {
     Run::busybox().flags([
         "--security-opt=seccomp=unconfined",
+        "--security-opt=no-new-privileges",
         "--user=65532:65532",
         "--cap-drop=ALL",
     ])

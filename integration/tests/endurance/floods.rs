@@ -79,7 +79,7 @@ fn a_flood_slows_no_deadline_and_swells_no_helper() {
         };
         let lasted = time_of("limit").duration_since(time_of("start"));
         assert!(
-            lasted.as_secs() < i64::from(seconds) + 3,
+            lasted.unsigned_abs() < Duration::from_secs(seconds.into()) + patience(3),
             "it lasted {lasted}"
         );
     }

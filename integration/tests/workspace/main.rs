@@ -2,7 +2,6 @@
 //!
 //! Engines: docker-20 docker-28
 //! Long engines: docker-28@arm64 docker-28+gvisor
-//! On arm64: --skip by_idmap
 
 mod credentials;
 mod mounts;

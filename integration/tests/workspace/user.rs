@@ -1,6 +1,6 @@
 //! The sandbox user is a real one, whatever the image has.
 
-use agentrt_integration::{BUSYBOX, Run, build_image, sh};
+use agentrt_integration::{BUSYBOX, Run, build_image, idmaps_overlays, sh};
 
 const SETTLED_IN: &str = "set -e; whoami; id -gn; hostname -i >/dev/null
     for dir in $HOME /tmp /var/tmp; do cp /bin/busybox $dir/true; $dir/true; done; echo $HOME";
@@ -63,11 +63,13 @@ fn take_over(owners: &str) -> (usize, bool) {
     )
 }
 
-/// This needs a kernel that can idmap overlayfs. An older one takes the next test's path.
-/// The arm64 guest's kernel cannot idmap an overlay, so it is left out there.
 #[test]
-fn a_directory_with_one_owner_is_handed_over_by_idmap() {
-    assert_eq!(take_over("true"), (0, true));
+fn a_directory_with_one_owner_is_handed_over_by_idmap_if_the_kernel_can() {
+    let expected = match idmaps_overlays() {
+        true => (0, true),
+        false => (3, false),
+    };
+    assert_eq!(take_over("true"), expected);
 }
 
 #[test]
