@@ -6,6 +6,7 @@
 
 mod budget;
 mod git_copies;
+mod kernel;
 mod late_files;
 mod mask;
 mod pin;

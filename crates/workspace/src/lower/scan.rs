@@ -6,7 +6,7 @@ use std::ops::Range;
 use rustix::fs::{AtFlags, statat};
 use rustix::io::Errno;
 
-use super::{Contents, Reason, Survey};
+use super::{Contents, Reason, Survey, kernel};
 use crate::error::Result;
 use crate::fs::{Kind, Stamp, Tree, path};
 use crate::git::layout::is_lock;
@@ -163,6 +163,7 @@ impl Scan {
 impl Survey<'_> {
     /// Walks `tree`, which is at `base` within the source. Results are relative to `tree`.
     pub fn scan(&mut self, tree: &Tree, base: &[u8], detail: Detail) -> Result<Scan> {
+        kernel::refuse_its_own(tree)?;
         let mut scan = Scan::default();
         let top = self.patterns.judge_from_the_top(base, true);
         let mut pending = vec![(Vec::new(), top, None)];

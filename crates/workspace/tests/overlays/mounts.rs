@@ -160,9 +160,9 @@ fn a_linked_worktree_is_explained() {
 #[test]
 fn read_only_covers_submounts() {
     let bench = Bench::new(
-        "mkdir 'a b' proc; mount -t tmpfs -o mode=777 tmpfs 'a b'; mkdir 'a b/c'
+        "mkdir 'a b'; mount -t tmpfs -o mode=777 tmpfs 'a b'; mkdir 'a b/c'
          mount -t tmpfs -o mode=777 tmpfs 'a b/c'; echo deep >'a b/c/f'; touch 'a b/c/.env' file
-         chmod 666 'a b/c/f'; mount --bind 'a b/c/f' file; mount -t proc proc proc; chmod 777 .",
+         chmod 666 'a b/c/f'; mount --bind 'a b/c/f' file; chmod 777 .",
     );
     let mounted = bench.mount(read_only);
     assert_eq!(mounted.hidden, ["a b/c/.env"]);
@@ -174,6 +174,27 @@ fn read_only_covers_submounts() {
         let refused = bench.try_agent(&format!("echo >>'{path}'")).stderr;
         assert!(String::from_utf8_lossy(&refused).contains("Read-only file system"));
         bench.agent(&format!("echo >>$HOST/'{path}'"));
+    }
+}
+
+#[test]
+fn the_kernels_file_systems_in_a_chroot_are_left_empty_and_unread() {
+    let chroot = "mkdir proc sys; mount -t proc proc proc; mount -t sysfs sysfs sys; chmod 777 .";
+    for is_workspace in [false, true] {
+        let bench = Bench::new(chroot);
+        bench.agent("test -e $HOST/proc/version; test -e $HOST/sys/class");
+        let mounted = match is_workspace {
+            true => bench.start(),
+            false => bench.mount(read_only),
+        };
+        assert_eq!(bench.agent("find proc sys"), "proc\nsys");
+        assert_eq!(mounted.hidden, [""; 0]);
+        let notes = &mounted.notes;
+        assert_eq!(
+            notes.matches("kernel's own file systems").count(),
+            2,
+            "{notes}"
+        );
     }
 }
 
