@@ -32,6 +32,10 @@ fn limits_hold_in_a_scope_through_update_and_reload() {
     container
         .log()
         .has(json!({"kind": "limit", "reason": "memory"}));
+    (container.docker(&["update", "--memory=32m", "--memory-swap=96m"])).ok();
+    container.docker(&["update", "--memory=80m"]).ok();
+    sh("systemctl daemon-reload").ok();
+    assert_eq!(limits(), "83886080\n16777216\n88");
     container.docker(&["top"]).run().exits(0).says("sleep 3600");
     drop(container);
     eventually("the scope is gone", || !std::fs::exists(&scope).unwrap());

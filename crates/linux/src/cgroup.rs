@@ -236,10 +236,43 @@ impl Cgroup {
 
     /// The bytes that count against its limit on memory.
     pub fn memory_used(&self) -> Option<u64> {
-        let file = match self {
-            Self::V1(_) => "memory.usage_in_bytes",
-            Self::V2(_) => "memory.current",
-        };
+        match self {
+            Self::V1(_) => self.memory_figure("memory.usage_in_bytes"),
+            Self::V2(_) => self.memory_figure("memory.current"),
+        }
+    }
+
+    /// Its limits on memory, and on memory and swap together. Version 2 has `None` for no limit.
+    pub fn memory_limits(&self) -> (Option<u64>, Option<u64>) {
+        match self {
+            Self::V1(_) => (
+                self.memory_figure("memory.limit_in_bytes"),
+                self.memory_figure("memory.memsw.limit_in_bytes"),
+            ),
+            Self::V2(_) => {
+                let memory = self.memory_figure("memory.max");
+                let both = memory.zip(self.memory_figure("memory.swap.max"));
+                (
+                    memory,
+                    both.map(|(memory, swap)| memory.saturating_add(swap)),
+                )
+            }
+        }
+    }
+
+    /// Whether it may use no swap, or the kernel does not count any.
+    pub fn lacks_swap(&self) -> bool {
+        match self {
+            Self::V1(_) => {
+                let (memory, with_swap) = self.memory_limits();
+                with_swap.is_none_or(|bytes| Some(bytes) == memory)
+            }
+            Self::V2(directory) => fs::read_to_string(directory.join("memory.swap.max"))
+                .map_or(true, |it| it.trim() == "0"),
+        }
+    }
+
+    fn memory_figure(&self, file: &str) -> Option<u64> {
         let text = fs::read_to_string(self.directory("memory")?.join(file)).ok()?;
         text.trim().parse().ok()
     }

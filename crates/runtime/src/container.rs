@@ -190,12 +190,14 @@ impl Container {
             "update",
             &[Status::Created, Status::Running, Status::Paused],
         )?;
-        agentrt_harden::keep_limits(&mut resources, &self.state.limits, self.state.swap_is_ours);
+        let (placement, cgroup) = self.placement()?;
+        // An earlier update may have granted swap.
+        let swap_is_ours = self.state.swap_is_ours && cgroup.lacks_swap();
+        agentrt_harden::keep_limits(&mut resources, &self.state.limits, swap_is_ours);
         self.dir
             .backend()?
             .instance()
             .adapt_update(&mut resources)?;
-        let (placement, cgroup) = self.placement()?;
         if matches!(cgroup, Cgroup::V1(_)) {
             agentrt_harden::refuse_unified(&resources)?;
         }

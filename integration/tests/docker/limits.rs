@@ -58,14 +58,17 @@ fn swap_does_not_lift_the_memory_limit() {
     assert_eq!(run.sh(with_swap).ok(), (32 << 20).to_string());
     assert!(run.control().sh(with_swap).ok().len() > 15);
     let container = run.start();
-    container
-        .docker(&["update", "--memory=64m", "--memory-swap=96m"])
-        .ok();
-    assert_eq!(container.exec(with_swap).ok(), (96 << 20).to_string());
-    container
-        .docker(&["update", "--memory=64m", "--memory-swap=64m"])
-        .ok();
-    assert_eq!(container.exec(with_swap).ok(), (64 << 20).to_string());
+    for (flags, mebibytes) in [
+        (&["--memory=64m", "--memory-swap=96m"][..], 96),
+        (&["--memory=48m"], 96),
+        (&["--memory-swap=128m"], 128),
+        (&["--memory=128m"], 128),
+        (&["--memory=64m", "--memory-swap=64m"], 64),
+    ] {
+        container.docker(&[&["update"], flags].concat()).ok();
+        let limit = container.exec(with_swap).ok();
+        assert_eq!(limit, (mebibytes << 20).to_string(), "{flags:?}");
+    }
 }
 
 #[test]

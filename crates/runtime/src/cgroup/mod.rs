@@ -3,6 +3,7 @@
 //! trips over a child cgroup.
 
 mod beneath;
+mod swap;
 mod systemd;
 mod v1_limits;
 
@@ -192,7 +193,7 @@ impl Placement {
         let resources = as_the_kernel_takes(cgroup, resources.clone());
         match (cgroup, &self.directories) {
             (Cgroup::V2(directory), None) => systemd::limit(manager, directory, &resources),
-            (Cgroup::V2(_), _) => apply(manager, &with_swap_spelled_out(resources)),
+            (Cgroup::V2(_), _) => apply(manager, &swap::spelled_out(resources)),
             (Cgroup::V1(_), _) => {
                 v1_limits::make_way_for_period(cgroup, &resources);
                 apply(manager, &resources)?;
@@ -231,35 +232,7 @@ fn as_the_kernel_takes(cgroup: &Cgroup, mut resources: LinuxResources) -> LinuxR
     if let Some(block_io) = resources.block_io_mut() {
         block_io.set_weight(block_io.weight().filter(|weight| *weight != 0));
     }
-    let swap_file = match cgroup {
-        Cgroup::V1(_) => "memory.memsw.limit_in_bytes",
-        Cgroup::V2(_) => "memory.swap.max",
-    };
-    let counts_swap = cgroup
-        .directory("memory")
-        .is_some_and(|it| it.join(swap_file).exists());
-    // A kernel that does not count swap can still be told to use none.
-    if let Some(memory) = resources
-        .memory_mut()
-        .as_mut()
-        .filter(|it| !counts_swap && it.swap() == it.limit())
-    {
-        memory.set_swap(None);
-        if matches!(cgroup, Cgroup::V1(_)) && memory.limit().is_some() {
-            memory.set_swappiness(Some(0));
-        }
-    }
-    resources
-}
-
-/// Version 2 limits swap by itself, so "no swap" is a limit of 0, which libcgroups takes for "leave it".
-fn with_swap_spelled_out(mut resources: LinuxResources) -> LinuxResources {
-    let has_no_swap = (resources.memory().as_ref())
-        .is_some_and(|it| it.swap() == it.limit() && it.limit().is_some_and(|bytes| bytes > 0));
-    if has_no_swap {
-        let files = resources.unified_mut().get_or_insert_default();
-        files.entry("memory.swap.max".into()).or_insert("0".into());
-    }
+    swap::settle(cgroup, &mut resources);
     resources
 }
 
@@ -292,27 +265,6 @@ mod tests {
     fn choose(path: &str) -> Result<Option<Placement>, Error> {
         let spec = json!({"ociVersion": "1.0.2", "linux": {"cgroupsPath": path}});
         Placement::choose(&serde_json::from_value(spec).unwrap(), "c", false, false)
-    }
-
-    #[test]
-    fn no_swap_is_written_under_version_2() {
-        let written = |resources| {
-            let resources = with_swap_spelled_out(serde_json::from_value(resources).unwrap());
-            json!(resources.unified())["memory.swap.max"].clone()
-        };
-        let none = json!({"limit": 4096, "swap": 4096});
-        assert_eq!(written(json!({"memory": none})), "0");
-        assert_eq!(
-            written(json!({"memory": none, "unified": {"memory.swap.max": "8192"}})),
-            "8192"
-        );
-        for memory in [
-            json!({"limit": 4096, "swap": 8192}),
-            json!({"limit": -1, "swap": -1}),
-            json!({"reservation": 4096}),
-        ] {
-            assert_eq!(written(json!({"memory": memory})), json!(null));
-        }
     }
 
     #[test]
