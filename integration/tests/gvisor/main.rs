@@ -2,7 +2,7 @@
 //! rest are in their own topics, on the engines that end in `+gvisor`.
 //!
 //! Engines: docker-28
-//! Needs: gvisor toolbox
+//! Needs: gvisor toolbox debian
 
 mod choosing;
 mod life;

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixListener;
 
-use agentrt_integration::{Bundle, Profile, Run, Scratch, json, sh};
+use agentrt_integration::{Bundle, DEBIAN, Profile, Run, Scratch, json, sh};
 use syscalls::Sysno;
 
 use crate::{busybox, on_gvisor, under_runsc};
@@ -106,7 +106,7 @@ fn a_pretended_root_leaves_no_file_of_roots() {
     assert_eq!((planted.uid(), planted.mode() & 0o4000), (0, 0o4000));
 
     let profile = Profile::new("extends = 'benchmark'");
-    let run = on_gvisor(Run::toolbox())
+    let run = on_gvisor(Run::image(DEBIAN))
         .profile(&profile)
         .volume(&held, "/work")
         .workdir("/work");
@@ -176,7 +176,7 @@ fn a_path_that_gvisor_would_not_mask_is_refused() {
 #[test]
 fn a_pretended_root_stays_one_after_an_exec_and_beside_a_limit_on_data() {
     let profile = Profile::new("extends = 'benchmark'");
-    let run = on_gvisor(Run::toolbox())
+    let run = on_gvisor(Run::image(DEBIAN))
         .profile(&profile)
         .flags(["--ulimit=data=1000000000"]);
     let container = run.start_sh("until test -e /tmp/seen; do sleep 0.1; done; id -u; id -g");

@@ -3,7 +3,9 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use agentrt_integration::{Cmd, DEBIAN, Run, Scratch, agentrt, docker, json, unique};
+use agentrt_integration::{
+    Cmd, DEBIAN, Run, Scratch, agentrt, docker, idmaps_overlays, json, unique,
+};
 
 use crate::under;
 
@@ -73,9 +75,10 @@ fn a_committed_image_runs_elsewhere_without_a_word() {
     let elsewhere = Run::image(&image)
         .control()
         .sh("su - dev -c 'id -un' 2>/dev/null; stat -c %U /etc/passwd");
+    let owner = if idmaps_overlays() { "root" } else { "sandbox" };
     assert_eq!(
-        (elsewhere.ok().as_str(), elsewhere.stderr.as_str()),
-        ("dev\nroot", "")
+        (elsewhere.ok(), elsewhere.stderr.as_str()),
+        (format!("dev\n{owner}"), "")
     );
 }
 

@@ -1,6 +1,6 @@
 //! The Docker calls of SWE-bench, whose own images are too large to build here.
 
-use agentrt_integration::{Cmd, Profile, TOOLBOX, build_image};
+use agentrt_integration::{Cmd, Profile, TOOLBOX, build_image, idmaps_overlays};
 
 /// With the Docker SDK for Python: files go in by `put_archive` after the start, a patch is applied
 /// in the image's own repository, and a script installs into the image's environment and runs tests.
@@ -50,12 +50,17 @@ try:
     run("/bin/bash /eval.sh")
     run("git -c core.fileMode=false diff")
     put("/testbed", "late.py", b"")
-    run("sh -c 'echo pass >>late.py'")
+    run(sys.argv[3])
 finally:
     container.remove(force=True)
 "#;
     let profile = Profile::new("");
-    let python = Cmd::new("python3").args(["-c", harness, &image, &profile.name()]);
+    // Without an idmap, a file that is put in later stays root's.
+    let edit = match idmaps_overlays() {
+        true => "sh -c 'echo pass >>late.py'",
+        false => "sh -c 'echo pass >new && mv -f new late.py'",
+    };
+    let python = Cmd::new("python3").args(["-c", harness, &image, &profile.name(), edit]);
     (python.run().exits(0))
         .says("answer 42")
         .says("uid 65532")
