@@ -57,11 +57,11 @@ fn a_shell_interrupts_stops_and_continues_its_jobs() {
     let mut shell = run.tty().spawn();
     // It must run nothing further, as gVisor can lose a stop that races an execve.
     let job = |product: &str| format!("perl -le 'print q(job ), {product}; sleep 3600'");
-    shell.send(&format!("{}\r", job("6 * 7")));
+    shell.send(format!("{}\r", job("6 * 7")));
     shell.wait_for("job 42");
     shell.send("\x1a");
     shell.wait_for("Stopped");
-    shell.send(&format!("kill -CONT %1; kill %1; {}\r", job("7 * 7")));
+    shell.send(format!("kill -CONT %1; kill %1; {}\r", job("7 * 7")));
     shell.wait_for("job 49");
     shell.send("\x03");
     shell.send("echo status $?; exit 5\r");
