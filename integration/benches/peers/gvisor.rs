@@ -63,20 +63,23 @@ fn download() {
     let files = Scratch::new();
     let (_origin, address) = network::origin(&files);
     let profile = Profile::allowing(&[&format!("{ORIGIN}:8080")]);
-    let _haproxy = network::haproxy(&files, address);
-    let [ours, plain] = [OURS, "/opt/lab/runsc"].map(|runtime| {
+    let sides = [
+        (OURS, ORIGIN.into()),
+        ("/opt/lab/runsc", address.to_string()),
+    ]
+    .map(|(runtime, host)| {
         let mut bundle = with_tools(runtime);
         bundle.config["annotations"] = json!({"agentrt/profile": profile.name()});
         bundle.start();
-        bundle
+        (bundle, host)
     });
-    for (peer, host) in [
-        ("runsc on the host's network", &*address.to_string()),
-        ("runsc behind HAProxy", "127.0.0.1"),
-    ] {
-        row("gVisor: 1 GiB download", peer, "MB/s", 11)
-            .compare([&(&ours, ORIGIN), &(&plain, host)], |(bundle, host)| {
-                network::download(bundle, &format!("http://{host}:8080"))
-            });
-    }
+    row(
+        "gVisor: 1 GiB download",
+        "runsc on the host's network",
+        "MB/s",
+        11,
+    )
+    .compare(sides.each_ref(), |(bundle, host)| {
+        network::download(bundle, &format!("http://{host}:8080"))
+    });
 }

@@ -29,22 +29,6 @@ fn nginx(files: &Scratch, name: &str, http: &str) -> Child {
         .spawn()
 }
 
-/// It relays 127.0.0.1:8080 to the origin at `address`, by `splice`.
-pub fn haproxy(files: &Scratch, address: Ipv4Addr) -> Child {
-    let config = format!(
-        "global\n maxconn 1000\nlisten relay\n mode tcp\n option splice-auto\n timeout connect 9s\n timeout client 9s\n \
-         timeout server 9s\n bind 127.0.0.1:8080\n server origin {address}:8080\n"
-    );
-    let proxy = Cmd::new("haproxy")
-        .arg("-f")
-        .arg(files.write("haproxy", config))
-        .spawn();
-    eventually("HAProxy answers", || {
-        sh("curl -f http://127.0.0.1:8080/small").run().status == 0
-    });
-    proxy
-}
-
 fn requests_a_second(bundle: &Bundle, arguments: &str) -> f64 {
     let report = bundle.exec(&format!("wrk -t1 -c16 -d1s {arguments}"));
     report
@@ -99,10 +83,16 @@ pub fn rates() {
              proxy_max_temp_file_size 0; }} }}"
         ),
     );
-    let _haproxy = haproxy(&files, address);
-    eventually("nginx answers", || {
-        sh("curl -fk https://127.0.0.1/small").run().status == 0
-    });
+    let haproxy = format!(
+        "global\n maxconn 1000\nlisten relay\n mode tcp\n option splice-auto\n timeout connect 9s\n timeout client 9s\n \
+         timeout server 9s\n bind 127.0.0.1:8080\n server origin {address}:8080\n"
+    );
+    let _haproxy = Cmd::new("haproxy")
+        .arg("-f")
+        .arg(files.write("haproxy", haproxy))
+        .spawn();
+    let both_answer = "curl -f http://127.0.0.1:8080/small && curl -fk https://127.0.0.1/small";
+    eventually("the peers answer", || sh(both_answer).run().status == 0);
 
     let profile = inspecting(&files);
     let sides = [("agentrt", ORIGIN), ("runc", "127.0.0.1")].map(|(runtime, host)| {
