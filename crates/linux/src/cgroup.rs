@@ -14,6 +14,8 @@ use crate::{Context, Error, proc, unless_gone};
 pub const ROOT: &str = "/sys/fs/cgroup";
 /// Where a host with cgroup v1 may have version 2 as well, with no controller. systemd tracks processes in it.
 const HYBRID: &str = "unified";
+/// The limit on swap alone.
+pub const V2_SWAP_FILE: &str = "memory.swap.max";
 /// How long its processes get to freeze, or to die.
 const PATIENCE: Duration = Duration::from_secs(10);
 const POLLING: Duration = Duration::from_micros(500);
@@ -244,14 +246,12 @@ impl Cgroup {
 
     /// Its limits on memory, and on memory and swap together. Version 2 has `None` for no limit.
     pub fn memory_limits(&self) -> (Option<u64>, Option<u64>) {
+        let swap = self.memory_figure(self.swap_file());
         match self {
-            Self::V1(_) => (
-                self.memory_figure("memory.limit_in_bytes"),
-                self.memory_figure("memory.memsw.limit_in_bytes"),
-            ),
+            Self::V1(_) => (self.memory_figure("memory.limit_in_bytes"), swap),
             Self::V2(_) => {
                 let memory = self.memory_figure("memory.max");
-                let both = memory.zip(self.memory_figure("memory.swap.max"));
+                let both = memory.zip(swap);
                 (
                     memory,
                     both.map(|(memory, swap)| memory.saturating_add(swap)),
@@ -260,15 +260,24 @@ impl Cgroup {
         }
     }
 
+    /// Whether the kernel counts its swap.
+    pub fn counts_swap(&self) -> bool {
+        (self.directory("memory")).is_some_and(|it| it.join(self.swap_file()).exists())
+    }
+
     /// Whether it may use no swap, or the kernel does not count any.
     pub fn lacks_swap(&self) -> bool {
+        let none = match self {
+            Self::V1(_) => self.memory_limits().0,
+            Self::V2(_) => Some(0),
+        };
+        !self.counts_swap() || self.memory_figure(self.swap_file()) == none
+    }
+
+    fn swap_file(&self) -> &'static str {
         match self {
-            Self::V1(_) => {
-                let (memory, with_swap) = self.memory_limits();
-                with_swap.is_none_or(|bytes| Some(bytes) == memory)
-            }
-            Self::V2(directory) => fs::read_to_string(directory.join("memory.swap.max"))
-                .map_or(true, |it| it.trim() == "0"),
+            Self::V1(_) => "memory.memsw.limit_in_bytes",
+            Self::V2(_) => V2_SWAP_FILE,
         }
     }
 

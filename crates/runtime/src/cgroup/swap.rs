@@ -1,25 +1,18 @@
 //! A spec limits memory and swap together, as cgroup v1 does. Version 2 limits swap by itself.
 
-use agentrt_linux::cgroup::Cgroup;
+use agentrt_linux::cgroup::{Cgroup, V2_SWAP_FILE};
 use oci_spec::runtime::{LinuxMemory, LinuxResources};
-
-const V2_FILE: &str = "memory.swap.max";
 
 /// Makes the limits on memory in `resources` fit `cgroup`.
 pub(super) fn settle(cgroup: &Cgroup, resources: &mut LinuxResources) {
     let Some(memory) = resources.memory_mut() else {
         return;
     };
-    let file = match cgroup {
-        Cgroup::V1(_) => "memory.memsw.limit_in_bytes",
-        Cgroup::V2(_) => {
-            complete(memory, cgroup.memory_limits());
-            V2_FILE
-        }
-    };
-    let counts_swap = (cgroup.directory("memory")).is_some_and(|it| it.join(file).exists());
+    if matches!(cgroup, Cgroup::V2(_)) && memory.limit().is_some() != memory.swap().is_some() {
+        complete(memory, cgroup.memory_limits());
+    }
     // A kernel that does not count swap can still be told to use none.
-    if !counts_swap && memory.swap() == memory.limit() {
+    if !cgroup.counts_swap() && memory.swap() == memory.limit() {
         memory.set_swap(None);
         if matches!(cgroup, Cgroup::V1(_)) && memory.limit().is_some() {
             memory.set_swappiness(Some(0));
@@ -43,7 +36,7 @@ pub(super) fn spelled_out(mut resources: LinuxResources) -> LinuxResources {
         .is_some_and(|it| it.swap() == it.limit() && it.limit().is_some_and(|bytes| bytes > 0));
     if has_no_swap {
         let files = resources.unified_mut().get_or_insert_default();
-        files.entry(V2_FILE.into()).or_insert("0".into());
+        files.entry(V2_SWAP_FILE.into()).or_insert("0".into());
     }
     resources
 }
@@ -80,12 +73,12 @@ mod tests {
     #[test]
     fn no_swap_is_written_under_version_2() {
         let written = |resources| {
-            json!(spelled_out(from_value(resources).unwrap()).unified())[V2_FILE].clone()
+            json!(spelled_out(from_value(resources).unwrap()).unified())[V2_SWAP_FILE].clone()
         };
         let none = json!({"limit": 4096, "swap": 4096});
         assert_eq!(written(json!({"memory": none})), "0");
         assert_eq!(
-            written(json!({"memory": none, "unified": {V2_FILE: "8192"}})),
+            written(json!({"memory": none, "unified": {V2_SWAP_FILE: "8192"}})),
             "8192"
         );
         for memory in [
