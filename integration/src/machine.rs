@@ -46,7 +46,13 @@ pub fn idmaps_overlays() -> bool {
         let mut findings = report["findings"].as_array().unwrap().iter();
         let overlayfs = findings.find(|it| it["check"] == "overlayfs").unwrap();
         assert_ne!(overlayfs["status"], "fail", "{overlayfs}");
-        overlayfs["status"] == "ok"
+        let can = overlayfs["status"] == "ok";
+        // On a kernel that is known to, a no is agentrt's fault.
+        let is_known_to = "dpkg --compare-versions \"$(uname -r)\" ge 7.3";
+        if !can {
+            sh(is_known_to).run().exits(1);
+        }
+        can
     })
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Engines: docker-28
 
-use agentrt_integration::{Cmd, Output, Profile, Scratch, agentrt, json, sh};
+use agentrt_integration::{Cmd, Output, Profile, Scratch, agentrt, idmaps_overlays, json, sh};
 use serde_json::Value;
 
 fn verify(flags: &[&str]) -> Cmd {
@@ -89,9 +89,11 @@ fn doctor_finds_a_sound_host_and_names_the_cure_for_a_fault() {
     ] {
         assert_eq!(finding(&report, check)["status"], "ok", "{report}");
     }
-    // Either way it works, and which it is depends on the kernel.
-    let overlayfs = finding(&report, "overlayfs");
-    assert!(overlayfs["detail"].as_str().unwrap().contains("idmapped"));
+    let overlayfs = finding(&report, "overlayfs")["detail"].to_string();
+    assert!(overlayfs.contains(match idmaps_overlays() {
+        true => "with idmapped mounts",
+        false => "cannot be idmapped",
+    }));
     assert_eq!(
         finding(&report, "containerd")["cure"],
         "run `agentrt install containerd`"
