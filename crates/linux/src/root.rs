@@ -66,6 +66,12 @@ impl Root {
         self.open_in_root(path, OFlags::NOFOLLOW, ResolveFlags::NO_SYMLINKS)
     }
 
+    /// As [`Self::handle`], if the whole way lies on this root's own mount.
+    pub fn handle_on_this_mount(&self, path: &Path) -> Result<OwnedFd, Errno> {
+        let resolve = ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
+        self.open_in_root(path, OFlags::NOFOLLOW, resolve)
+    }
+
     /// As [`Self::follow`], if the whole way lies on this root's own mount. pathrs has no such flag.
     pub fn follow_on_this_mount(&self, path: &Path) -> Result<OwnedFd, Errno> {
         self.open_in_root(path, OFlags::empty(), ResolveFlags::NO_XDEV)

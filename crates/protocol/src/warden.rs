@@ -66,6 +66,8 @@ pub struct Adoption<Handover> {
     pub events: Vec<Event>,
     pub disk: Disk,
     pub masked: Vec<MaskedDirectory>,
+    /// A layer whose files are to get their owners back without waiting for `delete`.
+    pub restore_at_exit: Option<EngineLayer>,
     pub backend: Handover,
 }
 
@@ -117,6 +119,14 @@ pub enum FromWarden {
     Adopted,
     /// The text names cause and cure. The warden exits.
     Failed(String),
+}
+
+/// An engine's layer of a container. Its files have their true owners whenever the workload does not run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EngineLayer {
+    pub rootfs: PathBuf,
+    /// The list of the files that were chowned. It is in the session, as it must outlast a restart.
+    pub ledger: PathBuf,
 }
 
 /// Where a container's writes end up, for `limits.disk`.

@@ -173,15 +173,22 @@ impl Container {
         })
     }
 
-    pub fn pause(&self) -> Result<()> {
+    /// Returns the failure to restore the owners of its files, if any. That is no reason to let it run.
+    pub fn pause(&self) -> Result<Option<agentrt_linux::Error>> {
         // The warden takes this lock to measure, and would otherwise thaw what we have just frozen.
         let _lock = self.dir.lock().at("lock", &self.dir.path)?;
         self.require("pause", &[Status::Created, Status::Running])?;
-        Ok(self.dir.backend()?.instance().pause(self.placement()?.1)?)
+        let layer = self.dir.claim()?.layer;
+        self.dir.backend()?.instance().pause(self.placement()?.1)?;
+        Ok(layer.and_then(|it| agentrt_stage::restore_owners(&it).err()))
     }
 
     pub fn resume(&self) -> Result<()> {
+        let _lock = self.dir.lock().at("lock", &self.dir.path)?;
         self.require("resume", &[Status::Paused])?;
+        if let Some(layer) = self.dir.claim()?.layer {
+            agentrt_stage::hand_over_again(&layer)?;
+        }
         Ok(self.dir.backend()?.instance().resume(self.placement()?.1)?)
     }
 

@@ -22,7 +22,7 @@ use crate::state::{CLAIM, StateDir};
 /// How long the container's processes get to die, and the warden to finish the log.
 const PATIENCE: Duration = Duration::from_secs(15);
 
-/// Returns the failures of the `poststop` hooks.
+/// Returns the failures that do not keep the container: those of the `poststop` hooks, and of restoring its files' owners.
 pub fn delete(root: &Path, id: &str, force: bool) -> Result<Vec<agentrt_linux::Error>> {
     let dir = StateDir::at(root, id)?;
     let lock = match dir.lock() {
@@ -72,6 +72,10 @@ pub fn delete(root: &Path, id: &str, force: bool) -> Result<Vec<agentrt_linux::E
     } else if let Some(cgroup) = known_cgroup {
         cgroup.remove()?;
     }
+    let mut failures = Vec::new();
+    if let Some(layer) = claim.as_ref().and_then(|claim| claim.layer.as_ref()) {
+        failures.extend(agentrt_stage::restore_owners(layer).err());
+    }
     // A damaged claim must not have us remove any other directory.
     if let Some(claim) = claim
         && claim.scratch.ends_with("scratch")
@@ -86,7 +90,6 @@ pub fn delete(root: &Path, id: &str, force: bool) -> Result<Vec<agentrt_linux::E
     remove_directory(&dir)?;
     debug!("removed the cgroup, the layers and the state");
 
-    let mut failures = Vec::new();
     if let Some(container) = &container {
         let subject = container.hook_subject(ContainerState::Stopped);
         // The container is gone whatever a hook says, and each must get its turn.

@@ -2,7 +2,7 @@
 //!
 //! | File | Written | Holds |
 //! |---|---|---|
-//! | `claim` | before anything is made elsewhere | what `delete` must remove |
+//! | `claim` | before anything is made elsewhere | what `delete` must remove or undo |
 //! | `state.json` | when `create` has succeeded | all that later calls need, as they get no flags |
 //! | `started` | by `start` | nothing |
 //!
@@ -19,6 +19,7 @@ use agentrt_harden::Context as ProcessContext;
 use agentrt_linux::cgroup::Cgroup;
 use agentrt_linux::{Context, file};
 use agentrt_policy::Limits;
+use agentrt_protocol::warden::EngineLayer;
 use oci_spec::runtime::{Hook, Process};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -37,6 +38,8 @@ pub(crate) struct Claim {
     pub cgroup: Option<Placement>,
     /// The layers that are thrown away with the container.
     pub scratch: PathBuf,
+    #[serde(default)]
+    pub layer: Option<EngineLayer>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -69,11 +72,12 @@ pub(crate) struct State {
 }
 
 impl Claim {
-    pub fn new(cgroup: Option<Placement>, scratch: PathBuf) -> Self {
+    pub fn new(cgroup: Option<Placement>, scratch: PathBuf, layer: Option<EngineLayer>) -> Self {
         Self {
             agentrt: VERSION,
             cgroup,
             scratch,
+            layer,
         }
     }
 }
@@ -276,7 +280,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let dir = StateDir::at(root.path(), "c").unwrap();
         drop(dir.make().unwrap());
-        dir.write_claim(&Claim::new(None, "/scratch".into()))
+        dir.write_claim(&Claim::new(None, "/scratch".into(), None))
             .unwrap();
         assert_eq!(dir.claim().unwrap().scratch, Path::new("/scratch"));
         fs::write(dir.path.join(CLAIM), r#"{"agentrt": 2}"#).unwrap();

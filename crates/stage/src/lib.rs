@@ -28,6 +28,7 @@ use agentrt_workspace::Worktree;
 
 pub use error::{Error, Result};
 pub use layer::Layer;
+pub use ownership::{hand_over_again, restore_owners};
 pub use rootfs::{is_disposable, try_overlay};
 
 /// What to mount, and all that it takes.
@@ -36,6 +37,8 @@ pub struct Site<'a> {
     pub rootfs: &'a Path,
     /// Whether the rootfs may be written: it goes with the container.
     pub rootfs_is_disposable: bool,
+    /// For such a rootfs, where to list the owners of the files that are chowned.
+    pub ledger: Option<&'a Path>,
     /// An existing directory, to mount on.
     pub stage: &'a Path,
     /// For the layers that are thrown away. It need not exist.
@@ -62,6 +65,8 @@ pub struct Site<'a> {
     pub owner: (u32, u32),
     /// The image's root, as we number it.
     pub root: (u32, u32),
+    /// The user that the engine asked for, as the image numbers it. It would own the workload's files under runc.
+    pub author: (u32, u32),
     /// The sandbox user, as the workload numbers it.
     pub user: (u32, u32),
     pub cwd: &'a Path,

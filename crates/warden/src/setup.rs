@@ -9,7 +9,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 use agentrt_backend::{Handover, Monitor};
 use agentrt_linux::proc;
 use agentrt_linux::processes::Processes;
-use agentrt_protocol::warden::{Adoption, FromWarden, MaskedDirectory, NetworkSetup, Setup};
+use agentrt_protocol::warden::{
+    Adoption, EngineLayer, FromWarden, MaskedDirectory, NetworkSetup, Setup,
+};
 use agentrt_protocol::{Channel, Event, Fd};
 use agentrt_session::Store;
 use tracing::debug;
@@ -47,6 +49,7 @@ pub(crate) struct Held {
     pub stderr: Option<Fd>,
     /// Where the container's writes pile up.
     pub uppers: Vec<PathBuf>,
+    pub restore_at_exit: Option<EngineLayer>,
     pub registrations: Vec<Registration>,
     /// These stay for as long as the gate does.
     pub network_registrations: Vec<Registration>,
@@ -150,6 +153,7 @@ pub(crate) fn adopt(create: &Channel) -> io::Result<Option<Adopted>> {
         watchdog,
         stderr: setup.stderr,
         uppers,
+        restore_at_exit: adoption.restore_at_exit,
         registrations,
         network_registrations,
     };

@@ -68,6 +68,13 @@ pub(crate) fn shut_down(
     if let Some(stderr) = held.stderr {
         announce_changes(stderr, &held.uppers, &held.data_dir, &held.id);
     }
+    if let Some(Err(error)) = held
+        .restore_at_exit
+        .as_ref()
+        .map(agentrt_stage::restore_owners)
+    {
+        debug!(%error, "leaving the owners to `delete`");
+    }
     for stopper in lock(&warden.stoppers).take().unwrap_or_default() {
         // One that has stopped waiting needs no answer.
         let _ = stopper.send(&Reply::<()>::Done);

@@ -2,9 +2,7 @@
 
 use std::fmt::Debug;
 
-use agentrt_integration::{
-    Container, Run, Scratch, Value, docker, eventually, idmaps_overlays, unique,
-};
+use agentrt_integration::{Container, Run, Scratch, Value, docker, eventually, unique};
 
 /// Runs `case` under runc, then under agentrt, and compares what it returns.
 #[track_caller]
@@ -305,8 +303,6 @@ fn diff_and_commit_hold_what_was_written() {
             .map(String::from)
             .collect();
         changes.sort();
-        // A scratch directory that was chowned has changed, though nothing was written there.
-        changes.retain(|it| idmaps_overlays() || !["C /var", "C /var/tmp"].contains(&it.as_str()));
         changes
     });
 }

@@ -3,9 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use agentrt_integration::{
-    Cmd, DEBIAN, Run, Scratch, agentrt, docker, idmaps_overlays, json, unique,
-};
+use agentrt_integration::{Cmd, DEBIAN, Run, Scratch, agentrt, docker, json, unique};
 
 use crate::under;
 
@@ -75,10 +73,9 @@ fn a_committed_image_runs_elsewhere_without_a_word() {
     let elsewhere = Run::image(&image)
         .control()
         .sh("su - dev -c 'id -un' 2>/dev/null; stat -c %U /etc/passwd");
-    let owner = if idmaps_overlays() { "root" } else { "sandbox" };
     assert_eq!(
         (elsewhere.ok(), elsewhere.stderr.as_str()),
-        (format!("dev\n{owner}"), "")
+        ("dev\nroot".into(), "")
     );
 }
 

@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 
 use agentrt_harden::Engine;
 use agentrt_linux::cgroup::Cgroup;
+use agentrt_linux::idmap::Owner;
 use agentrt_linux::{Context, file, tree};
 use agentrt_policy::credential::Detector;
+use agentrt_protocol::warden::EngineLayer;
 use agentrt_session::{Meta, Session, Store};
 use agentrt_stage::{Layer, Report, Site, StagedRoot};
 use oci_spec::runtime::{ContainerState, Hooks};
@@ -26,6 +28,8 @@ use crate::{files, gate, guide, hooks, trust};
 
 /// In a session's directory: what its secrets' placeholders are derived from.
 const SALT: &str = "salt";
+/// There too: the true owners of the image's files that were chowned.
+const LEDGER: &str = "owners";
 
 pub(super) struct Plan<'a> {
     pub dir: &'a StateDir,
@@ -115,7 +119,8 @@ impl<'a> Plan<'a> {
             placement,
         };
         // From here on things are made outside the state directory, so `delete` must be able to find them.
-        dir.write_claim(&Claim::new(plan.placement.clone(), plan.scratch()))?;
+        let claim = Claim::new(plan.placement.clone(), plan.scratch(), plan.engine_layer());
+        dir.write_claim(&claim)?;
         Ok((plan, warden))
     }
 
@@ -154,6 +159,12 @@ impl<'a> Plan<'a> {
             Detector::new(loans.map(|loan| (loan.value.as_str(), loan.placeholder.as_str())));
         let context = hardened.context();
         let owner = context.outside_user(process.user());
+        // Without root, the image's root is the caller, whatever the workload calls it.
+        let root = match context.outside_uid(0).zip(context.outside_gid(0)) {
+            Some(root) if !self.prepared.rootless => root,
+            _ => (0, 0),
+        };
+        let layer = self.engine_layer();
         let sysfs = self.network.sysfs.as_ref().map(AsFd::as_fd);
         let layout = self.prepared.caller.layout.as_ref();
         let workspace = layout.and_then(|it| it.workspace.as_ref());
@@ -161,6 +172,7 @@ impl<'a> Plan<'a> {
             plan: hardened.mounts(),
             rootfs: &self.prepared.rootfs,
             rootfs_is_disposable: self.rootfs_is_disposable,
+            ledger: layer.as_ref().map(|it| it.ledger.as_path()),
             stage: &stage,
             scratch: &scratch,
             session_dir: self.session.dir(),
@@ -180,11 +192,8 @@ impl<'a> Plan<'a> {
             rootless: self.prepared.rootless,
             label: hardened.mount_label(),
             owner: (owner.uid(), owner.gid()),
-            // Without root, the image's root is the caller, whatever the workload calls it.
-            root: match context.outside_uid(0).zip(context.outside_gid(0)) {
-                Some(root) if !self.prepared.rootless => root,
-                _ => (0, 0),
-            },
+            root,
+            author: self.author(root, (owner.uid(), owner.gid())),
             user: (process.user().uid(), process.user().gid()),
             cwd: process.cwd(),
             sysfs,
@@ -265,6 +274,31 @@ impl<'a> Plan<'a> {
             Some(joined) => joined.socket.clone(),
             None => self.dir.socket(),
         }
+    }
+
+    /// Who would own the workload's files under runc, given the image's `root` and the `sandbox_user`.
+    fn author(&self, root: Owner, sandbox_user: Owner) -> Owner {
+        let spec = &self.bundle.spec;
+        let asked = spec.process().as_ref().map(|it| it.user());
+        let is_mapped = spec.linux().as_ref().is_some_and(|linux| {
+            linux
+                .uid_mappings()
+                .as_ref()
+                .is_some_and(|it| !it.is_empty())
+        });
+        match asked.filter(|user| user.uid() != 0) {
+            None => root,
+            // Without root, the sandbox user is the caller, whoever was asked for.
+            Some(user) if self.prepared.rootless && !is_mapped => (user.uid(), user.gid()),
+            Some(_) => sandbox_user,
+        }
+    }
+
+    pub fn engine_layer(&self) -> Option<EngineLayer> {
+        self.rootfs_is_disposable.then(|| EngineLayer {
+            rootfs: self.prepared.rootfs.clone(),
+            ledger: self.session.dir().join(LEDGER),
+        })
     }
 
     /// For the layers that are thrown away with the container.

@@ -90,6 +90,10 @@ impl Warden {
             events,
             disk: disk(plan, staged.uppers),
             masked: staged.masked,
+            // Podman lets a commit come between a container's exit and its `delete`.
+            restore_at_exit: plan
+                .engine_layer()
+                .filter(|_| plan.prepared.caller.engine == Engine::Podman),
             backend,
         });
     }

@@ -117,7 +117,7 @@ impl Verb {
             Self::Kill(verb) => verb.run(globals)?,
             Self::Delete(it) => delete(&it.container_id, it.force, globals)?,
             Self::Ps(arguments) => ps::run(&open(&arguments.container_id)?, &arguments, out)?,
-            Self::Pause(it) => open(&it.container_id)?.pause()?,
+            Self::Pause(it) => warn_of(open(&it.container_id)?.pause()?, globals),
             Self::Resume(it) => open(&it.container_id)?.resume()?,
             Self::Update(arguments) => update::run(&open(&arguments.container_id)?, *arguments)?,
             Self::List(verb) => verb.run(globals, out)?,
@@ -133,9 +133,16 @@ impl Verb {
     }
 }
 
-fn delete(id: &str, force: bool, globals: &Globals) -> anyhow::Result<()> {
-    for error in agentrt_runtime::delete(&globals.root(), id, force)? {
+fn warn_of(failures: impl IntoIterator<Item = agentrt_linux::Error>, globals: &Globals) {
+    for error in failures {
         failure::warn(&error.to_string(), globals.engine.log_for_errors());
     }
+}
+
+fn delete(id: &str, force: bool, globals: &Globals) -> anyhow::Result<()> {
+    warn_of(
+        agentrt_runtime::delete(&globals.root(), id, force)?,
+        globals,
+    );
     Ok(())
 }

@@ -1,0 +1,91 @@
+//! The owners in an image that is made of a container. The guests' kernels cannot idmap an overlay.
+//!
+//! Engines: docker-20 docker-28 podman-5 podman-5-rootless guest-6.12
+//! Long engines: docker-28-snapshots docker-28-rootless docker-28+gvisor guest-6.1
+
+use std::sync::LazyLock;
+
+use agentrt_integration::{BUSYBOX, Container, Engine, Profile, Run, build_image, docker, unique};
+
+/// `/app` has several owners, so it is chowned on every kernel. The last is the sandbox user's own number.
+static IMAGE: LazyLock<String> = LazyLock::new(|| {
+    build_image(&format!(
+        r#"FROM {BUSYBOX}
+RUN mkdir -p /app/theirs /app/shared /var/lib/service /opt/env/bin /opt/env/a/b /var/tmp && cd /app \
+ && touch edited setuid theirs/old sandboxs /tmp/old /var/lib/service/data /opt/env/pyvenv.cfg && ln -s edited link \
+ && chown -R 1000:1001 theirs && chown -R 70:71 /var/lib/service && chown 0:50 shared && chown 65532:65532 sandboxs \
+ && chmod 4755 setuid && chmod 2775 shared && chmod 1777 /var/tmp \
+ && printf '#!/bin/sh\n' >/private && chmod 700 /private
+ENV PATH=/opt/env/bin:/bin
+WORKDIR /app"#
+    ))
+});
+
+const WORK: &str = "echo a >>edited && mkdir -p new/deep && touch new/deep/file shared/file /tmp/file ~/file \
+    && ln -sf /etc/passwd new/link && touch /opt/env/a/b/large && truncate -s 1M /opt/env/a/b/large";
+
+/// Each of the `places` in an image that is made of the container `name`, with all that is in it.
+fn committed(name: &str, places: &str) -> String {
+    let image = unique("lab.test/committed");
+    docker(["commit", "--pause=true", name, &image]).ok();
+    let list = format!("find {places} | sort | xargs stat -c '%n %u:%g %a'");
+    let as_root = Run::image(&image).control().flags(["--user=0"]);
+    as_root.sh(&list).ok()
+}
+
+fn committed_work(container: &Container) -> String {
+    let places = "/app /opt /private /root/file /tmp /var/tmp /var/lib/service /etc/group /bin/sh";
+    committed(&container.name, places)
+}
+
+#[test]
+fn a_stopped_container_has_the_owners_that_runc_gives() {
+    let run = Run::image(&IMAGE);
+    let after = |run: &Run| {
+        let ended = run.sh(WORK);
+        ended.ok();
+        committed_work(&ended.container)
+    };
+    let expected = after(&run.control());
+    assert!(expected.contains("/app/setuid 0:0 4755"), "{expected}");
+    assert_eq!(after(&run), expected);
+    for profile in ["coding", "benchmark"] {
+        let profile = Profile::new(&format!("extends = '{profile}'"));
+        assert_eq!(after(&run.clone().profile(&profile)), expected);
+    }
+}
+
+#[test]
+fn work_goes_on_after_a_commit_and_after_a_restart() {
+    const MORE: &str =
+        "echo b | tee -a edited theirs/old new/deep/file /opt/env/a/b/large /tmp/file >/dev/null";
+    let history = |run: &Run| {
+        let container = run.start();
+        container.exec(WORK).ok();
+        let mut images = Vec::new();
+        // No cgroup is delegated to the lab's user, so nothing of its can be paused.
+        if !Engine::current().is_rootless() {
+            images.push(committed_work(&container));
+            container.exec(MORE).ok();
+        }
+        container.docker(&["restart", "-t", "0"]).ok();
+        container.exec(&format!("{MORE} && touch later")).ok();
+        container.docker(&["stop", "-t", "0"]).ok();
+        images.push(committed_work(&container));
+        images
+    };
+    let run = Run::image(&IMAGE);
+    assert_eq!(history(&run), history(&run.control()));
+}
+
+#[test]
+fn a_new_file_is_its_directorys_owners_or_in_tmp_its_authors() {
+    let ended = Run::image(&IMAGE)
+        .flags(["--user=1234:1235"])
+        .sh("touch theirs/new /tmp/new");
+    ended.ok();
+    assert_eq!(
+        committed(&ended.container.name, "/tmp /app/theirs/new"),
+        "/app/theirs/new 1000:1001 644\n/tmp 0:0 1777\n/tmp/new 1234:1235 644\n/tmp/old 0:0 644"
+    );
+}
