@@ -465,6 +465,8 @@ fn a_node_of_rke2_is_found() {
         "mount -t tmpfs tmpfs /var/lib && mkdir -p {node} && cd {node} &&
          printf 'version = 3\\nimports = [\"{node}/config-v3.toml.d/*.toml\"]\\n' >config.toml &&
          agentrt install containerd && test -s config-v3.toml.d/agentrt.toml &&
+         agentrt uninstall containerd && ! test -e config-v3.toml.d/agentrt.toml &&
+         agentrt install containerd && sed -i /imports/d config.toml &&
          agentrt uninstall containerd && ! test -e config-v3.toml.d/agentrt.toml"
     );
     Cmd::new("unshare")

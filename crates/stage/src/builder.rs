@@ -42,9 +42,8 @@ pub(crate) fn build(
     stage.at("mount on", site.stage)?;
 
     let mut report = Report::default();
+    let mut owners = Owners::new(site);
     let image = rootfs::open(site, &mut report)?;
-    let mut owners =
-        Owners::new(site, &image).at("give the sandbox user the files in", site.rootfs)?;
     let top = Path::new("/");
     let root = match site.plan.is_image_writable() {
         true => owners.give_directory(image.as_fd(), top, extent(site, top), &mut report),
@@ -229,21 +228,17 @@ impl<'a> Builder<'a> {
         let in_writable = matches!(self.enclosing(target), Some(MountKind::Writable));
         let is_new = self.root.handle(target).is_err();
         let seen = self.mount_point(target, true)?;
+        if in_writable && rustix::fs::fstat(seen)?.st_uid == self.site.owner.0 {
+            return Ok(None);
+        }
         let directory = self.image.handle(target)?;
         if is_new && target.ends_with("tmp") {
             ownership::set_mode(&directory, 0o1777)?;
         }
-        let mut mount = None;
-        if !in_writable || rustix::fs::fstat(seen)?.st_uid != self.site.owner.0 {
-            let extent = extent(self.site, target);
-            let report = &mut self.report;
-            mount = Some(
-                self.owners
-                    .give_directory(directory.as_fd(), target, extent, report)?,
-            );
-        }
-        self.owners.keep_authorship(directory.as_fd(), target)?;
-        Ok(mount)
+        let extent = extent(self.site, target);
+        self.owners
+            .give_directory(directory.as_fd(), target, extent, &mut self.report)
+            .map(Some)
     }
 
     fn enclosing(&self, path: &Path) -> Option<&MountKind> {

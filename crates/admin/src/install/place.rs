@@ -83,18 +83,14 @@ impl Place {
 
     /// Where `uninstall` looks. A node with k3s can have agentrt in the file of the system's containerd instead.
     pub fn find_installed(target: &Target) -> Result<Self> {
-        let found = Self::find(target);
-        let is_in_the_systems = target.engine == Engine::Containerd
-            && target.file.is_none()
-            && !found.as_ref().is_ok_and(|it| it.path.exists())
-            && fs::read_to_string(CONTAINERD).is_ok_and(|text| text.contains(NAME));
-        if is_in_the_systems {
-            return Self::find(&Target {
-                file: Some(CONTAINERD.into()),
-                ..*target
-            });
+        if target.engine != Engine::Containerd || target.file.is_some() {
+            return Self::find(target);
         }
-        found
+        let is_in_the_systems = fs::read_to_string(CONTAINERD).is_ok_and(|it| it.contains(NAME));
+        Self::find(&Target {
+            file: rancher::installed().or(is_in_the_systems.then(|| CONTAINERD.into())),
+            ..*target
+        })
     }
 
     /// The command that does `verb` to the engine.

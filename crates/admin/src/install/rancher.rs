@@ -40,8 +40,7 @@ pub fn author(path: &Path) -> Option<&'static str> {
 /// The file in which agentrt belongs, beside the `generated` one.
 pub fn drop_in(generated: &Path) -> Result<PathBuf> {
     let text = fs::read_to_string(generated);
-    let in_directory = |name| generated.with_file_name(name).join("agentrt.toml");
-    let [newer, older] = ["config-v3.toml.d", "config.toml.d"].map(in_directory);
+    let [newer, older] = drop_ins(generated);
     match text {
         Ok(text) if imports::is_imported(&older, generated, &text) => Ok(older),
         Ok(text) if !imports::is_imported(&newer, generated, &text) => {
@@ -49,6 +48,17 @@ pub fn drop_in(generated: &Path) -> Result<PathBuf> {
         }
         _ => Ok(newer),
     }
+}
+
+/// The drop-in that an `install` has left on this host, whether or not it is still imported.
+pub fn installed() -> Option<PathBuf> {
+    let mut paths = drop_ins(&configuration()?).into_iter();
+    paths.find(|path| path.exists())
+}
+
+fn drop_ins(generated: &Path) -> [PathBuf; 2] {
+    ["config-v3.toml.d", "config.toml.d"]
+        .map(|it| generated.with_file_name(it).join("agentrt.toml"))
 }
 
 /// For a release that takes no drop-in.

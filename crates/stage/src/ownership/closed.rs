@@ -37,7 +37,7 @@ impl Owners {
         Ok(mount)
     }
 
-    fn chown_closed_files(&mut self, image: &Root, inheritance: Inheritance) -> io::Result<()> {
+    fn chown_closed_files(&self, image: &Root, inheritance: Inheritance) -> io::Result<()> {
         let mut pending: VecDeque<_> = ALSO_SEARCHED
             .into_iter()
             .chain(["/"])
@@ -58,7 +58,7 @@ impl Owners {
                     continue;
                 }
                 if self.is_closed(&status, inheritance) {
-                    self.chown(directory.as_fd(), &name, &status, &path, self.user, false)?;
+                    self.chown(directory.as_fd(), &name, &status, self.user)?;
                 }
                 if is_directory(&status) {
                     pending.push_back(path);

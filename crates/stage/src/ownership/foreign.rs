@@ -113,23 +113,21 @@ impl Search<'_> {
         ours: Owner,
     ) -> io::Result<()> {
         if !is_directory(status) {
-            return self
-                .owners
-                .chown(directory, name, status, path, ours, false);
+            return self.owners.chown(directory, name, status, ours);
         }
         let top = self.image.handle(path)?;
-        // A home is not chowned however small it is, so that it is its user's even to a `docker cp` or a commit with no pause.
+        // A home is not chowned however small it is, so that it stays its user's in a committed image.
         if is_small(top.as_fd()) && !path.starts_with("/home") {
             return self
                 .owners
-                .chown_tree(top.as_fd(), path, ours, Extent::Everything)
+                .chown_tree(top.as_fd(), ours, Extent::Everything)
                 .map(drop);
         }
         let mount = mount::bind(&top, INERT)?;
         if self.mounts_left == 0 || !self.owners.swap(&mount, owner_of(status)) {
             return self
                 .owners
-                .chown_tree(top.as_fd(), path, ours, Extent::EnoughToInstall)
+                .chown_tree(top.as_fd(), ours, Extent::EnoughToInstall)
                 .map(drop);
         }
         self.mounts_left -= 1;

@@ -2,13 +2,10 @@
 //!
 //! An idmapped mount swaps the user with one owner. It costs nothing and changes no file, and what
 //! `docker cp` adds later is the user's too. Other owners' files are chowned, which on an overlay copies
-//! them. So are all, where the kernel refuses such a mount. A ledger keeps their owners, which come back
-//! whenever the workload stops.
+//! them. So are all, where the kernel refuses such a mount.
 
 mod closed;
 mod foreign;
-mod ledger;
-mod restore;
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, OsStr};
@@ -25,12 +22,11 @@ use agentrt_linux::idmap::{Owner, Swaps};
 use agentrt_linux::mount::{self, INERT};
 use agentrt_linux::{Root, tree};
 use rustix::fs::{
-    AtFlags, FileType, Mode, OFlags, Stat, XattrFlags, fstat, lsetxattr, openat, statat,
+    AtFlags, FileType, Gid, Mode, OFlags, Stat, Uid, XattrFlags, chownat, fstat, lsetxattr, openat,
+    statat,
 };
 
 use crate::{Report, Site};
-use ledger::{Entry, Ledger};
-pub use restore::{hand_over_again, restore_owners};
 
 /// A file is small up to this size, as settings and a package manager's records are.
 const SMALL_BYTES: i64 = 256 << 10;
@@ -40,13 +36,10 @@ const SHALLOW: usize = 2;
 pub(crate) struct Owners {
     user: Owner,
     root: Owner,
-    author: Owner,
     rootless: bool,
     /// Whether a chowned file keeps its owner for a pretended root to see.
     keeps_labels: bool,
     swaps: Swaps,
-    /// `None` if the layer is not an engine's, so that nobody can commit it.
-    ledger: Option<Ledger>,
 }
 
 /// How much is chowned where no idmapped mount can be had.
@@ -56,40 +49,17 @@ pub(crate) enum Extent {
     /// The directories, and the files that are private, or small and near the top. The others can still be
     /// read, removed and replaced.
     EnoughToInstall,
-    /// The files are only entered in the ledger, so that new ones can be told from them.
-    Nothing,
-}
-
-impl Extent {
-    fn includes(self, status: &Stat, depth: usize) -> bool {
-        match self {
-            Self::Everything => true,
-            Self::EnoughToInstall => {
-                is_directory(status)
-                    || status.st_mode & 0o004 == 0
-                    || depth <= SHALLOW && status.st_size <= SMALL_BYTES
-            }
-            Self::Nothing => false,
-        }
-    }
 }
 
 impl Owners {
-    /// Also hands over again what an earlier start of the container did.
-    pub fn new(site: &Site<'_>, image: &Root) -> io::Result<Self> {
-        let ledger = site.ledger.map(|it| Ledger::open(it, image)).transpose()?;
-        if let Some(ledger) = &ledger {
-            restore::give_to_holders(image, ledger)?;
-        }
-        Ok(Self {
+    pub fn new(site: &Site<'_>) -> Self {
+        Self {
             user: site.owner,
             root: site.root,
-            author: site.author,
             rootless: site.rootless,
             keeps_labels: site.plan.is_image_writable(),
             swaps: Swaps::default(),
-            ledger,
-        })
+        }
     }
 
     /// A detached, writable bind of `directory`, which the container calls `name`.
@@ -114,9 +84,9 @@ impl Owners {
         // A place for work goes to the user outright. A large prefix is spared the copying, but for its odd files.
         let is_chowned = is_mixed && extent == Extent::Everything || !self.swap(&mount, commonest);
         let changed = if is_chowned {
-            self.chown_tree(directory, name, self.user, extent)?
+            self.chown_tree(directory, self.user, extent)?
         } else if is_mixed {
-            self.chown_tree(directory, name, commonest, extent)?
+            self.chown_tree(directory, commonest, extent)?
         } else {
             0
         };
@@ -129,43 +99,22 @@ impl Owners {
         Ok(mount)
     }
 
-    /// An idmapped mount stores new files as their directory's owner's. If `directory` is one like /tmp, this sees
-    /// to it that they end up the author's.
-    pub fn keep_authorship(&mut self, directory: BorrowedFd<'_>, name: &Path) -> io::Result<()> {
-        let top = fstat(directory)?;
-        if is_shared(&top) && top.st_uid != self.author.0 {
-            self.chown_tree(directory, name, owner_of(&top), Extent::Nothing)?;
-        }
-        Ok(())
-    }
-
     /// Whether the detached `mount` now shows the files of `stored` as the user's.
     fn swap(&mut self, mount: impl AsFd, stored: Owner) -> bool {
         stored.0 == self.user.0
             || !self.rootless && self.swaps.apply(mount, stored, self.user).is_ok()
     }
 
-    /// `top` is at `path` in the image. Returns how many files it changed.
-    fn chown_tree(
-        &mut self,
-        top: BorrowedFd<'_>,
-        path: &Path,
-        to: Owner,
-        extent: Extent,
-    ) -> io::Result<usize> {
+    /// Returns how many files it changed.
+    fn chown_tree(&self, top: BorrowedFd<'_>, to: Owner, extent: Extent) -> io::Result<usize> {
         let mut changed = 0;
-        let mut path = path.to_owned();
-        let mut path_depth = 0;
         let mut give = |directory: BorrowedFd<'_>, name: &CStr, status: &Stat, depth| {
-            if depth > 0 {
-                (depth..=path_depth).for_each(|_| _ = path.pop());
-                path.push(OsStr::from_bytes(name.to_bytes()));
-                path_depth = depth;
-            }
-            if status.st_uid == to.0 {
-                self.record(&path, status, owner_of(status), true)?;
-            } else if extent.includes(status, depth) {
-                self.chown(directory, name, status, &path, to, true)?;
+            let is_needed = extent == Extent::Everything
+                || is_directory(status)
+                || status.st_mode & 0o004 == 0
+                || depth <= SHALLOW && status.st_size <= SMALL_BYTES;
+            if status.st_uid != to.0 && is_needed {
+                self.chown(directory, name, status, to)?;
                 changed += 1;
             }
             Ok(())
@@ -175,64 +124,26 @@ impl Owners {
         Ok(changed)
     }
 
-    /// `status` is that of the entry `name` of `directory`, which is at `path`. `is_walked` says whether all that
-    /// is beneath it will be seen too.
+    /// `status` is that of the entry `name` of `directory`.
     fn chown(
-        &mut self,
+        &self,
         directory: BorrowedFd<'_>,
         name: &CStr,
         status: &Stat,
-        path: &Path,
         to: Owner,
-        is_walked: bool,
     ) -> io::Result<()> {
         self.label(directory, name, status);
         // Root's own file keeps a group such as ssl-cert, by which programs judge it.
         let keeps_group =
             self.keeps_labels && status.st_uid == self.root.0 && status.st_gid != self.root.1;
-        let holder = (to.0, if keeps_group { status.st_gid } else { to.1 });
-        self.record(path, status, holder, is_walked)?;
-        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let file = openat(directory, name, flags, Mode::empty())?;
-        restore::set_owner(file.as_fd(), status, holder)
-    }
-
-    /// Enters in the ledger that the file at `path` is `holder`'s from now on.
-    fn record(
-        &mut self,
-        path: &Path,
-        status: &Stat,
-        holder: Owner,
-        is_walked: bool,
-    ) -> io::Result<()> {
-        let Some(ledger) = &mut self.ledger else {
-            return Ok(());
-        };
-        let earlier = ledger.get(path).filter(|it| it.holder.0 == status.st_uid);
-        let owner = earlier.map_or(owner_of(status), |it| it.owner);
-        let heir = if is_shared(status) {
-            self.author
-        } else if owner.0 == self.root.0 && status.st_mode & 0o2000 == 0 {
-            self.root
-        } else {
-            owner
-        };
-        // The holder's own files need a record only where they would be taken for new ones.
-        let parent = path.parent().and_then(|it| ledger.get(it));
-        let mut concerned = [Some(owner), Some(heir), parent.and_then(|it| it.heir)].into_iter();
-        if ledger.get(path).is_none() && concerned.all(|it| it.is_none_or(|it| it.0 == holder.0)) {
-            return Ok(());
-        }
-        let entry = Entry {
-            owner,
-            holder,
-            heir: is_walked.then_some(heir),
-        };
-        match ledger.record(path, entry) {
-            // The container runs all the same, and `pause` and `delete` say what they could not restore.
-            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => Ok(()),
-            recorded => recorded,
-        }
+        let gid = (!keeps_group).then_some(Gid::from_raw(to.1));
+        Ok(chownat(
+            directory,
+            name,
+            Some(Uid::from_raw(to.0)),
+            gid,
+            AtFlags::SYMLINK_NOFOLLOW,
+        )?)
     }
 
     /// Keeps the owner of the entry `name` of `directory` where a pretended root sees it.
@@ -254,11 +165,6 @@ fn is_directory(status: &Stat) -> bool {
     FileType::from_raw_mode(status.st_mode) == FileType::Directory
 }
 
-/// Whether it is a directory in which every user may make files.
-fn is_shared(status: &Stat) -> bool {
-    is_directory(status) && status.st_mode & 0o002 != 0
-}
-
 /// Of `directory`, which belongs to `top`, and its entries. Also returns whether they have several.
 fn commonest_owner(directory: BorrowedFd<'_>, top: Owner) -> io::Result<(Owner, bool)> {
     let mut counts = BTreeMap::from([(top.0, (1, top))]);
@@ -275,8 +181,11 @@ fn commonest_owner(directory: BorrowedFd<'_>, top: Owner) -> io::Result<(Owner, 
     Ok((commonest.map_or(top, |(_, owner)| *owner), counts.len() > 1))
 }
 
-pub(crate) fn set_mode(file: impl AsFd, mode: u32) -> io::Result<()> {
-    fs::set_permissions(proc_path(&file), fs::Permissions::from_mode(mode & 0o7777))
+pub(crate) fn set_mode(directory: impl AsFd, mode: u32) -> io::Result<()> {
+    fs::set_permissions(
+        proc_path(&directory),
+        fs::Permissions::from_mode(mode & 0o7777),
+    )
 }
 
 /// The entries of the directory `path` of `image`, which is returned too. Anything else has none.
