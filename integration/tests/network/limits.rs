@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{Read, Write};
 
 use agentrt_integration::mock::{Site, Tcp, trusting_toolbox};
-use agentrt_integration::{Container, Profile, is_gvisor, json, sh};
+use agentrt_integration::{Container, Profile, is_gvisor, json, patience, sh};
 
 use crate::python;
 
@@ -146,12 +146,14 @@ def request(host):
 for _ in range(1100):
     request(sys.argv[2]).close()
 assert "200" in ask(proxy())
-print({client.makefile().readline() for client in [request(sys.argv[1]) for _ in range(1000)]})
+print({client.makefile().readline() for client in [request(sys.argv[1]) for _ in range(int(sys.argv[3]))]})
 "#;
+    // The gate serves 512 at once, and the others may wait for 10 s. A slower machine serves fewer in that time.
+    let burst = 512 + 488 / patience(1).as_secs();
     let answers = python(
         &sealed,
         &format!("{PRELUDE}{program}"),
-        &[&slow.name, &hung.name],
+        &[&slow.name, &hung.name, &burst.to_string()],
     );
     assert_eq!(answers.ok(), r"{'HTTP/1.1 200 OK\n'}");
     assert!(hung.connections() >= 512);
