@@ -22,6 +22,8 @@ pub fn build_image(dockerfile: &str) -> String {
     let (context, name) = (Scratch::new(), unique("lab.test/image"));
     context.write("Dockerfile", dockerfile);
     docker(["build", "--network=none", "-t", &name, context.str()])
+        // Podman's own limits can be above the host's.
+        .args(["--ulimit=nofile=4096", "--ulimit=nproc=4096"])
         .env("DOCKER_BUILDKIT", "0")
         .ok();
     name

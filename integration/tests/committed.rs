@@ -5,16 +5,18 @@
 
 use std::sync::LazyLock;
 
-use agentrt_integration::{BUSYBOX, Container, Engine, Profile, Run, build_image, docker, unique};
+use agentrt_integration::{
+    BUSYBOX, Container, Engine, Profile, Run, Scratch, build_image, docker, unique,
+};
 
 /// `/app` has several owners, so it is chowned on every kernel. The last is the sandbox user's own number.
 static IMAGE: LazyLock<String> = LazyLock::new(|| {
     build_image(&format!(
         r#"FROM {BUSYBOX}
-RUN mkdir -p /app/theirs /app/shared /var/lib/service /opt/env/bin /opt/env/a/b /var/tmp && cd /app \
- && touch edited setuid theirs/old sandboxs /tmp/old /var/lib/service/data /opt/env/pyvenv.cfg && ln -s edited link \
- && chown -R 1000:1001 theirs && chown -R 70:71 /var/lib/service && chown 0:50 shared && chown 65532:65532 sandboxs \
- && chmod 4755 setuid && chmod 2775 shared && chmod 1777 /var/tmp \
+RUN mkdir -p /app/theirs /app/shared /app/gone /var/lib/service /opt/env/bin /opt/env/a/b /var/tmp /srv/cache && cd /app \
+ && touch edited moved setuid theirs/old sandboxs /tmp/old /srv/cache/old /var/lib/service/data /opt/env/pyvenv.cfg && ln -s edited link \
+ && chown -R 1000:1001 theirs moved gone && chown -R 70:71 /var/lib/service && chown 0:50 shared && chown 65532:65532 sandboxs \
+ && chmod 4755 setuid && chmod 2775 shared && chmod 1777 /var/tmp /srv/cache && chmod 666 /srv/cache/old \
  && printf '#!/bin/sh\n' >/private && chmod 700 /private
 ENV PATH=/opt/env/bin:/bin
 WORKDIR /app"#
@@ -22,13 +24,14 @@ WORKDIR /app"#
 });
 
 const WORK: &str = "echo a >>edited && mkdir -p new/deep && touch new/deep/file shared/file /tmp/file ~/file \
-    && ln -sf /etc/passwd new/link && touch /opt/env/a/b/large && truncate -s 1M /opt/env/a/b/large";
+    && ln -sf /etc/passwd new/link && touch /opt/env/a/b/large && truncate -s 1M /opt/env/a/b/large \
+    && ln theirs/old linked && mv moved renamed && rmdir gone && mkdir gone && echo a >>sandboxs";
 
-/// Each of the `places` in an image that is made of the container `name`, with all that is in it.
-fn committed(name: &str, places: &str) -> String {
+/// What `find` picks with these `arguments` in an image that is made of the container `name`.
+fn committed(name: &str, arguments: &str) -> String {
     let image = unique("lab.test/committed");
     docker(["commit", "--pause=true", name, &image]).ok();
-    let list = format!("find {places} | sort | xargs stat -c '%n %u:%g %a'");
+    let list = format!("find {arguments} | sort | xargs stat -c '%n %u:%g %a'");
     let as_root = Run::image(&image).control().flags(["--user=0"]);
     as_root.sh(&list).ok()
 }
@@ -56,6 +59,19 @@ fn a_stopped_container_has_the_owners_that_runc_gives() {
 }
 
 #[test]
+fn a_writable_image_keeps_nothing_of_the_sandbox_users() {
+    let scratch = Scratch::new();
+    let run = Run::image(&IMAGE).volume(scratch.write("file", ""), "/etc/mounted");
+    let ended = run.profile(&Profile::new("extends = 'coding'")).sh(WORK);
+    ended.ok();
+    let its_own = r"/ -xdev \( -user 65532 -o -group 65532 \)";
+    assert_eq!(
+        committed(&ended.container.name, its_own),
+        "/app/sandboxs 65532:65532 644"
+    );
+}
+
+#[test]
 fn work_goes_on_after_a_commit_and_after_a_restart() {
     const MORE: &str =
         "echo b | tee -a edited theirs/old new/deep/file /opt/env/a/b/large /tmp/file >/dev/null";
@@ -79,13 +95,26 @@ fn work_goes_on_after_a_commit_and_after_a_restart() {
 }
 
 #[test]
-fn a_new_file_is_its_directorys_owners_or_in_tmp_its_authors() {
-    let ended = Run::image(&IMAGE)
-        .flags(["--user=1234:1235"])
-        .sh("touch theirs/new /tmp/new");
-    ended.ok();
+fn a_new_file_is_its_directorys_owners_unless_everybody_may_write_there() {
+    let after = |flags: [&str; 2], script: &str, places: &str| {
+        let ended = Run::image(&IMAGE).flags(flags).sh(script);
+        ended.ok();
+        committed(&ended.container.name, &format!("{places} -type f"))
+    };
     assert_eq!(
-        committed(&ended.container.name, "/tmp /app/theirs/new"),
-        "/app/theirs/new 1000:1001 644\n/tmp 0:0 1777\n/tmp/new 1234:1235 644\n/tmp/old 0:0 644"
+        after(
+            ["--user=1234", "--workdir=/app"],
+            "touch theirs/new /tmp/new",
+            "/tmp /app/theirs/new"
+        ),
+        "/app/theirs/new 1000:1001 644\n/tmp/new 1234:0 644\n/tmp/old 0:0 644"
+    );
+    assert_eq!(
+        after(
+            ["--user=1234:1235", "--workdir=/srv"],
+            "touch cache/new && echo a >>cache/old",
+            "/srv"
+        ),
+        "/srv/cache/new 1234:1235 644\n/srv/cache/old 0:0 666"
     );
 }

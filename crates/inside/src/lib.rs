@@ -40,6 +40,14 @@ pub fn owner_label(uid: u32, gid: u32) -> Vec<u8> {
     [uid.to_ne_bytes(), gid.to_ne_bytes()].concat()
 }
 
+/// The uid and gid in a value of [`OWNER_ATTRIBUTE`].
+pub fn labelled_owner(label: &[u8]) -> Option<(u32, u32)> {
+    match label.as_chunks() {
+        ([uid, gid], []) => Some((u32::from_ne_bytes(*uid), u32::from_ne_bytes(*gid))),
+        _ => None,
+    }
+}
+
 pub enum File {
     Content(Vec<u8>),
     Link(&'static str),

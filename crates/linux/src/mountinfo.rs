@@ -3,7 +3,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// One line. Nothing is decoded until it is asked for.
 pub struct Mount<'a>(Vec<&'a [u8]>);
@@ -49,6 +49,15 @@ impl Mount<'_> {
             .find_map(|option| option.strip_prefix(key.as_bytes()))
             .map(unescape)
     }
+}
+
+/// The upper directory of the overlay that is mounted at `rootfs`.
+pub fn upper_layer(rootfs: &Path) -> Option<PathBuf> {
+    let table = std::fs::read("/proc/self/mountinfo").ok()?;
+    let mount = parse(&table).rfind(|mount| mount.point() == rootfs)?;
+    mount
+        .path_option("upperdir=")
+        .filter(|upper| upper.is_absolute() && upper.is_dir())
 }
 
 /// White space and backslashes are written as a backslash and three octal digits.

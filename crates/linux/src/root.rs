@@ -128,7 +128,7 @@ impl Root {
     }
 
     /// Opens the resolved `path`, first making it and its parents where they are missing. `made`
-    /// sees each new directory, as its parent and its name.
+    /// sees each new file and directory, as its parent and its name.
     pub fn make(
         &self,
         path: &Path,
@@ -143,7 +143,6 @@ impl Root {
         let parent = self.make(parent, true, made)?;
         if is_directory {
             mkdirat(&parent, name, Mode::from_raw_mode(0o755))?;
-            made(parent.as_fd(), name)?;
         } else {
             openat(
                 &parent,
@@ -152,6 +151,7 @@ impl Root {
                 Mode::from_raw_mode(0o644),
             )?;
         }
+        made(parent.as_fd(), name)?;
         self.handle(path)
     }
 

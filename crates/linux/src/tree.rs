@@ -33,6 +33,15 @@ pub fn walk(
 /// As [`walk`], and `visit` also gets the depth, which is 1 for the entries of `top`.
 pub fn walk_with_depth(
     top: BorrowedFd<'_>,
+    visit: impl FnMut(BorrowedFd<'_>, &CStr, &Stat, usize) -> io::Result<()>,
+) -> io::Result<()> {
+    walk_down_to(top, usize::MAX, visit)
+}
+
+/// As [`walk_with_depth`], and leaves out what lies below the depth `deepest`.
+pub fn walk_down_to(
+    top: BorrowedFd<'_>,
+    deepest: usize,
     mut visit: impl FnMut(BorrowedFd<'_>, &CStr, &Stat, usize) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut levels = vec![open(top, c".")?];
@@ -56,7 +65,7 @@ pub fn walk_with_depth(
             status => status?,
         };
         visit(directory.as_fd(), name, &status, depth)?;
-        if FileType::from_raw_mode(status.st_mode) == FileType::Directory {
+        if FileType::from_raw_mode(status.st_mode) == FileType::Directory && depth < deepest {
             match open(directory, name) {
                 Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::XDEV) => {}
                 Ok(_) if levels.len() >= MAX_DEPTH => return Err(Errno::LOOP.into()),

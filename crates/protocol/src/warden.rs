@@ -125,8 +125,15 @@ pub enum FromWarden {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EngineLayer {
     pub rootfs: PathBuf,
-    /// The list of the files that were chowned. It is in the session, as it must outlast a restart.
-    pub ledger: PathBuf,
+    pub rootless: bool,
+    /// The uid and gid of the image's root. These three are as the runtime numbers them.
+    pub root: (u32, u32),
+    /// The sandbox user's.
+    pub user: (u32, u32),
+    /// Those that the engine asked for, which the workload's files would have under runc.
+    pub author: (u32, u32),
+    /// Whether the owners that a pretended root has set become true.
+    pub has_labels: bool,
 }
 
 /// Where a container's writes end up, for `limits.disk`.

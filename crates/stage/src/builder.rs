@@ -42,8 +42,13 @@ pub(crate) fn build(
     stage.at("mount on", site.stage)?;
 
     let mut report = Report::default();
-    let mut owners = Owners::new(site);
     let image = rootfs::open(site, &mut report)?;
+    // An earlier start's stop has given the files their owners back.
+    site.engine_layer
+        .map(ownership::hand_over_again)
+        .transpose()?;
+    let mut owners =
+        Owners::new(site, &image).at("give the sandbox user the files in", site.rootfs)?;
     let top = Path::new("/");
     let root = match site.plan.is_image_writable() {
         true => owners.give_directory(image.as_fd(), top, extent(site, top), &mut report),
@@ -248,7 +253,7 @@ impl<'a> Builder<'a> {
             .map(|(_, kind)| *kind)
     }
 
-    /// Opens `target`, and makes it if it is missing. Directories made in a writable place are the
+    /// Opens `target`, and makes it if it is missing. What is made in a writable place is the
     /// user's: `-v cache:/root/.cache/pip` must not cost it the rest of `~/.cache`.
     fn mount_point(&self, target: &Path, is_directory: bool) -> io::Result<OwnedFd> {
         let (uid, gid) = self.site.owner;

@@ -23,7 +23,7 @@ use agentrt_linux::cgroup::Cgroup;
 use agentrt_linux::{Context, mount};
 use agentrt_policy::credential::Detector;
 use agentrt_protocol::Event;
-use agentrt_protocol::warden::MaskedDirectory;
+use agentrt_protocol::warden::{EngineLayer, MaskedDirectory};
 use agentrt_workspace::Worktree;
 
 pub use error::{Error, Result};
@@ -35,10 +35,8 @@ pub use rootfs::{is_disposable, try_overlay};
 pub struct Site<'a> {
     pub plan: &'a MountPlan,
     pub rootfs: &'a Path,
-    /// Whether the rootfs may be written: it goes with the container.
-    pub rootfs_is_disposable: bool,
-    /// For such a rootfs, where to list the owners of the files that are chowned.
-    pub ledger: Option<&'a Path>,
+    /// The same, if it goes with the container, and so may be written.
+    pub engine_layer: Option<&'a EngineLayer>,
     /// An existing directory, to mount on.
     pub stage: &'a Path,
     /// For the layers that are thrown away. It need not exist.
@@ -65,8 +63,6 @@ pub struct Site<'a> {
     pub owner: (u32, u32),
     /// The image's root, as we number it.
     pub root: (u32, u32),
-    /// The user that the engine asked for, as the image numbers it. It would own the workload's files under runc.
-    pub author: (u32, u32),
     /// The sandbox user, as the workload numbers it.
     pub user: (u32, u32),
     pub cwd: &'a Path,

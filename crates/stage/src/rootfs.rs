@@ -42,7 +42,7 @@ pub fn is_disposable(rootfs: &Path, bundle: &Path, engine: Engine) -> bool {
 /// The rootfs, attached somewhere in our namespace, and safe to write to.
 pub(crate) fn open(site: &Site<'_>, report: &mut Report) -> Result<Root, Error> {
     let rootfs = Root::open(site.rootfs).at("open", site.rootfs)?;
-    if site.rootfs_is_disposable {
+    if site.engine_layer.is_some() {
         return Ok(rootfs);
     }
     let store = site.scratch.join("rootfs");

@@ -65,18 +65,25 @@ fn nothing_pretended_reaches_the_host() {
 }
 
 #[test]
-fn a_committed_image_runs_elsewhere_without_a_word() {
-    let ended = under("benchmark", &Run::image(DEBIAN)).sh("useradd dev");
-    ended.ok();
-    let image = unique("lab.test/committed");
-    docker(["commit", &ended.container.name, &image]).ok();
-    let elsewhere = Run::image(&image)
-        .control()
-        .sh("su - dev -c 'id -un' 2>/dev/null; stat -c %U /etc/passwd");
-    assert_eq!(
-        (elsewhere.ok(), elsewhere.stderr.as_str()),
-        ("dev\nroot".into(), "")
-    );
+fn a_committed_image_runs_elsewhere_with_the_pretended_owners_and_without_a_word() {
+    const LOOK: &str = "su - dev -c 'id -un; touch ~/new'
+        stat -c '%n %u:%g %a' /etc/passwd /etc/shadow /home/dev/* /usr/given /usr/given/* /usr/bin/passwd /usr/bin/chage";
+    let elsewhere = |run: &Run| {
+        let container = run.start();
+        let give_away = "useradd -m dev && su dev -c 'touch ~/own' && mkdir /home/dev/roots \
+            && install -d -o 7 -g 8 /usr/given && install -g 42 -m 2755 /bin/true /usr/given/program";
+        container.exec(give_away).ok();
+        container.docker(&["restart", "-t", "0"]).ok();
+        container.exec("mkdir /usr/given/later").ok();
+        let image = unique("lab.test/committed");
+        docker(["commit", &container.name, &image]).ok();
+        let looked = Run::image(&image).control().sh(LOOK);
+        (looked.ok(), looked.stderr.clone())
+    };
+    let run = Run::image(DEBIAN);
+    let expected = elsewhere(&run.control());
+    assert!(expected.0.contains("/usr/given 7:8"), "{expected:?}");
+    assert_eq!(elsewhere(&under("benchmark", &run)), expected);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! `create`: from a bundle to a container whose command waits for `start`.
 
+mod layer;
 mod plan;
 mod warden;
 

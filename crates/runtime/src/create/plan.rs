@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use agentrt_harden::Engine;
 use agentrt_linux::cgroup::Cgroup;
-use agentrt_linux::idmap::Owner;
 use agentrt_linux::{Context, file, tree};
 use agentrt_policy::credential::Detector;
 use agentrt_protocol::warden::EngineLayer;
@@ -16,6 +15,7 @@ use agentrt_stage::{Layer, Report, Site, StagedRoot};
 use oci_spec::runtime::{ContainerState, Hooks};
 use tracing::debug;
 
+use super::layer;
 use super::warden::Warden;
 use crate::bundle::Bundle;
 use crate::cgroup::Placement;
@@ -28,8 +28,6 @@ use crate::{files, gate, guide, hooks, trust};
 
 /// In a session's directory: what its secrets' placeholders are derived from.
 const SALT: &str = "salt";
-/// There too: the true owners of the image's files that were chowned.
-const LEDGER: &str = "owners";
 
 pub(super) struct Plan<'a> {
     pub dir: &'a StateDir,
@@ -42,8 +40,8 @@ pub(super) struct Plan<'a> {
     pub network: Network,
     /// Whether the session had an earlier start.
     pub is_restart: bool,
-    /// Whether the rootfs may be written: it goes with the container.
-    pub rootfs_is_disposable: bool,
+    /// The rootfs, if it goes with the container, and so may be written.
+    pub engine_layer: Option<EngineLayer>,
 }
 
 impl<'a> Plan<'a> {
@@ -109,17 +107,17 @@ impl<'a> Plan<'a> {
             annotations: bundle.annotations(),
             network: Network::set_up(&prepared, joined, pending_pair)?,
             is_restart: earlier.is_some(),
-            rootfs_is_disposable: agentrt_stage::is_disposable(
-                &prepared.rootfs,
-                &bundle.dir,
-                prepared.caller.engine,
-            ),
+            engine_layer: layer::of(bundle, &prepared),
             prepared,
             session,
             placement,
         };
         // From here on things are made outside the state directory, so `delete` must be able to find them.
-        let claim = Claim::new(plan.placement.clone(), plan.scratch(), plan.engine_layer());
+        let claim = Claim::new(
+            plan.placement.clone(),
+            plan.scratch(),
+            plan.engine_layer.clone(),
+        );
         dir.write_claim(&claim)?;
         Ok((plan, warden))
     }
@@ -157,22 +155,13 @@ impl<'a> Plan<'a> {
         let loans = hardened.process().loans().iter();
         let detector =
             Detector::new(loans.map(|loan| (loan.value.as_str(), loan.placeholder.as_str())));
-        let context = hardened.context();
-        let owner = context.outside_user(process.user());
-        // Without root, the image's root is the caller, whatever the workload calls it.
-        let root = match context.outside_uid(0).zip(context.outside_gid(0)) {
-            Some(root) if !self.prepared.rootless => root,
-            _ => (0, 0),
-        };
-        let layer = self.engine_layer();
         let sysfs = self.network.sysfs.as_ref().map(AsFd::as_fd);
         let layout = self.prepared.caller.layout.as_ref();
         let workspace = layout.and_then(|it| it.workspace.as_ref());
         Ok(agentrt_stage::stage(&Site {
             plan: hardened.mounts(),
             rootfs: &self.prepared.rootfs,
-            rootfs_is_disposable: self.rootfs_is_disposable,
-            ledger: layer.as_ref().map(|it| it.ledger.as_path()),
+            engine_layer: self.engine_layer.as_ref(),
             stage: &stage,
             scratch: &scratch,
             session_dir: self.session.dir(),
@@ -191,9 +180,8 @@ impl<'a> Plan<'a> {
             own_program: self.prepared.caller.wrapper.first().map(Path::new),
             rootless: self.prepared.rootless,
             label: hardened.mount_label(),
-            owner: (owner.uid(), owner.gid()),
-            root,
-            author: self.author(root, (owner.uid(), owner.gid())),
+            owner: layer::sandbox_user(&self.prepared),
+            root: layer::images_root(&self.prepared),
             user: (process.user().uid(), process.user().gid()),
             cwd: process.cwd(),
             sysfs,
@@ -274,31 +262,6 @@ impl<'a> Plan<'a> {
             Some(joined) => joined.socket.clone(),
             None => self.dir.socket(),
         }
-    }
-
-    /// Who would own the workload's files under runc, given the image's `root` and the `sandbox_user`.
-    fn author(&self, root: Owner, sandbox_user: Owner) -> Owner {
-        let spec = &self.bundle.spec;
-        let asked = spec.process().as_ref().map(|it| it.user());
-        let is_mapped = spec.linux().as_ref().is_some_and(|linux| {
-            linux
-                .uid_mappings()
-                .as_ref()
-                .is_some_and(|it| !it.is_empty())
-        });
-        match asked.filter(|user| user.uid() != 0) {
-            None => root,
-            // Without root, the sandbox user is the caller, whoever was asked for.
-            Some(user) if self.prepared.rootless && !is_mapped => (user.uid(), user.gid()),
-            Some(_) => sandbox_user,
-        }
-    }
-
-    pub fn engine_layer(&self) -> Option<EngineLayer> {
-        self.rootfs_is_disposable.then(|| EngineLayer {
-            rootfs: self.prepared.rootfs.clone(),
-            ledger: self.session.dir().join(LEDGER),
-        })
     }
 
     /// For the layers that are thrown away with the container.

@@ -92,7 +92,8 @@ impl Warden {
             masked: staged.masked,
             // Podman lets a commit come between a container's exit and its `delete`.
             restore_at_exit: plan
-                .engine_layer()
+                .engine_layer
+                .clone()
                 .filter(|_| plan.prepared.caller.engine == Engine::Podman),
             backend,
         });
@@ -211,7 +212,7 @@ fn network_setup(plan: &Plan<'_>) -> Result<NetworkSetup> {
 fn disk(plan: &Plan<'_>, uppers: Vec<PathBuf>) -> Disk {
     let mut writable = Vec::new();
     // A rootfs that is not the engine's takes its writes in one of the upper layers.
-    if plan.rootfs_is_disposable {
+    if plan.engine_layer.is_some() {
         let mounts = plan.prepared.hardened.mounts().mounts.iter();
         writable.extend(
             mounts

@@ -37,7 +37,7 @@ impl Owners {
         Ok(mount)
     }
 
-    fn chown_closed_files(&self, image: &Root, inheritance: Inheritance) -> io::Result<()> {
+    fn chown_closed_files(&mut self, image: &Root, inheritance: Inheritance) -> io::Result<()> {
         let mut pending: VecDeque<_> = ALSO_SEARCHED
             .into_iter()
             .chain(["/"])

@@ -116,7 +116,7 @@ impl Search<'_> {
             return self.owners.chown(directory, name, status, ours);
         }
         let top = self.image.handle(path)?;
-        // A home is not chowned however small it is, so that it stays its user's in a committed image.
+        // A home is not chowned however small it is, so that it is its user's even in a commit without a pause.
         if is_small(top.as_fd()) && !path.starts_with("/home") {
             return self
                 .owners

@@ -2,10 +2,13 @@
 //!
 //! An idmapped mount swaps the user with one owner. It costs nothing and changes no file, and what
 //! `docker cp` adds later is the user's too. Other owners' files are chowned, which on an overlay copies
-//! them. So are all, where the kernel refuses such a mount.
+//! them. So are all, where the kernel refuses such a mount. Each keeps its owner in a mark, and gets it
+//! back whenever the workload stops.
 
 mod closed;
 mod foreign;
+mod marks;
+mod restore;
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, OsStr};
@@ -22,11 +25,12 @@ use agentrt_linux::idmap::{Owner, Swaps};
 use agentrt_linux::mount::{self, INERT};
 use agentrt_linux::{Root, tree};
 use rustix::fs::{
-    AtFlags, FileType, Gid, Mode, OFlags, Stat, Uid, XattrFlags, chownat, fstat, lsetxattr, openat,
-    statat,
+    AtFlags, FileType, Mode, OFlags, Stat, XattrFlags, fstat, lsetxattr, openat, statat,
 };
 
 use crate::{Report, Site};
+use marks::{Mark, Marks};
+pub use restore::{hand_over_again, restore_owners};
 
 /// A file is small up to this size, as settings and a package manager's records are.
 const SMALL_BYTES: i64 = 256 << 10;
@@ -40,6 +44,10 @@ pub(crate) struct Owners {
     /// Whether a chowned file keeps its owner for a pretended root to see.
     keeps_labels: bool,
     swaps: Swaps,
+    /// The top of the layer, if that is an engine's. No other can be committed.
+    layer: Option<Root>,
+    /// `None` until they are needed, which spares most containers the search for them at the end.
+    marks: Option<Marks>,
 }
 
 /// How much is chowned where no idmapped mount can be had.
@@ -52,14 +60,32 @@ pub(crate) enum Extent {
 }
 
 impl Owners {
-    pub fn new(site: &Site<'_>) -> Self {
-        Self {
+    pub fn new(site: &Site<'_>, image: &Root) -> io::Result<Self> {
+        let mut owners = Self {
             user: site.owner,
             root: site.root,
             rootless: site.rootless,
             keeps_labels: site.plan.is_image_writable(),
             swaps: Swaps::default(),
+            layer: None,
+            marks: None,
+        };
+        if let Some(layer) = site.engine_layer {
+            owners.layer = Some(image.as_fd().try_clone_to_owned()?.into());
+            owners.marks = Marks::of(image, site.rootless)?;
+            // An idmapped mount changes no file, but stores new ones under another owner than these should have.
+            if layer.has_labels || layer.author != layer.root {
+                owners.marks()?;
+            }
         }
+        Ok(owners)
+    }
+
+    fn marks(&mut self) -> io::Result<Option<&Marks>> {
+        if let (None, Some(layer)) = (&self.marks, &self.layer) {
+            self.marks = Some(Marks::begin(layer, self.rootless)?);
+        }
+        Ok(self.marks.as_ref())
     }
 
     /// A detached, writable bind of `directory`, which the container calls `name`.
@@ -106,7 +132,7 @@ impl Owners {
     }
 
     /// Returns how many files it changed.
-    fn chown_tree(&self, top: BorrowedFd<'_>, to: Owner, extent: Extent) -> io::Result<usize> {
+    fn chown_tree(&mut self, top: BorrowedFd<'_>, to: Owner, extent: Extent) -> io::Result<usize> {
         let mut changed = 0;
         let mut give = |directory: BorrowedFd<'_>, name: &CStr, status: &Stat, depth| {
             let is_needed = extent == Extent::Everything
@@ -126,7 +152,7 @@ impl Owners {
 
     /// `status` is that of the entry `name` of `directory`.
     fn chown(
-        &self,
+        &mut self,
         directory: BorrowedFd<'_>,
         name: &CStr,
         status: &Stat,
@@ -136,14 +162,17 @@ impl Owners {
         // Root's own file keeps a group such as ssl-cert, by which programs judge it.
         let keeps_group =
             self.keeps_labels && status.st_uid == self.root.0 && status.st_gid != self.root.1;
-        let gid = (!keeps_group).then_some(Gid::from_raw(to.1));
-        Ok(chownat(
-            directory,
-            name,
-            Some(Uid::from_raw(to.0)),
-            gid,
-            AtFlags::SYMLINK_NOFOLLOW,
-        )?)
+        let holder = (to.0, if keeps_group { status.st_gid } else { to.1 });
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let file = openat(directory, name, flags, Mode::empty())?;
+        if let Some(marks) = self.marks()? {
+            // An earlier start may have given it to another sandbox user.
+            let earlier = marks.read(file.as_fd());
+            let earlier = earlier.filter(|it| it.holder.0 == status.st_uid);
+            let owner = earlier.map_or(owner_of(status), |it| it.owner);
+            marks.write(file.as_fd(), Mark { owner, holder })?;
+        }
+        marks::set_owner(file.as_fd(), status, holder)
     }
 
     /// Keeps the owner of the entry `name` of `directory` where a pretended root sees it.
@@ -165,6 +194,10 @@ fn is_directory(status: &Stat) -> bool {
     FileType::from_raw_mode(status.st_mode) == FileType::Directory
 }
 
+fn is_regular(status: &Stat) -> bool {
+    FileType::from_raw_mode(status.st_mode) == FileType::RegularFile
+}
+
 /// Of `directory`, which belongs to `top`, and its entries. Also returns whether they have several.
 fn commonest_owner(directory: BorrowedFd<'_>, top: Owner) -> io::Result<(Owner, bool)> {
     let mut counts = BTreeMap::from([(top.0, (1, top))]);
@@ -181,11 +214,8 @@ fn commonest_owner(directory: BorrowedFd<'_>, top: Owner) -> io::Result<(Owner, 
     Ok((commonest.map_or(top, |(_, owner)| *owner), counts.len() > 1))
 }
 
-pub(crate) fn set_mode(directory: impl AsFd, mode: u32) -> io::Result<()> {
-    fs::set_permissions(
-        proc_path(&directory),
-        fs::Permissions::from_mode(mode & 0o7777),
-    )
+pub(crate) fn set_mode(file: impl AsFd, mode: u32) -> io::Result<()> {
+    fs::set_permissions(proc_path(&file), fs::Permissions::from_mode(mode & 0o7777))
 }
 
 /// The entries of the directory `path` of `image`, which is returned too. Anything else has none.

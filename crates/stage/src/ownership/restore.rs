@@ -1,213 +1,313 @@
-//! Undoes the chowns while the workload is stopped or paused, which is when an engine commits its layer.
+//! Gives files their true owners while the workload is stopped or paused, which is when an engine commits its layer.
 
-use std::fs::File;
+use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use agentrt_linux::fd::proc_path;
+use agentrt_inside::{OWNER_ATTRIBUTE, labelled_owner};
 use agentrt_linux::idmap::Owner;
-use agentrt_linux::{Context, Error, Root, tree};
+use agentrt_linux::{Context, Error, Root, mountinfo, tree};
 use agentrt_protocol::warden::EngineLayer;
-use rustix::fs::{
-    AtFlags, FileType, Gid, Mode, OFlags, Stat, Uid, XattrFlags, chownat, fstat, getxattr, openat,
-    setxattr,
-};
+use rustix::fs::{AtFlags, Stat, StatxFlags, fstat, statx};
 use rustix::io::Errno;
 
-use super::ledger::{Entry, Ledger};
-use super::{child, is_directory, owner_of, set_mode};
+use super::marks::{Mark, Marks, attribute, nanoseconds, set_owner};
+use super::{is_directory, is_regular, owner_of};
 
-const CAPABILITIES: &str = "security.capability";
-/// The largest value of that attribute, in bytes.
-const CAPABILITIES_SIZE: usize = 24;
+/// Each level takes a descriptor, and an engine may allow us only 1,024.
+const DEEPEST: usize = 900;
 
 /// Gives the files of `layer` their owners back, and gives the new ones theirs. Doing so twice changes nothing.
 pub fn restore_owners(layer: &EngineLayer) -> Result<(), Error> {
-    with_ledger(layer, give_to_owners).at("restore the owners of the files in", &layer.rootfs)
+    let restore = || Changes::of(layer)?.map_or(Ok(()), |it| it.give_to_owners());
+    restore().at("restore the owners of the files in", &layer.rootfs)
 }
 
 /// Undoes [`restore_owners`], before the workload goes on.
 pub fn hand_over_again(layer: &EngineLayer) -> Result<(), Error> {
-    with_ledger(layer, |root, ledger| give_to_holders(root, &ledger))
-        .at("give the sandbox user the files in", &layer.rootfs)
+    let hand_over = || Changes::of(layer)?.map_or(Ok(()), |it| it.give_to_holders());
+    hand_over().at("give the sandbox user the files in", &layer.rootfs)
 }
 
-/// Most containers have no ledger, and after a crash of the engine's the rootfs may be gone. Then there is
-/// nothing to do.
-fn with_ledger(layer: &EngineLayer, work: fn(&Root, Ledger) -> io::Result<()>) -> io::Result<()> {
-    let opened = File::open(&layer.ledger).and_then(|file| Ok((file, Root::open(&layer.rootfs)?)));
-    let (file, root) = match opened {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-        opened => opened?,
-    };
-    // The warden and `delete` may both be at it.
-    file.lock()?;
-    work(&root, Ledger::open(&layer.ledger, &root)?)
+/// The files of a layer that may have been chowned or written.
+struct Changes<'a> {
+    layer: &'a EngineLayer,
+    root: Root,
+    /// If the layer is an overlay, they are all in here. It is only read, as the overlay is still mounted.
+    upper: Option<Root>,
+    marks: Marks,
 }
 
-fn give_to_owners(layer: &Root, mut ledger: Ledger) -> io::Result<()> {
-    let entries = ledger.entries();
-    let mut pending: Vec<_> = entries.map(|(path, it)| (path.to_owned(), it)).collect();
-    // New files need records. Without room for those, as on a full disk, the image's files still go back.
-    let mut outcome = Ok(());
-    while let Some((path, entry)) = pending.pop() {
-        let Some((file, status)) = open(layer, &path)? else {
-            continue;
+struct Found<'a> {
+    path: &'a Path,
+    depth: usize,
+    file: BorrowedFd<'a>,
+    status: &'a Stat,
+    mark: Option<Mark>,
+}
+
+/// What a directory says of its new files.
+#[derive(Clone, Copy)]
+struct Succession {
+    /// Whose they are as the workload makes them.
+    holder: Owner,
+    heir: Owner,
+}
+
+impl<'a> Changes<'a> {
+    /// `None` if the layer has no marks, as most have not. After a crash of the engine's it may also be gone.
+    fn of(layer: &'a EngineLayer) -> io::Result<Option<Self>> {
+        let root = match Root::open(&layer.rootfs) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            opened => opened?,
         };
-        if is_directory(&status) && outcome.is_ok() {
-            outcome = adopt(layer, &mut ledger, &path, entry, &mut pending);
-        }
-        if status.st_uid == entry.holder.0 && entry.holder.0 != entry.owner.0 {
-            set_owner(file.as_fd(), &status, entry.owner)?;
-        }
-    }
-    outcome
-}
-
-pub(super) fn give_to_holders(layer: &Root, ledger: &Ledger) -> io::Result<()> {
-    for (path, entry) in ledger.entries() {
-        if entry.holder.0 != entry.owner.0
-            && let Some((file, status)) = open(layer, path)?
-            && status.st_uid == entry.owner.0
-        {
-            set_owner(file.as_fd(), &status, entry.holder)?;
-        }
-    }
-    Ok(())
-}
-
-/// Records what the workload has made in `directory`, whose entry is `parent`, and adds that to `pending`.
-fn adopt(
-    layer: &Root,
-    ledger: &mut Ledger,
-    directory: &Path,
-    parent: Entry,
-    pending: &mut Vec<(PathBuf, Entry)>,
-) -> io::Result<()> {
-    let Some(heir) = parent.heir.filter(|heir| heir.0 != parent.holder.0) else {
-        return Ok(());
-    };
-    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let handle = layer.handle_on_this_mount(directory)?;
-    for (name, _) in tree::list::<FileType>(openat(handle, c".", flags, Mode::empty())?)? {
-        let path = child(directory, &name);
-        if ledger.get(&path).is_none()
-            && let Some((_, status)) = open(layer, &path)?
-            && status.st_uid == parent.holder.0
-        {
-            let entry = Entry {
-                owner: heir,
-                holder: owner_of(&status),
-                heir: Some(heir),
-            };
-            ledger.record(&path, entry)?;
-            pending.push((path, entry));
-        }
-    }
-    Ok(())
-}
-
-/// `None` if `path` no longer leads to a file of the layer's own, or is too long for an engine to archive.
-/// During `docker cp`, the host's files are mounted in there.
-fn open(layer: &Root, path: &Path) -> io::Result<Option<(OwnedFd, Stat)>> {
-    let file = match layer.handle_on_this_mount(path) {
-        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::XDEV | Errno::NAMETOOLONG) => {
+        let Some(marks) = Marks::of(&root, layer.rootless)? else {
             return Ok(None);
+        };
+        let upper = mountinfo::upper_layer(&layer.rootfs);
+        Ok(Some(Self {
+            layer,
+            root,
+            upper: upper.map(Root::open).transpose()?,
+            marks,
+        }))
+    }
+
+    fn give_to_holders(&self) -> io::Result<()> {
+        self.each(|found| match found.mark {
+            Some(Mark { owner, holder }) if owner == owner_of(found.status) && owner != holder => {
+                found.give_to(holder)
+            }
+            _ => Ok(()),
+        })
+    }
+
+    fn give_to_owners(&self) -> io::Result<()> {
+        let mut ancestors: Vec<Succession> = Vec::new();
+        self.each(|found| {
+            ancestors.truncate(found.depth);
+            let present = owner_of(found.status);
+            let owner = self.true_owner(found, ancestors.last().copied());
+            let is_restored = |mark: &Mark| mark.owner == present && owner == present;
+            let holder = found
+                .mark
+                .filter(is_restored)
+                .map_or(present, |it| it.holder);
+            if is_directory(found.status) {
+                let heir = self.heir(owner, found.status.st_mode);
+                ancestors.push(Succession { holder, heir });
+            }
+            if owner == present {
+                return Ok(());
+            }
+            let mark = Mark { owner, holder };
+            if found.mark != Some(mark) {
+                self.marks.write(found.file, mark)?;
+            }
+            found.give_to(owner)
+        })
+    }
+
+    fn true_owner(&self, found: &Found<'_>, parent: Option<Succession>) -> Owner {
+        let present = owner_of(found.status);
+        let label = (self.layer.has_labels).then(|| attribute(found.file, OWNER_ATTRIBUTE));
+        if let Some(pretended) = label.flatten().as_deref().and_then(labelled_owner) {
+            return pretended;
         }
-        opened => opened?,
-    };
-    let status = fstat(&file)?;
-    Ok(Some((file, status)))
+        match (found.mark, parent) {
+            (Some(mark), _) if mark.holder.0 == present.0 => mark.owner,
+            (None, Some(Succession { holder, heir }))
+                if holder.0 == present.0 && heir != present && self.is_new(found) =>
+            {
+                let has_own_group = ![holder.1, self.layer.user.1].contains(&present.1);
+                (heir.0, if has_own_group { present.1 } else { heir.1 })
+            }
+            _ => present,
+        }
+    }
+
+    /// The owner of the new files in a directory that has this `owner` and `mode`.
+    fn heir(&self, owner: Owner, mode: u32) -> Owner {
+        let is_for_everybody = mode & 0o002 != 0;
+        let passes_its_group_on = mode & 0o2000 != 0;
+        let heir = match owner.0 {
+            _ if is_for_everybody => self.layer.author,
+            uid if uid == self.layer.author.0 => self.layer.author,
+            uid if uid == self.layer.root.0 => self.layer.root,
+            _ => owner,
+        };
+        (heir.0, if passes_its_group_on { owner.1 } else { heir.1 })
+    }
+
+    /// Whether a file without a mark was made since the first start.
+    fn is_new(&self, found: &Found<'_>) -> bool {
+        // Without root, a symlink has no mark even if it was chowned.
+        if self.layer.rootless && !is_regular(found.status) && !is_directory(found.status) {
+            return true;
+        }
+        let birth = statx(found.file, c"", AtFlags::EMPTY_PATH, StatxFlags::BTIME).ok();
+        let birth = birth.filter(|it| it.stx_mask & StatxFlags::BTIME.bits() != 0);
+        let is_older = birth.is_some_and(|it| {
+            nanoseconds(it.stx_btime.tv_sec, it.stx_btime.tv_nsec.into()) < self.marks.since
+        });
+        // An overlay's copy of a file is born anew, but names its origin.
+        let origin = format!("{}.overlay.origin", self.marks.namespace);
+        let stored = self
+            .upper
+            .as_ref()
+            .and_then(|it| it.handle(found.path).ok());
+        !is_older && stored.is_none_or(|it| attribute(it.as_fd(), &origin).is_none())
+    }
+
+    /// A directory comes before what is in it.
+    fn each(&self, mut visit: impl FnMut(&Found<'_>) -> io::Result<()>) -> io::Result<()> {
+        let mut open_and_visit = |path: &Path, depth| {
+            let file = match self.root.handle_on_this_mount(path) {
+                // A whiteout; a mount, as of the host's files during `docker cp`; or too long for an engine to archive.
+                Err(Errno::NOENT | Errno::XDEV | Errno::NAMETOOLONG) => return Ok(()),
+                opened => opened?,
+            };
+            visit(&Found {
+                path,
+                depth,
+                file: file.as_fd(),
+                status: &fstat(&file)?,
+                mark: self.marks.read(file.as_fd()),
+            })
+        };
+        let mut path = PathBuf::from("/");
+        let mut last_depth = 0;
+        open_and_visit(&path, 0)?;
+        let top = self.upper.as_ref().unwrap_or(&self.root);
+        tree::walk_down_to(top.as_fd(), DEEPEST, |_, name, _, depth| {
+            for _ in depth..=last_depth {
+                path.pop();
+            }
+            path.push(OsStr::from_bytes(name.to_bytes()));
+            last_depth = depth;
+            open_and_visit(&path, depth)
+        })
+    }
 }
 
-/// Chowns `file`, which may be open as `O_PATH`, and puts back the set-id bits and capabilities that this clears.
-/// They have no effect in the container, but a committed `sudo` or `ping` needs them.
-pub(super) fn set_owner(file: BorrowedFd<'_>, status: &Stat, (uid, gid): Owner) -> io::Result<()> {
-    let is_regular = FileType::from_raw_mode(status.st_mode) == FileType::RegularFile;
-    let path = proc_path(file);
-    let mut capabilities = [0; CAPABILITIES_SIZE];
-    let is_program = is_regular && status.st_mode & 0o111 != 0;
-    let size = is_program.then(|| getxattr(&path, CAPABILITIES, &mut capabilities).ok());
-
-    let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
-    chownat(file, c"", Some(uid), Some(gid), AtFlags::EMPTY_PATH)?;
-    if is_regular && status.st_mode & 0o6000 != 0 {
-        set_mode(file, status.st_mode)?;
+impl Found<'_> {
+    fn give_to(&self, owner: Owner) -> io::Result<()> {
+        match set_owner(self.file, self.status, owner) {
+            // A pretended owner can be one that a user without root does not have.
+            Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(()),
+            given => given,
+        }
     }
-    if let Some(size) = size.flatten() {
-        let capabilities = &capabilities[..size];
-        setxattr(&path, CAPABILITIES, capabilities, XattrFlags::empty())?;
-    }
-    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use std::fs;
-    use std::os::unix::fs::{MetadataExt, chown, symlink};
+    use std::os::unix::fs::{MetadataExt, chown, lchown, symlink};
+    use std::time::Duration;
 
+    use agentrt_inside::owner_label;
     use agentrt_linux::fd::open_path;
-    use agentrt_linux::mount;
+    use agentrt_linux::{mount, thread};
+    use rustix::fs::{XattrFlags, setxattr};
+    use tempfile::TempDir;
 
     use super::*;
 
-    const HOLDER: u32 = 65532;
-    const ENTRY: Entry = Entry {
-        owner: (0, 0),
-        holder: (HOLDER, HOLDER),
-        heir: Some((0, 0)),
-    };
+    const USER: u32 = 65532;
+
+    /// A plain directory of root's, as on btrfs, that is handed to the user. It has a file `old` of that user's.
+    fn handed_over() -> (TempDir, EngineLayer) {
+        let directory = tempfile::tempdir().unwrap();
+        make_as_the_user(&directory.path().join("old"));
+        // A file's birth is known only to a tick of the clock.
+        std::thread::sleep(Duration::from_millis(30));
+        let root = Root::open(directory.path()).unwrap();
+        let mark = Mark {
+            owner: (0, 0),
+            holder: (USER, USER),
+        };
+        let marks = Marks::begin(&root, false).unwrap();
+        marks.write(root.as_fd(), mark).unwrap();
+        chown(&directory, Some(USER), Some(USER)).unwrap();
+        let layer = EngineLayer {
+            rootfs: directory.path().into(),
+            rootless: false,
+            root: (0, 0),
+            user: (USER, USER),
+            author: (0, 0),
+            has_labels: false,
+        };
+        (directory, layer)
+    }
+
+    fn make_as_the_user(path: &Path) {
+        fs::write(path, "").unwrap();
+        chown(path, Some(USER), Some(USER)).unwrap();
+    }
+
+    fn uid_of(path: impl AsRef<Path>) -> u32 {
+        fs::symlink_metadata(path).unwrap().uid()
+    }
 
     #[test]
-    fn a_program_keeps_its_privileges() {
-        /// Version 2, effective, with CAP_NET_RAW permitted.
-        const NET_RAW: &[u8] = b"\x01\0\0\x02\0\x20\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
-        let program = tempfile::NamedTempFile::new().unwrap();
-        let path = program.path();
-        set_mode(&program, 0o6755).unwrap();
-        setxattr(path, CAPABILITIES, NET_RAW, XattrFlags::empty()).unwrap();
-        let privileges = || {
-            let size = getxattr(path, CAPABILITIES, &mut [0; CAPABILITIES_SIZE]).ok();
-            (path.metadata().unwrap().mode() & 0o7777, size)
-        };
+    fn only_a_new_file_goes_to_its_directorys_owner_and_back() {
+        let (_directory, layer) = handed_over();
+        make_as_the_user(&layer.rootfs.join("new"));
+        let uids = || [".", "new", "old"].map(|name| uid_of(layer.rootfs.join(name)));
+        for _ in 0..2 {
+            restore_owners(&layer).unwrap();
+            assert_eq!(uids(), [0, 0, USER]);
+        }
+        hand_over_again(&layer).unwrap();
+        assert_eq!(uids(), [USER; 3]);
+    }
 
-        set_owner(program.as_fd(), &fstat(&program).unwrap(), (7, 8)).unwrap();
-        assert_eq!(owner_of(&fstat(&program).unwrap()), (7, 8));
-        assert_eq!(privileges(), (0o6755, Some(NET_RAW.len())));
-        chown(path, Some(9), None).unwrap();
-        assert_eq!(privileges(), (0o755, None));
+    #[test]
+    fn a_label_counts_only_where_root_is_pretended() {
+        let (_directory, mut layer) = handed_over();
+        let old = layer.rootfs.join("old");
+        setxattr(
+            &old,
+            OWNER_ATTRIBUTE,
+            &owner_label(7, 7),
+            XattrFlags::empty(),
+        )
+        .unwrap();
+        restore_owners(&layer).unwrap();
+        assert_eq!(uid_of(&old), USER);
+        layer.has_labels = true;
+        restore_owners(&layer).unwrap();
+        assert_eq!(uid_of(&old), 7);
     }
 
     #[test]
     fn no_link_and_no_mount_leads_to_a_file_of_the_hosts() {
-        let outer = tempfile::tempdir().unwrap();
-        let at = |name| outer.path().join(name);
-        for directory in ["host", "layer", "layer/volume", "layer/plain"] {
-            fs::create_dir(at(directory)).unwrap();
-        }
-        for file in ["host/file", "layer/plain/file"] {
-            fs::write(at(file), "").unwrap();
-            chown(at(file), Some(HOLDER), Some(HOLDER)).unwrap();
-        }
-        symlink(at("host"), at("layer/linked")).unwrap();
-        symlink(at("host/file"), at("layer/link")).unwrap();
-        let layer = Root::open(at("layer")).unwrap();
-        let mut ledger = Ledger::open(&at("owners"), &layer).unwrap();
-        for path in "/plain /volume /volume/file /linked /linked/file /link".split(' ') {
-            ledger.record(path.as_ref(), ENTRY).unwrap();
+        let (_directory, layer) = handed_over();
+        let at = |name| layer.rootfs.join(name);
+        let host = tempfile::tempdir().unwrap();
+        let hosts_file = host.path().join("file");
+        make_as_the_user(&hosts_file);
+        chown(&host, Some(USER), Some(USER)).unwrap();
+        fs::create_dir(at("volume")).unwrap();
+        for (link, target) in [("linked", host.path()), ("link", &hosts_file)] {
+            symlink(target, at(link)).unwrap();
+            lchown(at(link), Some(USER), Some(USER)).unwrap();
         }
 
         let with_a_volume = || {
-            mount::enter_private_namespace()?;
-            let volume = mount::bind(open_path(at("host"))?, mount::INERT)?;
-            mount::attach(volume, open_path(at("layer/volume"))?)?;
-            give_to_owners(&Root::open(at("layer"))?, ledger)
+            mount::enter_private_namespace().unwrap();
+            let volume = mount::bind(open_path(host.path()).unwrap(), mount::INERT).unwrap();
+            mount::attach(volume, open_path(at("volume")).unwrap()).unwrap();
+            restore_owners(&layer)
         };
-        agentrt_linux::thread::apart(with_a_volume)
-            .unwrap()
-            .unwrap();
-        let owners = ["host/file", "layer/plain/file"].map(|it| at(it).metadata().unwrap().uid());
-        assert_eq!(owners, [HOLDER, 0]);
+        thread::apart(with_a_volume).unwrap().unwrap();
+        assert_eq!([uid_of(&host), uid_of(&hosts_file)], [USER; 2]);
+        assert_eq!([uid_of(at("linked")), uid_of(at("link"))], [0; 2]);
+        let root = Root::open(&layer.rootfs).unwrap();
+        let marks = Marks::of(&root, false).unwrap().unwrap();
+        assert_eq!(marks.read(open_path(hosts_file).unwrap().as_fd()), None);
     }
 }

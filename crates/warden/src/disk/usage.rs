@@ -5,10 +5,10 @@ use std::fs;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 
 use agentrt_linux::Root;
 use agentrt_linux::fd::open_path;
+use agentrt_linux::mountinfo::upper_layer;
 use agentrt_linux::processes::Processes;
 use agentrt_protocol::warden::Disk;
 use rustix::fs::{FileType, FsWord, Stat};
@@ -144,13 +144,4 @@ fn size(
         Ok(())
     })?;
     Ok(total)
-}
-
-/// The upper directory of the overlay that is mounted at `rootfs`.
-fn upper_layer(rootfs: &Path) -> Option<PathBuf> {
-    let table = std::fs::read("/proc/self/mountinfo").ok()?;
-    let mount = agentrt_linux::mountinfo::parse(&table).rfind(|mount| mount.point() == rootfs)?;
-    mount
-        .path_option("upperdir=")
-        .filter(|upper| upper.is_absolute() && upper.is_dir())
 }
