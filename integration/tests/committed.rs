@@ -3,6 +3,7 @@
 //! Engines: docker-20 docker-28 podman-5 podman-5-rootless guest-6.12
 //! Long engines: docker-28-snapshots docker-28-rootless docker-28+gvisor guest-6.1
 
+use std::fs;
 use std::sync::LazyLock;
 
 use agentrt_integration::{
@@ -13,10 +14,10 @@ use agentrt_integration::{
 static IMAGE: LazyLock<String> = LazyLock::new(|| {
     build_image(&format!(
         r#"FROM {BUSYBOX}
-RUN mkdir -p /app/theirs /app/shared /app/gone /var/lib/service /opt/env/bin /opt/env/a/b /var/tmp /srv/cache && cd /app \
+RUN mkdir -p /app/theirs /app/shared /app/gone /var/lib/service /opt/env/bin /opt/env/a/b /var/tmp /var/mail /srv/cache && cd /app \
  && touch edited moved setuid theirs/old sandboxs /tmp/old /srv/cache/old /var/lib/service/data /opt/env/pyvenv.cfg && ln -s edited link \
- && chown -R 1000:1001 theirs moved gone && chown -R 70:71 /var/lib/service && chown 0:50 shared && chown 65532:65532 sandboxs \
- && chmod 4755 setuid && chmod 2775 shared && chmod 1777 /var/tmp /srv/cache && chmod 666 /srv/cache/old \
+ && chown -R 1000:1001 theirs moved gone && chown -R 70:71 /var/lib/service && chown 0:50 shared /var/mail && chown 65532:65532 sandboxs \
+ && chmod 4755 setuid && chmod 2775 shared /var/mail && chmod 1777 /var/tmp /srv/cache && chmod 666 /srv/cache/old \
  && printf '#!/bin/sh\n' >/private && chmod 700 /private
 ENV PATH=/opt/env/bin:/bin
 WORKDIR /app"#
@@ -62,7 +63,9 @@ fn a_stopped_container_has_the_owners_that_runc_gives() {
 fn a_writable_image_keeps_nothing_of_the_sandbox_users() {
     let scratch = Scratch::new();
     let run = Run::image(&IMAGE).volume(scratch.write("file", ""), "/etc/mounted");
-    let ended = run.profile(&Profile::new("extends = 'coding'")).sh(WORK);
+    let ended = run
+        .profile(&Profile::new("extends = 'coding'"))
+        .sh(&format!("{WORK} && touch /var/mail/new"));
     ended.ok();
     let its_own = r"/ -xdev \( -user 65532 -o -group 65532 \)";
     assert_eq!(
@@ -92,6 +95,35 @@ fn work_goes_on_after_a_commit_and_after_a_restart() {
     };
     let run = Run::image(&IMAGE);
     assert_eq!(history(&run), history(&run.control()));
+}
+
+#[test]
+fn owners_outlast_a_change_of_profile_and_of_sandbox_user() {
+    let profile = Profile::new("");
+    let run = Run::image(&IMAGE);
+    let container = run.clone().profile(&profile).start();
+    container.exec(WORK).ok();
+    container.docker(&["stop", "-t", "0"]).ok();
+    let expected = committed_work(&container);
+    let changed = "extends = 'coding'\nprocess.user = '4321:4321'";
+    fs::write(profile.path(), changed).unwrap();
+    container.docker(&["start"]).ok();
+    let edit = "id -u && echo b >>edited && echo b >>new/deep/file";
+    assert_eq!(container.exec(edit).ok(), "4321");
+    container.docker(&["stop", "-t", "0"]).ok();
+    assert_eq!(committed_work(&container), expected);
+}
+
+#[test]
+fn all_of_another_users_large_working_directory_can_be_edited_under_coding() {
+    let image = build_image(&format!(
+        "FROM {BUSYBOX}\nRUN mkdir -p /app/a/b && cd /app/a/b && touch $(seq 200) && chown -R 1000:1000 /app\nWORKDIR /app"
+    ));
+    let run = Run::image(&image).profile(&Profile::new("extends = 'coding'"));
+    let ended = run.sh("echo a >>a/b/7");
+    ended.ok();
+    let edited = committed(&ended.container.name, "/app/a/b/7");
+    assert_eq!(edited, "/app/a/b/7 1000:1000 644");
 }
 
 #[test]

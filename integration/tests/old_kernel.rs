@@ -33,7 +33,8 @@ ENTRYPOINT ["/entry"]"#
 
     let add_a_user = "sudo sh -c 'echo a >>/etc/group && touch /bin/new'";
     container.exec(add_a_user).fails();
-    run.profile(&Profile::new("extends = 'coding'"))
-        .sh(add_a_user)
-        .ok();
+    let coding = run.profile(&Profile::new("extends = 'coding'"));
+    coding.sh(add_a_user).ok();
+    let in_the_image = coding.workdir("/opt/conda/lib");
+    in_the_image.sh("echo a >>deep/file").ok();
 }

@@ -233,14 +233,15 @@ impl<'a> Builder<'a> {
         let in_writable = matches!(self.enclosing(target), Some(MountKind::Writable));
         let is_new = self.root.handle(target).is_err();
         let seen = self.mount_point(target, true)?;
+        let directory = self.image.handle(target)?;
+        let extent = extent(self.site, target);
         if in_writable && rustix::fs::fstat(seen)?.st_uid == self.site.owner.0 {
+            self.owners.give_the_rest(directory.as_fd(), extent)?;
             return Ok(None);
         }
-        let directory = self.image.handle(target)?;
         if is_new && target.ends_with("tmp") {
             ownership::set_mode(&directory, 0o1777)?;
         }
-        let extent = extent(self.site, target);
         self.owners
             .give_directory(directory.as_fd(), target, extent, &mut self.report)
             .map(Some)

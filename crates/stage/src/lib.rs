@@ -57,6 +57,8 @@ pub struct Site<'a> {
     /// Where agentrt's own program is mounted, if it is.
     pub own_program: Option<&'a Path>,
     pub rootless: bool,
+    /// Whether the workload can make files in a setgid directory of a group that is not its own. gVisor cannot name that group.
+    pub inherits_any_group: bool,
     /// SELinux's, for each file system that is made here.
     pub label: Option<&'a str>,
     /// The sandbox user, as we number it.

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use agentrt_harden::Engine;
 use agentrt_linux::cgroup::Cgroup;
 use agentrt_linux::{Context, file, tree};
+use agentrt_policy::Isolation;
 use agentrt_policy::credential::Detector;
 use agentrt_protocol::warden::EngineLayer;
 use agentrt_session::{Meta, Session, Store};
@@ -179,6 +180,7 @@ impl<'a> Plan<'a> {
                 .and_then(|it| Some((it.destination.as_path(), it.worktree.as_ref()?))),
             own_program: self.prepared.caller.wrapper.first().map(Path::new),
             rootless: self.prepared.rootless,
+            inherits_any_group: self.prepared.profile.isolation != Isolation::Gvisor,
             label: hardened.mount_label(),
             owner: layer::sandbox_user(&self.prepared),
             root: layer::images_root(&self.prepared),

@@ -14,7 +14,7 @@ use agentrt_linux::mount::{self, INERT};
 use agentrt_linux::{Root, tree};
 use rustix::fs::{Stat, fstat};
 
-use super::{Extent, Owners, child, entries, is_directory, owner_of, set_mode};
+use super::{Extent, Owners, child, entries, is_directory, open_entry, owner_of, set_mode};
 
 /// Where to look, and how many levels deep. No search enters another's place.
 const PLACES: [(&str, usize); 8] = [
@@ -85,6 +85,9 @@ impl Search<'_> {
                 self.give(directory.as_fd(), &name, &status, &path, ours)?;
                 continue;
             }
+            if self.owners.is_barred_by_group(&status, ours) {
+                self.owners.chown(directory.as_fd(), &name, &status, ours)?;
+            }
             // Fedora has directories of mode 0555, and files of mode 0000.
             let needed = if is_directory(&status) { 0o700 } else { 0o400 };
             if status.st_mode & needed != needed {
@@ -95,7 +98,8 @@ impl Search<'_> {
                 || path == Path::new(PASSED_OVER);
             if is_directory(&status) && !is_elsewhere {
                 if is_own_mount {
-                    self.owners.label(directory.as_fd(), &name, &status);
+                    self.owners
+                        .label(open_entry(directory.as_fd(), &name)?.as_fd(), &status);
                 }
                 self.look_in(&path, depth - 1, ours, is_own_mount)?;
             }
@@ -132,7 +136,7 @@ impl Search<'_> {
         }
         self.mounts_left -= 1;
         mount::attach(mount, self.shown.handle(path)?)?;
-        self.owners.label(directory, name, status);
+        self.owners.label(top.as_fd(), status);
         self.look_in(path, LABEL_DEPTH, owner_of(status), true)
     }
 }

@@ -25,7 +25,7 @@ use agentrt_linux::idmap::{Owner, Swaps};
 use agentrt_linux::mount::{self, INERT};
 use agentrt_linux::{Root, tree};
 use rustix::fs::{
-    AtFlags, FileType, Mode, OFlags, Stat, XattrFlags, fstat, lsetxattr, openat, statat,
+    AtFlags, FileType, Mode, OFlags, Stat, XattrFlags, fstat, openat, setxattr, statat,
 };
 
 use crate::{Report, Site};
@@ -41,6 +41,7 @@ pub(crate) struct Owners {
     user: Owner,
     root: Owner,
     rootless: bool,
+    inherits_any_group: bool,
     /// Whether a chowned file keeps its owner for a pretended root to see.
     keeps_labels: bool,
     swaps: Swaps,
@@ -65,6 +66,7 @@ impl Owners {
             user: site.owner,
             root: site.root,
             rootless: site.rootless,
+            inherits_any_group: site.inherits_any_group,
             keeps_labels: site.plan.is_image_writable(),
             swaps: Swaps::default(),
             layer: None,
@@ -125,6 +127,19 @@ impl Owners {
         Ok(mount)
     }
 
+    /// For a `directory` that is the user's through one around it. If that was chowned, it may have been only
+    /// far enough to install.
+    pub fn give_the_rest(&mut self, directory: BorrowedFd<'_>, extent: Extent) -> io::Result<()> {
+        let top = fstat(directory)?;
+        // Without root, the user is the image's root, whose own directories need nothing.
+        let was_chowned = top.st_uid == self.user.0
+            && (!self.rootless || self.true_owner(directory, &top) != owner_of(&top));
+        if was_chowned && extent == Extent::Everything {
+            self.chown_tree(directory, self.user, extent)?;
+        }
+        Ok(())
+    }
+
     /// Whether the detached `mount` now shows the files of `stored` as the user's.
     fn swap(&mut self, mount: impl AsFd, stored: Owner) -> bool {
         stored.0 == self.user.0
@@ -139,7 +154,7 @@ impl Owners {
                 || is_directory(status)
                 || status.st_mode & 0o004 == 0
                 || depth <= SHALLOW && status.st_size <= SMALL_BYTES;
-            if status.st_uid != to.0 && is_needed {
+            if status.st_uid != to.0 && is_needed || self.is_barred_by_group(status, to) {
                 self.chown(directory, name, status, to)?;
                 changed += 1;
             }
@@ -158,32 +173,50 @@ impl Owners {
         status: &Stat,
         to: Owner,
     ) -> io::Result<()> {
-        self.label(directory, name, status);
+        let file = open_entry(directory, name)?;
+        let owner = self.true_owner(file.as_fd(), status);
+        self.label(file.as_fd(), status);
         // Root's own file keeps a group such as ssl-cert, by which programs judge it.
-        let keeps_group =
-            self.keeps_labels && status.st_uid == self.root.0 && status.st_gid != self.root.1;
+        let keeps_group = self.keeps_labels
+            && status.st_uid == self.root.0
+            && status.st_gid != self.root.1
+            && !self.is_barred_by_group(status, to);
         let holder = (to.0, if keeps_group { status.st_gid } else { to.1 });
-        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let file = openat(directory, name, flags, Mode::empty())?;
         if let Some(marks) = self.marks()? {
-            // An earlier start may have given it to another sandbox user.
-            let earlier = marks.read(file.as_fd());
-            let earlier = earlier.filter(|it| it.holder.0 == status.st_uid);
-            let owner = earlier.map_or(owner_of(status), |it| it.owner);
             marks.write(file.as_fd(), Mark { owner, holder })?;
         }
         marks::set_owner(file.as_fd(), status, holder)
     }
 
-    /// Keeps the owner of the entry `name` of `directory` where a pretended root sees it.
-    fn label(&self, directory: BorrowedFd<'_>, name: &CStr, status: &Stat) {
-        if self.keeps_labels && status.st_uid != self.root.0 {
-            let path = child(&proc_path(directory), name);
-            let label = owner_label(status.st_uid, status.st_gid);
+    /// Whether it is a directory in which the workload, whose files are stored as `ours`, could make none.
+    fn is_barred_by_group(&self, status: &Stat, ours: Owner) -> bool {
+        !self.inherits_any_group && passes_its_group_on(status) && status.st_gid != ours.1
+    }
+
+    /// An earlier start may have chowned the file.
+    fn true_owner(&self, file: BorrowedFd<'_>, status: &Stat) -> Owner {
+        let mark = self.marks.as_ref().and_then(|it| it.read(file));
+        let mark = mark.filter(|it| it.holder.0 == status.st_uid);
+        mark.map_or(owner_of(status), |it| it.owner)
+    }
+
+    /// Keeps the owner of `file` where a pretended root sees it.
+    fn label(&self, file: BorrowedFd<'_>, status: &Stat) {
+        if self.keeps_labels
+            && let (uid, gid) = self.true_owner(file, status)
+            && uid != self.root.0
+        {
+            let label = owner_label(uid, gid);
             // Not every file or file system takes one. The file then belongs to whoever asks.
-            let _ = lsetxattr(path, OWNER_ATTRIBUTE, &label, XattrFlags::CREATE);
+            let _ = setxattr(proc_path(file), OWNER_ATTRIBUTE, &label, XattrFlags::CREATE);
         }
     }
+}
+
+/// A symlink is opened itself.
+fn open_entry(directory: BorrowedFd<'_>, name: &CStr) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(openat(directory, name, flags, Mode::empty())?)
 }
 
 fn owner_of(status: &Stat) -> Owner {
@@ -192,6 +225,10 @@ fn owner_of(status: &Stat) -> Owner {
 
 fn is_directory(status: &Stat) -> bool {
     FileType::from_raw_mode(status.st_mode) == FileType::Directory
+}
+
+fn passes_its_group_on(status: &Stat) -> bool {
+    is_directory(status) && status.st_mode & 0o2000 != 0
 }
 
 fn is_regular(status: &Stat) -> bool {

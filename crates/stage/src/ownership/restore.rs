@@ -14,7 +14,7 @@ use rustix::fs::{AtFlags, Stat, StatxFlags, fstat, statx};
 use rustix::io::Errno;
 
 use super::marks::{Mark, Marks, attribute, nanoseconds, set_owner};
-use super::{is_directory, is_regular, owner_of};
+use super::{is_directory, is_regular, owner_of, passes_its_group_on};
 
 /// Each level takes a descriptor, and an engine may allow us only 1,024.
 const DEEPEST: usize = 900;
@@ -96,7 +96,7 @@ impl<'a> Changes<'a> {
                 .filter(is_restored)
                 .map_or(present, |it| it.holder);
             if is_directory(found.status) {
-                let heir = self.heir(owner, found.status.st_mode);
+                let heir = self.heir(owner, found.status);
                 ancestors.push(Succession { holder, heir });
             }
             if owner == present {
@@ -128,17 +128,23 @@ impl<'a> Changes<'a> {
         }
     }
 
-    /// The owner of the new files in a directory that has this `owner` and `mode`.
-    fn heir(&self, owner: Owner, mode: u32) -> Owner {
-        let is_for_everybody = mode & 0o002 != 0;
-        let passes_its_group_on = mode & 0o2000 != 0;
+    /// The owner of the new files in a directory that has this true `owner`.
+    fn heir(&self, owner: Owner, status: &Stat) -> Owner {
+        let is_for_everybody = status.st_mode & 0o002 != 0;
         let heir = match owner.0 {
             _ if is_for_everybody => self.layer.author,
             uid if uid == self.layer.author.0 => self.layer.author,
             uid if uid == self.layer.root.0 => self.layer.root,
             _ => owner,
         };
-        (heir.0, if passes_its_group_on { owner.1 } else { heir.1 })
+        (
+            heir.0,
+            if passes_its_group_on(status) {
+                owner.1
+            } else {
+                heir.1
+            },
+        )
     }
 
     /// Whether a file without a mark was made since the first start.
