@@ -166,3 +166,15 @@ fn the_helpers_work_when_a_service_runs_podman() {
 fn doctor_finds_the_label() {
     agentrt(["doctor"]).run().says(":agentrt_exec_t:");
 }
+
+#[test]
+fn a_stopped_containers_files_get_their_owners_back() {
+    let container = Run::busybox().start();
+    container.exec("touch /tmp/file").ok();
+    container.docker(&["restart", "-t", "0"]).ok();
+    container.exec("echo a >>/tmp/file").ok();
+    container.docker(&["stop", "-t", "0"]).ok();
+    let archive = container.docker(&["export"]).run().exits(0).bytes.clone();
+    let listing = sh("tar -tv --numeric-owner tmp/file").stdin(archive);
+    listing.run().says(" 0/0 ");
+}

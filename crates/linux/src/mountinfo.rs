@@ -60,6 +60,23 @@ pub fn upper_layer(rootfs: &Path) -> Option<PathBuf> {
         .filter(|upper| upper.is_absolute() && upper.is_dir())
 }
 
+/// The paths at which other mounts show the directory that is mounted at `point`.
+pub fn other_paths_to(point: &Path) -> Vec<PathBuf> {
+    let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let Some(bind) = parse(&table).rfind(|mount| mount.point() == point) else {
+        return Vec::new();
+    };
+    let directory = bind.root();
+    parse(&table)
+        .filter(|mount| mount.device() == bind.device() && mount.point() != point)
+        .filter_map(|mount| {
+            let mut path = mount.point();
+            path.extend(directory.strip_prefix(mount.root()).ok()?);
+            Some(path)
+        })
+        .collect()
+}
+
 /// White space and backslashes are written as a backslash and three octal digits.
 fn unescape(field: &[u8]) -> PathBuf {
     let mut parts = field.split(|byte| *byte == b'\\');

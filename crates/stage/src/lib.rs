@@ -29,7 +29,7 @@ use agentrt_workspace::Worktree;
 pub use error::{Error, Result};
 pub use layer::Layer;
 pub use ownership::{hand_over_again, restore_owners};
-pub use rootfs::{is_disposable, try_overlay};
+pub use rootfs::{engines_layer, try_overlay};
 
 /// What to mount, and all that it takes.
 pub struct Site<'a> {

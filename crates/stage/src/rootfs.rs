@@ -6,12 +6,12 @@ use std::fs;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, chown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use agentrt_harden::Engine;
 use agentrt_linux::fd::{open_path, proc_path};
 use agentrt_linux::idmap::Swaps;
-use agentrt_linux::{Context, Error, Root, mount};
+use agentrt_linux::{Context, Error, Root, mount, mountinfo};
 use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, StatxAttributes, StatxFlags, statvfs, statx};
 
 use crate::{Report, Site};
@@ -19,8 +19,21 @@ use crate::{Report, Site};
 /// Where the storage drivers that mount nothing keep a container's layer.
 const PLAIN_STORES: &[&str] = &["vfs/dir", "btrfs/subvolumes"];
 
-/// Whether `rootfs` was made for this container, and goes with it.
-pub fn is_disposable(rootfs: &Path, bundle: &Path, engine: Engine) -> bool {
+/// Podman 5 binds a layer on a directory with this name, if its own user is not mapped in the container. Only
+/// `create` sees that mount.
+const PODMANS_DETOUR: &str = "intermediate-mountpoint-";
+
+/// Where the engine has `rootfs`, if that was made for this container, and goes with it.
+pub fn engines_layer(rootfs: &Path, bundle: &Path, engine: Engine) -> Option<PathBuf> {
+    let name = rootfs.file_name().unwrap_or_default().to_string_lossy();
+    let paths = match engine == Engine::Podman && name.starts_with(PODMANS_DETOUR) {
+        true => mountinfo::other_paths_to(rootfs),
+        false => vec![rootfs.into()],
+    };
+    (paths.into_iter()).find(|path| is_disposable(path, bundle, engine))
+}
+
+fn is_disposable(rootfs: &Path, bundle: &Path, engine: Engine) -> bool {
     let is_mount = statx(CWD, rootfs, AtFlags::empty(), StatxFlags::empty())
         .is_ok_and(|it| it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT));
     let in_store = |stores: &[&str]| {

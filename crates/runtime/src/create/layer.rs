@@ -9,9 +9,8 @@ use crate::prepare::Prepared;
 
 /// `None` if the rootfs is no engine's, or does not go with the container.
 pub(super) fn of(bundle: &Bundle, prepared: &Prepared) -> Option<EngineLayer> {
-    if !agentrt_stage::is_disposable(&prepared.rootfs, &bundle.dir, prepared.caller.engine) {
-        return None;
-    }
+    let engine = prepared.caller.engine;
+    let rootfs = agentrt_stage::engines_layer(&prepared.rootfs, &bundle.dir, engine)?;
     let asked = bundle.spec.process().as_ref()?.user();
     let is_mapped = has_user_namespace(&bundle.spec);
     // Without root, a map can also be our own, which has the caller alone.
@@ -20,7 +19,7 @@ pub(super) fn of(bundle: &Bundle, prepared: &Prepared) -> Option<EngineLayer> {
         false => asked.clone(),
     };
     Some(EngineLayer {
-        rootfs: prepared.rootfs.clone(),
+        rootfs,
         rootless: prepared.rootless,
         root: images_root(prepared),
         user: sandbox_user(prepared),
