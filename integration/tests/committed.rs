@@ -54,7 +54,7 @@ fn a_stopped_container_has_the_owners_that_runc_gives() {
     assert!(expected.contains("/app/setuid 0:0 4755"), "{expected}");
     assert_eq!(after(&run), expected);
     for profile in ["coding", "benchmark"] {
-        let profile = Profile::new(&format!("extends = '{profile}'"));
+        let profile = Profile::new(format!("extends = '{profile}'"));
         assert_eq!(after(&run.clone().profile(&profile)), expected);
     }
 }

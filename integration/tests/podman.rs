@@ -140,6 +140,9 @@ fn under_an_id_map_what_was_written_outlasts_a_restart() {
         let again = container.exec("echo b >>/tmp/file && cat /tmp/file");
         assert_eq!(again.ok(), "a\nb");
         container.docker(&["diff"]).run().says("A /tmp/file");
+        container.docker(&["stop", "-t", "0"]).ok();
+        let commit = container.docker(&["commit", "--quiet"]).run();
+        assert_eq!(commit.exits(0).stderr, "");
     }
 }
 

@@ -257,20 +257,24 @@ impl<'a> Builder<'a> {
     /// Opens `target`, and makes it if it is missing. What is made in a writable place is the
     /// user's: `-v cache:/root/.cache/pip` must not cost it the rest of `~/.cache`.
     fn mount_point(&self, target: &Path, is_directory: bool) -> io::Result<OwnedFd> {
-        let (uid, gid) = self.site.owner;
-        let is_users = self.enclosing(target).is_some_and(MountKind::is_writable);
-        let mut made = |parent: BorrowedFd<'_>, name: &OsStr| match is_users {
-            true => chownat(
+        let enclosing = self.enclosing(target);
+        let owner = match enclosing {
+            // Under an id map we are nobody to the container, and the engine could not commit a file of ours.
+            None => Some(self.site.root),
+            Some(kind) => kind.is_writable().then_some(self.site.owner),
+        };
+        let mut made = |parent: BorrowedFd<'_>, name: &OsStr| match owner {
+            Some((uid, gid)) => chownat(
                 parent,
                 name,
                 Some(Uid::from_raw(uid)),
                 Some(Gid::from_raw(gid)),
                 AtFlags::SYMLINK_NOFOLLOW,
             ),
-            false => Ok(()),
+            None => Ok(()),
         };
         // Through a mount that swaps owners, what root makes would be stored as the sandbox user's.
-        if self.enclosing(target).is_none() {
+        if enclosing.is_none() {
             self.image.make(target, is_directory, &mut made)?;
         }
         Ok(self.root.make(target, is_directory, &mut made)?)

@@ -21,7 +21,7 @@ pub(super) fn of(bundle: &Bundle, prepared: &Prepared) -> Option<EngineLayer> {
     Some(EngineLayer {
         rootfs,
         rootless: prepared.rootless,
-        root: images_root(prepared),
+        root: images_root(bundle, prepared),
         user: sandbox_user(prepared),
         author: (author.uid(), author.gid()),
         // The workload writes the labels, so under a map they could name a user whom the engine has not given it.
@@ -36,11 +36,11 @@ pub(super) fn sandbox_user(prepared: &Prepared) -> Owner {
     (user.uid(), user.gid())
 }
 
-pub(super) fn images_root(prepared: &Prepared) -> Owner {
+pub(super) fn images_root(bundle: &Bundle, prepared: &Prepared) -> Owner {
     let context = prepared.hardened.context();
     match context.outside_uid(0).zip(context.outside_gid(0)) {
-        Some(root) if !prepared.rootless => root,
-        // Without root, the image's root is the caller, whatever the workload calls it.
+        Some(root) if has_user_namespace(&bundle.spec) => root,
+        // A map of our own, as without root, only renames the caller, whose the image's files are.
         _ => (0, 0),
     }
 }

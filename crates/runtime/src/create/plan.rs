@@ -183,7 +183,7 @@ impl<'a> Plan<'a> {
             inherits_any_group: self.prepared.profile.isolation != Isolation::Gvisor,
             label: hardened.mount_label(),
             owner: layer::sandbox_user(&self.prepared),
-            root: layer::images_root(&self.prepared),
+            root: layer::images_root(self.bundle, &self.prepared),
             user: (process.user().uid(), process.user().gid()),
             cwd: process.cwd(),
             sysfs,
