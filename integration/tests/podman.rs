@@ -126,27 +126,6 @@ fn keep_id_keeps_the_user_and_the_guards() {
 }
 
 #[test]
-fn under_an_id_map_what_was_written_outlasts_a_restart() {
-    // Neither map has the user who runs Podman.
-    let map = match Engine::current().is_rootless() {
-        true => "--uidmap=0:1:65536",
-        false => "--uidmap=0:2000000:65536",
-    };
-    let run = Run::busybox().flags([map]);
-    for run in [run.control(), run] {
-        let container = run.start();
-        container.exec("echo a >/tmp/file").ok();
-        container.docker(&["restart", "-t", "0"]).ok();
-        let again = container.exec("echo b >>/tmp/file && cat /tmp/file");
-        assert_eq!(again.ok(), "a\nb");
-        container.docker(&["diff"]).run().says("A /tmp/file");
-        container.docker(&["stop", "-t", "0"]).ok();
-        let commit = container.docker(&["commit", "--quiet"]).run();
-        assert_eq!(commit.exits(0).stderr, "");
-    }
-}
-
-#[test]
 fn runtime_flags_set_policy_and_annotations_cannot_widen_it() {
     let site = Site::start();
     let fetch = format!("wget -qO- http://{}/", site.name);

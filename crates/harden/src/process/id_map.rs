@@ -26,7 +26,7 @@ pub struct Mapping(pub Vec<(u32, u32, u32)>);
 
 impl IdMap {
     /// `None` unless both are given.
-    pub(crate) fn of(
+    pub fn of(
         uids: &Option<Vec<LinuxIdMapping>>,
         gids: &Option<Vec<LinuxIdMapping>>,
     ) -> Option<Self> {
