@@ -98,6 +98,16 @@ fn work_goes_on_after_a_commit_and_after_a_restart() {
 }
 
 #[test]
+fn a_symlink_and_a_fifo_are_still_the_users_after_a_restart() {
+    let container = Run::image(&IMAGE).flags(["--user=1234:1235"]).start();
+    let make = "mkfifo /tmp/fifo theirs/fifo && ln -s old /tmp/link";
+    container.exec(make).ok();
+    container.docker(&["restart", "-t", "0"]).ok();
+    let owners = container.exec("stat -c %u:%g /tmp/fifo theirs/fifo /tmp/link | uniq");
+    assert_eq!(owners.ok(), "1234:1235");
+}
+
+#[test]
 fn owners_outlast_a_change_of_profile_and_of_sandbox_user() {
     let profile = Profile::new("");
     let run = Run::image(&IMAGE);

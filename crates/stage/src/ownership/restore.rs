@@ -42,10 +42,11 @@ struct Changes<'a> {
 
 struct Found<'a> {
     path: &'a Path,
-    depth: usize,
     file: BorrowedFd<'a>,
     status: &'a Stat,
     mark: Option<Mark>,
+    /// `None` for the top.
+    parent: Option<Succession>,
 }
 
 /// What a directory says of its new files.
@@ -76,47 +77,42 @@ impl<'a> Changes<'a> {
     }
 
     fn give_to_holders(&self) -> io::Result<()> {
-        self.each(|found| match found.mark {
-            Some(Mark { owner, holder }) if owner == owner_of(found.status) && owner != holder => {
-                found.give_to(holder)
+        self.each(|found| {
+            let present = owner_of(found.status);
+            match found.parent {
+                // Its directory alone can say that it was given away.
+                Some(Succession { holder, heir })
+                    if self.takes_no_mark(found) && present.0 == heir.0 =>
+                {
+                    found.give_to(holder)?;
+                }
+                _ => found.give_to(found.holder())?,
             }
-            _ => Ok(()),
+            Ok(present)
         })
     }
 
     fn give_to_owners(&self) -> io::Result<()> {
-        let mut ancestors: Vec<Succession> = Vec::new();
         self.each(|found| {
-            ancestors.truncate(found.depth);
-            let present = owner_of(found.status);
-            let owner = self.true_owner(found, ancestors.last().copied());
-            let is_restored = |mark: &Mark| mark.owner == present && owner == present;
-            let holder = found
-                .mark
-                .filter(is_restored)
-                .map_or(present, |it| it.holder);
-            if is_directory(found.status) {
-                let heir = self.heir(owner, found.status);
-                ancestors.push(Succession { holder, heir });
-            }
-            if owner == present {
-                return Ok(());
-            }
-            let mark = Mark { owner, holder };
-            if found.mark != Some(mark) {
+            let mark = Mark {
+                owner: self.true_owner(found),
+                holder: found.holder(),
+            };
+            if mark.owner != owner_of(found.status) && found.mark != Some(mark) {
                 self.marks.write(found.file, mark)?;
             }
-            found.give_to(owner)
+            found.give_to(mark.owner)?;
+            Ok(mark.owner)
         })
     }
 
-    fn true_owner(&self, found: &Found<'_>, parent: Option<Succession>) -> Owner {
+    fn true_owner(&self, found: &Found<'_>) -> Owner {
         let present = owner_of(found.status);
         let label = (self.layer.has_labels).then(|| attribute(found.file, OWNER_ATTRIBUTE));
         if let Some(pretended) = label.flatten().as_deref().and_then(labelled_owner) {
             return pretended;
         }
-        match (found.mark, parent) {
+        match (found.mark, found.parent) {
             (Some(mark), _) if mark.holder.0 == present.0 => mark.owner,
             (None, Some(Succession { holder, heir }))
                 if holder.0 == present.0 && heir != present && self.is_new(found) =>
@@ -131,26 +127,25 @@ impl<'a> Changes<'a> {
     /// The owner of the new files in a directory that has this true `owner`.
     fn heir(&self, owner: Owner, status: &Stat) -> Owner {
         let is_for_everybody = status.st_mode & 0o002 != 0;
-        let heir = match owner.0 {
-            _ if is_for_everybody => self.layer.author,
-            uid if uid == self.layer.author.0 => self.layer.author,
+        let (uid, gid) = match owner.0 {
+            uid if is_for_everybody || uid == self.layer.author.0 => self.layer.author,
             uid if uid == self.layer.root.0 => self.layer.root,
             _ => owner,
         };
-        (
-            heir.0,
-            if passes_its_group_on(status) {
-                owner.1
-            } else {
-                heir.1
-            },
-        )
+        match passes_its_group_on(status) {
+            true => (uid, owner.1),
+            false => (uid, gid),
+        }
     }
 
-    /// Whether a file without a mark was made since the first start.
+    /// Without root, only regular files and directories can have attributes.
+    fn takes_no_mark(&self, found: &Found<'_>) -> bool {
+        self.layer.rootless && !is_regular(found.status) && !is_directory(found.status)
+    }
+
+    /// Whether a file without a mark was made since the first start, or must be taken for such a one.
     fn is_new(&self, found: &Found<'_>) -> bool {
-        // Without root, a symlink has no mark even if it was chowned.
-        if self.layer.rootless && !is_regular(found.status) && !is_directory(found.status) {
+        if self.takes_no_mark(found) {
             return true;
         }
         let birth = statx(found.file, c"", AtFlags::EMPTY_PATH, StatxFlags::BTIME).ok();
@@ -167,21 +162,31 @@ impl<'a> Changes<'a> {
         !is_older && stored.is_none_or(|it| attribute(it.as_fd(), &origin).is_none())
     }
 
-    /// A directory comes before what is in it.
-    fn each(&self, mut visit: impl FnMut(&Found<'_>) -> io::Result<()>) -> io::Result<()> {
+    /// A directory comes before what is in it. `visit` returns the file's true owner.
+    fn each(&self, mut visit: impl FnMut(&Found<'_>) -> io::Result<Owner>) -> io::Result<()> {
+        let mut ancestors = Vec::new();
         let mut open_and_visit = |path: &Path, depth| {
             let file = match self.root.handle_on_this_mount(path) {
                 // A whiteout; a mount, as of the host's files during `docker cp`; or too long for an engine to archive.
                 Err(Errno::NOENT | Errno::XDEV | Errno::NAMETOOLONG) => return Ok(()),
                 opened => opened?,
             };
-            visit(&Found {
+            ancestors.truncate(depth);
+            let found = Found {
                 path,
-                depth,
                 file: file.as_fd(),
                 status: &fstat(&file)?,
                 mark: self.marks.read(file.as_fd()),
-            })
+                parent: ancestors.last().copied(),
+            };
+            let owner = visit(&found)?;
+            if is_directory(found.status) {
+                ancestors.push(Succession {
+                    holder: found.holder(),
+                    heir: self.heir(owner, found.status),
+                });
+            }
+            io::Result::Ok(())
         };
         let mut path = PathBuf::from("/");
         let mut last_depth = 0;
@@ -199,7 +204,17 @@ impl<'a> Changes<'a> {
 }
 
 impl Found<'_> {
+    /// Whose it is while the workload runs, whether or not it has its owner back.
+    fn holder(&self) -> Owner {
+        let present = owner_of(self.status);
+        let restored = self.mark.filter(|it| it.owner == present);
+        restored.map_or(present, |it| it.holder)
+    }
+
     fn give_to(&self, owner: Owner) -> io::Result<()> {
+        if owner == owner_of(self.status) {
+            return Ok(());
+        }
         match set_owner(self.file, self.status, owner) {
             // A pretended owner can be one that a user without root does not have.
             Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(()),
