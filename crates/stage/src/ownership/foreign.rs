@@ -98,8 +98,7 @@ impl Search<'_> {
                 || path == Path::new(PASSED_OVER);
             if is_directory(&status) && !is_elsewhere {
                 if is_own_mount {
-                    self.owners
-                        .label(open_entry(directory.as_fd(), &name)?.as_fd(), &status);
+                    self.label(open_entry(directory.as_fd(), &name)?.as_fd(), &status);
                 }
                 self.look_in(&path, depth - 1, ours, is_own_mount)?;
             }
@@ -136,8 +135,13 @@ impl Search<'_> {
         }
         self.mounts_left -= 1;
         mount::attach(mount, self.shown.handle(path)?)?;
-        self.owners.label(top.as_fd(), status);
+        self.label(top.as_fd(), status);
         self.look_in(path, LABEL_DEPTH, owner_of(status), true)
+    }
+
+    fn label(&self, directory: BorrowedFd<'_>, status: &Stat) {
+        let owner = self.owners.true_owner(directory, status);
+        self.owners.label(directory, owner);
     }
 }
 

@@ -175,7 +175,7 @@ impl Owners {
     ) -> io::Result<()> {
         let file = open_entry(directory, name)?;
         let owner = self.true_owner(file.as_fd(), status);
-        self.label(file.as_fd(), status);
+        self.label(file.as_fd(), owner);
         // Root's own file keeps a group such as ssl-cert, by which programs judge it.
         let keeps_group = self.keeps_labels
             && status.st_uid == self.root.0
@@ -200,12 +200,9 @@ impl Owners {
         mark.map_or(owner_of(status), |it| it.owner)
     }
 
-    /// Keeps the owner of `file` where a pretended root sees it.
-    fn label(&self, file: BorrowedFd<'_>, status: &Stat) {
-        if self.keeps_labels
-            && let (uid, gid) = self.true_owner(file, status)
-            && uid != self.root.0
-        {
+    /// Keeps the true owner of `file` where a pretended root sees it.
+    fn label(&self, file: BorrowedFd<'_>, (uid, gid): Owner) {
+        if self.keeps_labels && uid != self.root.0 {
             let label = owner_label(uid, gid);
             // Not every file or file system takes one. The file then belongs to whoever asks.
             let _ = setxattr(proc_path(file), OWNER_ATTRIBUTE, &label, XattrFlags::CREATE);
